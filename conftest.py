@@ -1,0 +1,1 @@
+pytest_plugins = ["pytest_fluxperf.plugin", "pytester"]

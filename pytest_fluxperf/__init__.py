@@ -1,0 +1,1 @@
+"""Speed and accuracy regression gates for model training, as pytest tests."""

@@ -1,0 +1,30 @@
+"""File writes that a reader sees whole or not at all."""
+
+import os
+from pathlib import Path
+
+from pytest_fluxperf.errors import FluxperfError
+
+
+def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
+    """Replace `path` with `text`. With `durable`, the text is on the disk before the old file goes."""
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8", errors="replace") as file:
+                file.write(text)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: Path, error: OSError) -> FluxperfError:
+    return FluxperfError(
+        f"cannot write {path}: {error.strerror or error}; check the free space and the permissions there"
+    )

@@ -1,0 +1,105 @@
+"""Reads a case file into cases: inherit, apply `when`, expand the matrix, override, check."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_fluxperf.cases import matrix, values
+from pytest_fluxperf.cases.building import build_case
+from pytest_fluxperf.cases.document import Place, Table, place_of
+from pytest_fluxperf.cases.inheritance import CASE_KEYS, layered, merge, read_cases, value_at
+from pytest_fluxperf.cases.schema import DEFINING_KEYS, ID_KEYS, Case
+from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
+from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
+
+
+def is_case_file(path: Path, root: Path) -> bool:
+    if path.suffix.lower() not in (".yaml", ".yml") or not path.is_relative_to(root):
+        return False
+    return not any(part.startswith(("_", ".")) for part in path.relative_to(root).parts or (path.name,))
+
+
+def refuse_duplicates(cases: Iterable[Case], seen: dict[str, Case]) -> None:
+    """Add `cases` to `seen`, by id."""
+    for case in cases:
+        first = seen.setdefault(case.id, case).origin
+        if first is not case.origin:
+            fix = "remove the repeated matrix value" if first.place == case.origin.place else "give one a 'name'"
+            raise case.origin.place.error(f"duplicate case id '{case.id}', also at {first.place}; {fix}")
+
+
+@dataclass(frozen=True)
+class Loader:
+    accelerator: Accelerator
+    overrides: Table = field(default_factory=dict)
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
+
+    def load(self, path: Path) -> list[Case]:
+        entries = [(self._variants(keys, place), place) for keys, place in read_cases(path)]
+        total = 0
+        for variants, place in entries:
+            total += max(matrix.count(matrix.axes_of(keys, place)) for keys in variants)
+            if total > matrix.MAX_CASES:
+                raise place_of(variants[0], ("matrix",), place).error(
+                    f"the matrix makes more than {matrix.MAX_CASES:,} cases; list fewer values"
+                )
+        cases: list[Case] = []
+        for (keys, *others), place in entries:
+            cases += self._expand(keys, place)
+            # A slip under another accelerator's `when` is found today, not on the night that runs it.
+            for other in others:
+                next(self._expand(other, place), None)
+        refuse_duplicates(cases, {})
+        return cases
+
+    def _variants(self, keys: Table, place: Place) -> list[Table]:
+        """The keys on this accelerator, then on each other one that `when` names."""
+        when = mapping_at(keys, "when", place)
+        base = {key: value for key, value in keys.items() if key != "when"}
+        variants: dict[str, Table] = {}
+        for written in when:
+            name = values.keyword(written)
+            if name not in ACCELERATORS:
+                refuse_unknown_keys({written: None}, ACCELERATORS, place)
+            extra = mapping_at(when, written, place)
+            refuse_unknown_keys(extra, CASE_KEYS - {"when", "extends", "accelerator"}, place)
+            variants[name] = layered(variants.get(name, base), extra)
+        # A case that cannot run on this accelerator is listed as it is on its own.
+        allowed = values.as_list(self.overrides.get("accelerator", base.get("accelerator")))
+        names = [values.keyword(name) for name in allowed] if isinstance(allowed, list) else []
+        own = self.accelerator if self.accelerator in names or not names else str(names[0])
+        return [variants.pop(own, base), *variants.values()]
+
+    def _expand(self, keys: Table, place: Place) -> Iterator[Case]:
+        axes = matrix.axes_of(keys, place)
+        rules = matrix.exclusions_of(keys, axes, place)
+        base = {key: value for key, value in keys.items() if key not in ("matrix", "exclude")}
+        overridden = any(_redefines(key, value, base, axes) for key, value in self.overrides.items())
+        axes = {key: [self.overrides[key]] if key in self.overrides else v for key, v in axes.items()}
+        if overridden and axes.keys() & self.overrides.keys():
+            rules = []
+        found = False
+        for combination in matrix.combinations(axes):
+            written = base
+            for key, value in (*combination.items(), *self.overrides.items()):
+                written = merge(written, matrix.nested(key, value, getattr(key, "place", place)))
+            if not any(_excludes(rule, written) for rule in rules):
+                found = True
+                yield build_case(written, place, matrix.suffix(combination), overridden, self.environ)
+        if not found and not self.overrides:
+            raise place_of(keys, ("exclude",), place).error("'exclude' leaves no case; remove a rule")
+
+
+def _excludes(rule: Table, written: Table) -> bool:
+    return all(
+        any(matrix.same(key, value_at(written, key), v) for v in (value if isinstance(value, list) else [value]))
+        for key, value in rule.items()
+    )
+
+
+def _redefines(key: str, value: object, base: Table, axes: dict[str, list[object]]) -> bool:
+    """Whether an override makes a case that the file does not describe."""
+    if key not in axes and key.split(".")[0] not in (*ID_KEYS, *DEFINING_KEYS):
+        return False
+    return not any(matrix.same(key, value, own) for own in axes.get(key, [value_at(base, key)]))

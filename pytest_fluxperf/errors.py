@@ -1,0 +1,16 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FluxperfError(Exception):
+    """A fault in the user's input or host. Its text is shown as it is, with no traceback."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The fix for an unknown word: the nearest known one, or else all of them."""
+    names = sorted(known)
+    if close := get_close_matches(word.lower().replace("-", "_"), names, n=1):
+        return f"did you mean '{close[0]}'?"
+    return f"choose from: {', '.join(names)}" if names else "there are none to choose from"

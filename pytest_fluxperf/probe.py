@@ -1,0 +1,74 @@
+"""Reports a training script's steps to fluxperf.
+
+    from pytest_fluxperf.probe import Probe
+
+    probe = Probe()
+    for batch in batches:
+        ...
+        probe.step(loss=loss)
+
+It needs the standard library alone, so it can be copied beside a script. Outside fluxperf, and on every
+rank but the first, it does nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Any
+
+_RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+
+
+class Probe:
+    """Writes the steps file. Make it just before the first step, since its clock starts then.
+
+    `world_size` and `device` (`npu`, `cuda`, `cpu`), where given, are checked against the lease.
+    """
+
+    def __init__(self, world_size: int | None = None, device: Any = None) -> None:
+        rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
+        path = os.environ.get("FLUXPERF_STEPS") if rank in ("0", "-1") else None
+        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666) if path else None
+        self._step = 0
+        if world_size is not None or device is not None:
+            self._write({"world_size": world_size, "device": None if device is None else str(device)})
+        self._clock = time.perf_counter()
+
+    def step(self, step: int | None = None, *, seconds: float | None = None, **values: Any) -> None:
+        """Report one optimizer step: `loss`, `samples`, `peak_memory_bytes` and any further numbers.
+
+        `step` counts up from 1 and `seconds` is the time a step took since the last call, unless given.
+        Tensors are read before the clock is, so the time includes the wait for the device.
+        """
+        if self._file is None:
+            return
+        numbers = {name: _plain(value) for name, value in values.items()}
+        now = time.perf_counter()
+        step = self._step + 1 if step is None else int(step)
+        if seconds is None:
+            seconds = (now - self._clock) / max(step - self._step, 1)
+        self._step, self._clock = step, now
+        self._write({"step": step, "seconds": seconds, **numbers})
+
+    def metric(self, name: str, value: Any) -> None:
+        """Report a figure of the whole run."""
+        self._write({"metric": name, "value": _plain(value)})
+
+    def output(self, name: str, value: Any) -> None:
+        """Report a value that must equal the baseline's."""
+        self._write({"output": name, "value": value})
+
+    def check(self, name: str, passed: Any, detail: str = "") -> None:
+        """Report a check that the program made itself."""
+        self._write({"check": name, "passed": bool(passed), "detail": detail})
+
+    def _write(self, record: dict[str, Any]) -> None:
+        if self._file is not None:
+            os.write(self._file, json.dumps(record).encode() + b"\n")
+
+
+def _plain(value: Any) -> Any:
+    # float() refuses Paddle's tensors of shape [1]; item() takes every framework's.
+    return value.item() if hasattr(value, "item") else value
