@@ -1,11 +1,40 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Literal
+
+Failure = Literal[
+    "throughput",
+    "loss",
+    "memory",
+    "accuracy",
+    "no-baseline",
+    "stale-baseline",
+    "crash",
+    "out-of-memory",
+    "timeout",
+    "stall",
+    "non-finite",
+    "incomplete",
+    "no-metrics",
+    "wrong-devices",
+    "no-devices",
+    "prepare",
+    "interrupted",
+]
 
 
 class FluxperfError(Exception):
     """A fault in the user's input or host. Its text is shown as it is, with no traceback."""
+
+
+class CaseError(FluxperfError):
+    """Ends one case with a failure of a known kind. The first line of its text is the headline."""
+
+    def __init__(self, failure: Failure, message: str) -> None:
+        super().__init__(message)
+        self.failure: Failure = failure
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -16,6 +16,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 _RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
@@ -28,13 +29,33 @@ class Probe:
     """
 
     def __init__(self, world_size: int | None = None, device: Any = None) -> None:
-        rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
-        path = os.environ.get("FLUXPERF_STEPS") if rank in ("0", "-1") else None
-        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666) if path else None
-        self._step = 0
+        self._open(os.environ.get("FLUXPERF_STEPS"))
         if world_size is not None or device is not None:
             self._write({"world_size": world_size, "device": None if device is None else str(device)})
-        self._clock = time.perf_counter()
+
+    @classmethod
+    def parts(cls) -> Iterator[tuple[str, Probe]]:
+        """For a workload with parts: each part's name as it is asked for, with the probe that reports it.
+
+        A part is complete when the loop comes round again. The loop ends with the case.
+        """
+        with open(os.environ["FLUXPERF_PARTS"], "rb") as requests:
+            line = b""
+            while True:
+                line += requests.readline()
+                if not line.endswith(b"\n"):
+                    time.sleep(0.005)
+                    continue
+                request, line = json.loads(line), b""
+                if "part" not in request:
+                    return
+                probe = cls.__new__(cls)
+                probe._open(request["steps_file"])
+                yield request["part"], probe
+                probe._write({"done": True})
+                if probe._file is not None:
+                    os.close(probe._file)
+                    probe._file = None
 
     def step(self, step: int | None = None, *, seconds: float | None = None, **values: Any) -> None:
         """Report one optimizer step: `loss`, `samples`, `peak_memory_bytes` and any further numbers.
@@ -63,6 +84,19 @@ class Probe:
     def check(self, name: str, passed: Any, detail: str = "") -> None:
         """Report a check that the program made itself."""
         self._write({"check": name, "passed": bool(passed), "detail": detail})
+
+    def verdict(self, name: str, value: str, *, failed: bool | None = None, detail: str = "") -> None:
+        """Report what came of one thing that was tried: `pass`, or any other word, which is a failure unless
+        `failed` is false. A pass that the baseline holds must stay, and no failure may be of a new kind.
+        """
+        failed = value != "pass" if failed is None else failed
+        self._write({"verdict": name, "value": value, "failed": failed, "detail": detail})
+
+    def _open(self, path: str | None) -> None:
+        rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
+        writes = path and rank in ("0", "-1")
+        self._file = os.open(str(path), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666) if writes else None
+        self._step, self._clock = 0, time.perf_counter()
 
     def _write(self, record: dict[str, Any]) -> None:
         if self._file is not None:

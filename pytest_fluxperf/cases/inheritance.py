@@ -43,6 +43,9 @@ def read_cases(path: Path) -> list[tuple[Table, Place]]:
     chain = (path.resolve(),)
     start = document.start_of(path)
     top = files.top(path)
+    # An accelerate config may lie beside the cases that name it.
+    if top.keys() & {"compute_environment", "distributed_type"} and not top.keys() & CASE_KEYS:
+        return []
     shared = files.shared(top, start, chain)
     if "cases" not in top and "defaults" not in top:
         return [(shared, _first_line(top, start))]

@@ -64,9 +64,7 @@ def combinations(axes: dict[str, list[Any]]) -> Iterator[Table]:
 
 def suffix(combination: Table) -> str:
     """What a combination adds to the id. Values are as written, so no variable's value gets into it."""
-    return "".join(
-        f"_{slug(key)}-{_label(key, value)}" for key, value in combination.items() if key not in ID_KEYS
-    )
+    return "".join(f"_{slug(key)}-{_label(key, value)}" for key, value in combination.items() if key not in ID_KEYS)
 
 
 def _label(key: str, value: Any) -> str:

@@ -16,9 +16,7 @@ _KEYS = (
 # These are known only when the case runs.
 _RUN_KEYS = ("accelerator", "python", "cwd", "launcher", "output_dir", "steps_file")
 _TABLES = ("params", "prepare", "env", "measure")
-_PLACEHOLDER = re.compile(
-    rf"(?<!\$)\{{(name|{'|'.join(_KEYS + _RUN_KEYS)}|(?:{'|'.join(_TABLES)})\.[\w.-]+)\}}"
-)
+_PLACEHOLDER = re.compile(rf"(?<!\$)\{{(name|{'|'.join(_KEYS + _RUN_KEYS)}|(?:{'|'.join(_TABLES)})\.[\w.-]+)\}}")
 
 
 class Placeholders:

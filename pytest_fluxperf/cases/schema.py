@@ -159,9 +159,7 @@ class Settings(Model):
     """The child's folder. By default, the case file's."""
     prepare: dict[Stage, Command] = Field(default_factory=dict)
     """Named set-up commands, run in order and cached."""
-    reader: Annotated[ReaderChoice, BeforeValidator(_named, json_schema_input_type=ReaderChoice | str)] = (
-        ReaderChoice()
-    )
+    reader: Annotated[ReaderChoice, BeforeValidator(_named, json_schema_input_type=ReaderChoice | str)] = ReaderChoice()
     measure: Measure = Measure()
     tolerance: dict[str, ToleranceOrOff] = Field(default_factory=dict)
     """For throughput, loss, memory or any metric: 5%, {rel: 5%, abs: 0.001}, exact or off."""
@@ -172,9 +170,7 @@ class Settings(Model):
     """How long the devices rest after a run."""
     exclusive: bool = False
     """No other case runs on the host meanwhile."""
-    marks: Annotated[
-        tuple[Mark, ...], BeforeValidator(values.as_list, json_schema_input_type=list[str] | str)
-    ] = ()
+    marks: Annotated[tuple[Mark, ...], BeforeValidator(values.as_list, json_schema_input_type=list[str] | str)] = ()
     skip: values.Reason = None
     xfail: values.Reason = None
 
@@ -206,6 +202,11 @@ class Case(Settings):
     def last_step(self) -> int | None:
         """The step at which the case file says that a run is complete."""
         return min(filter(None, (self.steps, self.stop_after)), default=None)
+
+    @property
+    def samples_per_step(self) -> float:
+        """For a run that does not say."""
+        return self.measure.samples_per_step or self.batch_size * self.devices * self.grad_accum
 
     @property
     def definition(self) -> Table:

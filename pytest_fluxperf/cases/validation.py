@@ -41,9 +41,7 @@ def validate(model: type[M], tree: Table, place: Place, path: Path = ()) -> M:
 def describe(
     errors: list[ErrorDetails], model: type[BaseModel], tree: Table, place: Place, path: Path = ()
 ) -> FluxperfError:
-    lines = {
-        f"{place_of(tree, error['loc'], place)}: {_message(error, model, path)}": None for error in errors
-    }
+    lines = {f"{place_of(tree, error['loc'], place)}: {_message(error, model, path)}": None for error in errors}
     return FluxperfError("\n".join(list(lines)[:_MOST_ERRORS]))
 
 

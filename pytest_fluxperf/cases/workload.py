@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -47,8 +48,10 @@ class Owed:
 
     steps: bool = True
     metrics: Mapping[str, Metric] = field(default_factory=dict)
+    """By name. A name that ends in `*` declares a family, of which none is owed."""
     outputs: bool = False
     checks: bool = False
+    verdicts: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,13 @@ class Workload(Generic[P]):
     launcher: Literal["none", "accelerate", "torchrun", "paddle"] = "none"
     unit: str = "images/s"
     owes: Callable[[P], Owed] = lambda params: Owed()
+    parts: Callable[[P, Path], Sequence[str]] | None = None
+    """Splits a case into parts, each a test of its own, given the params and the case's folder. The program is
+    started once, and takes one part after another from `Probe.parts`."""
+    imports: tuple[str, ...] = ()
+    """The top-level modules that the program needs."""
+    install: str = ""
+    """What to tell a user who lacks one of them, such as the extra that brings it."""
 
 
 def workload_of(case: Case) -> Workload[Any] | None:
@@ -72,6 +82,16 @@ def workload_of(case: Case) -> Workload[Any] | None:
     if not isinstance(workload, Workload):
         raise FluxperfError(f"the entry point of workload '{case.workload}' must name a Workload object")
     return workload
+
+
+def refuse_missing_imports(case: Case) -> None:
+    """Only pytest's own environment can be asked. Another interpreter says itself what it lacks."""
+    workload = workload_of(case)
+    if not workload or case.python or "PYTHONPATH" in case.env:
+        return
+    if missing := [name for name in workload.imports if not find_spec(name)]:
+        fix = workload.install or "install it"
+        raise FluxperfError(f"the workload '{case.workload}' needs {', '.join(missing)}; {fix}")
 
 
 def params_of(case: Case) -> dict[str, Any]:

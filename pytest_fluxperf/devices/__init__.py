@@ -1,0 +1,1 @@
+"""Which devices a host has, and leases on them."""

@@ -1,0 +1,56 @@
+"""A device, and what each family of devices provides."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pytest_fluxperf.cases.values import Accelerator
+
+# A value of None removes the variable.
+Variables = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Device:
+    accelerator: Accelerator
+    id: int
+    """What a user calls it: the logical id, NVML's index, or the core's number."""
+    name: str
+    key: str
+    """Names its lock. Unlike the id, it is the same inside and outside a container."""
+    health: str = "OK"
+    memory_total_mb: int | None = None
+    memory_used_mb: int | None = None
+    busy: bool = False
+
+    @property
+    def sickness(self) -> str | None:
+        return f"its health is {self.health}" if self.health in ("Alarm", "Critical") else None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    devices: tuple[Device, ...]
+    """Those that the inherited visibility mask leaves."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    mask: str = ""
+    """The inherited mask, as NAME=value, if there is one."""
+
+
+@dataclass(frozen=True)
+class Family:
+    noun: str
+    flag: str
+    vendor: str
+    """The first word of its platform names."""
+    tool: str | None
+    """A program that a host has once the driver is installed."""
+    inventory: Callable[[], Inventory]
+    """Raises FluxperfError where the driver is missing or does not answer."""
+    variables: Callable[[Sequence[Device]], Variables]
+    """Shows a child these devices and no others."""
+
+    def platform(self, devices: Sequence[Device]) -> str:
+        names = (device.name.lower().removeprefix(self.vendor) for device in devices)
+        models = sorted({re.sub(r"[^a-z0-9]+", "-", name).strip("-") or "unknown" for name in names})
+        return "-".join([self.vendor, *models])

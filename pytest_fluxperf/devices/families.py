@@ -1,0 +1,16 @@
+"""The device families, by accelerator."""
+
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.devices import ascend, cpu, cuda
+from pytest_fluxperf.devices.device import Device, Family
+from pytest_fluxperf.errors import FluxperfError
+
+FAMILIES: dict[Accelerator, Family] = {"npu": ascend.family, "cuda": cuda.family, "cpu": cpu.family}
+
+
+def present(accelerator: Accelerator) -> tuple[Device, ...]:
+    """The host's devices of one family. With no working driver there are none."""
+    try:
+        return FAMILIES[accelerator].inventory().devices
+    except FluxperfError:
+        return ()

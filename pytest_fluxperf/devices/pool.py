@@ -1,0 +1,125 @@
+"""The devices that one pytest run may use."""
+
+import re
+from dataclasses import dataclass
+
+from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator, folded, keyword
+from pytest_fluxperf.devices import locks
+from pytest_fluxperf.devices.device import Device, Inventory
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.wording import counted
+
+
+@dataclass(frozen=True)
+class PoolRequest:
+    """A count, some ids, or with neither all the devices of one accelerator."""
+
+    accelerator: Accelerator
+    count: int | None = None
+    ids: tuple[int, ...] = ()
+
+    @classmethod
+    def parse(cls, accelerator: Accelerator, written: str, source: str) -> "PoolRequest":
+        text = "".join(folded(written).split())
+        if text == "all":
+            return cls(accelerator)
+        if re.fullmatch(r"[0-9]{1,9}", text) and int(text):
+            return cls(accelerator, count=int(text))
+        if "," in text and re.fullmatch(r"[0-9]{1,9}(,[0-9]{1,9})*,?", text):
+            ids = sorted(int(number) for number in text.split(",") if number)
+            if len(set(ids)) == len(ids):
+                return cls(accelerator, ids=tuple(ids))
+        raise FluxperfError(
+            f"{source} cannot be '{written}'; write a count such as 8, 'all', "
+            "or distinct ids with a comma, such as '4,5' or '0,'"
+        )
+
+    @classmethod
+    def from_ini(cls, written: str) -> "PoolRequest":
+        name, _, devices = written.partition(":")
+        if keyword(name) not in ACCELERATORS:
+            raise FluxperfError(f"fluxperf_pool cannot be '{written}'; write npu:8, cuda:all or cpu:0,1")
+        return cls.parse(keyword(name), devices or "all", "the devices of fluxperf_pool")
+
+
+@dataclass(frozen=True)
+class Pool:
+    accelerator: Accelerator
+    devices: tuple[Device, ...]
+    named: bool
+    """The user gave ids, so the devices are used whatever their state."""
+    versions: dict[str, str]
+    warnings: tuple[str, ...] = ()
+
+    def troubled(self, held: tuple[Device, ...] = ()) -> dict[str, str]:
+        """By key, what is wrong with the pool's devices now. `held` are the caller's own."""
+        if self.named or self.accelerator == "cpu":
+            return {}
+        keys = {device.key for device in self.devices}
+        # A lease that ends while npu-smi answers must not look like a stranger's process.
+        leased = {d.key for d in self.devices if d not in held and is_leased(d)}
+        try:
+            now = {device.key: device for device in FAMILIES[self.accelerator].inventory().devices}
+        except FluxperfError as error:
+            return dict.fromkeys(keys, str(error))
+        leased |= {d.key for d in self.devices if d not in held and is_leased(d)}
+        found = {
+            device.key: _trouble(now[device.key], device.key in leased)
+            if device.key in now
+            else f"{device.accelerator} {device.id} has gone from the host"
+            for device in self.devices
+        }
+        return {key: trouble for key, trouble in found.items() if trouble}
+
+
+def is_leased(device: Device) -> bool:
+    return locks.is_locked(locks.host_folder() / f"{device.key}.lock")
+
+
+def choose_pool(request: PoolRequest) -> Pool:
+    family = FAMILIES[request.accelerator]
+    try:
+        inventory = family.inventory()
+    except FluxperfError as error:
+        raise FluxperfError(f"cannot use {family.noun}s: {error}") from error
+    _refuse_missing(request, inventory)
+    if request.ids:
+        named = tuple(device for device in inventory.devices if device.id in request.ids)
+        return Pool(request.accelerator, named, True, dict(inventory.versions))
+    leased = {device: is_leased(device) for device in inventory.devices}
+    troubles = {device: _trouble(device, leased[device]) for device in inventory.devices}
+    best = sorted(inventory.devices, key=lambda d: (bool(d.sickness), bool(troubles[d]), leased[d], d.id))
+    chosen = sorted(best[: request.count], key=lambda device: device.id)
+    warnings = tuple(f"{trouble}, so it is passed over" for trouble in troubles.values() if trouble)
+    return Pool(request.accelerator, tuple(chosen), False, dict(inventory.versions), warnings)
+
+
+def imagined_pool(request: PoolRequest, why: str) -> Pool:
+    """A pool for listing and dry runs, on a host that lacks the devices."""
+    ids = request.ids or range(request.count or 8)
+    devices = tuple(Device(request.accelerator, number, "unknown", str(number)) for number in ids)
+    return Pool(request.accelerator, devices, True, {}, (f"a real run would stop here: {why}",))
+
+
+def _trouble(device: Device, leased: bool) -> str | None:
+    if device.sickness:
+        return f"{device.accelerator} {device.id}: {device.sickness}"
+    if device.busy and not leased:
+        return f"{device.accelerator} {device.id}: it is busy with someone else's process"
+    return None
+
+
+def _refuse_missing(request: PoolRequest, inventory: Inventory) -> None:
+    family = FAMILIES[request.accelerator]
+    ids = [device.id for device in inventory.devices]
+    if set(request.ids) <= set(ids) and (request.count or 1) <= len(ids):
+        return
+    asked = f"the ids {','.join(map(str, request.ids))}" if request.ids else request.count or "all"
+    found = counted(len(ids), family.noun) + (f" (ids {','.join(map(str, ids))})" if ids else "")
+    within = f" within {inventory.mask}" if inventory.mask else ""
+    fix = "ask for no more than those" if ids else "run on a host that has them"
+    raise FluxperfError(
+        f"{family.flag} asks for {asked}, and this host has {found}{within}; "
+        f"{fix}{', or widen that variable' if within else ''}"
+    )

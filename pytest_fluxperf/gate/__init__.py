@@ -1,0 +1,1 @@
+"""Baselines, and the checks of a measurement against them. The checks are pure functions."""

@@ -1,0 +1,138 @@
+"""Each check, as a function from values to a value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from pytest_fluxperf.cases.values import Tolerance
+from pytest_fluxperf.errors import Failure
+from pytest_fluxperf.gate.baseline import Curve
+from pytest_fluxperf.gate.curve import Band, Walk, curve_of
+from pytest_fluxperf.gate.verdict import Check
+from pytest_fluxperf.metrics.measurement import mean
+from pytest_fluxperf.metrics.readings import OwnCheck, OwnVerdict, Series
+from pytest_fluxperf.wording import counted, number
+
+_MOST_LISTED = 10
+
+
+def check_figure(
+    metric: str,
+    measured: float,
+    baseline: float,
+    tolerance: Tolerance,
+    failure: Failure,
+    better: Literal["higher", "lower"] | None = None,
+    width: float | None = None,
+) -> Check:
+    width = tolerance.width(baseline) if width is None else width
+    sign = "" if tolerance.exact else {"higher": "-", "lower": "+", None: "±"}[better]
+    lowest = None if better == "lower" else baseline - width
+    highest = None if better == "higher" else baseline + width
+    bounds = Check(metric, None, baseline, None, False, failure, lowest, highest, f"{sign}{tolerance}")
+    return bounds.measuring(measured)
+
+
+def check_final_loss(
+    measured: float, baseline: float, tolerance: Tolerance, loss: Series, curve: Curve | None, tail: int
+) -> Check:
+    band = Band.around(curve, tolerance)
+    check = check_figure("final_loss", measured, baseline, tolerance, "loss", width=band.width(baseline))
+    if check.passed or curve is None:
+        return check
+    # A second look, at the steps that both have. It leaves out a single noisy one.
+    last = curve.points[-1][0]
+    own = [point for point in curve.points if len(point) == 2 and point[0] > last - tail]
+    pairs = [(value, point[1]) for point in own if (value := loss.at(point[0])) is not None]
+    reported = len(loss.between(loss.steps[-1] - tail + 1, loss.steps[-1]))
+    detail = f"compared over the {counted(len(pairs), 'step')} that both logged"
+    if len(pairs) == len(own) == reported:
+        if len(pairs) < 2 or tolerance.exact:
+            return check
+        pairs.remove(max(pairs, key=lambda pair: abs(pair[0] - pair[1])))
+        detail = "within its limit once one noisy step is left out"
+    elif not pairs or any(len(point) == 4 and point[0] > last - tail for point in curve.points):
+        return check
+    ours, theirs = (mean(column) for column in zip(*pairs, strict=True))
+    return replace(check, passed=True, detail=detail) if abs(ours - theirs) <= band.width(theirs) else check
+
+
+def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -> Check:
+    failure: Failure = "loss" if name == "loss" else "accuracy"
+    band = Band.around(curve, tolerance)
+    walk = Walk(curve, band)
+    walk.follow(series)
+    allowed = f"{'' if tolerance.exact else '±'}{tolerance}"
+    check = Check(f"{name}_curve", None, None, None, True, failure, allowed=allowed)
+    # With too few points to tell noise from a fault, all must be inside.
+    pair = walk.left_at or (walk.outside[0] if 0 < len(walk.outside) == walk.matched else None)
+    if pair:
+        found = check_figure(
+            check.metric, pair.measured, pair.baseline, tolerance, failure, width=band.width(pair.baseline)
+        )
+        span = f" (the mean of steps {pair.first} to {pair.step})" if pair.first != pair.step else ""
+        show = repr if tolerance.exact else number
+        values = f"{show(pair.measured)} against {show(pair.baseline)}{span}"
+        return replace(
+            found, passed=False, step=pair.step, detail=f"the {name} leaves the band at step {pair.step}: {values}"
+        )
+    if not walk.matched:
+        detail = f"the run and its baseline have no step with a {name} in common; log the same steps, or record again"
+        return replace(check, passed=False, detail=detail)
+    own = curve_of(series) if tolerance.exact else None
+    if own and own.count == curve.count and own.digest != curve.digest:
+        detail = f"the {name} differs from the baseline's at a step between the points that the baseline keeps"
+        return replace(check, passed=False, detail=detail)
+    return check
+
+
+def check_outputs(measured: Mapping[str, str], baseline: Mapping[str, str]) -> Check:
+    differences = [
+        f"{name}: {measured[name][:300]!r}, and the baseline has {value[:300]!r}"
+        if name in measured
+        else f"{name}: missing from this run"
+        for name, value in baseline.items()
+        if measured.get(name) != value
+    ]
+    differences += [f"{name}: not in the baseline" for name in measured if name not in baseline]
+    same = sum(measured.get(name) == value for name, value in baseline.items())
+    return Check(
+        "outputs",
+        same,
+        len(baseline),
+        len(baseline),
+        not differences,
+        "accuracy",
+        allowed="exact",
+        detail=listed(differences),
+    )
+
+
+def check_verdicts(measured: Mapping[str, OwnVerdict], baseline: Mapping[str, str]) -> tuple[Check, list[str]]:
+    """A pass that is lost in any way fails, and so does a failure of a new kind. Returns notes on the rest."""
+    broken = [f"{name}: pass -> missing" for name, old in baseline.items() if old == "pass" and name not in measured]
+    known, fixed = [], []
+    for name, now in measured.items():
+        old = baseline.get(name)
+        if now.value != old and (old == "pass" or now.failed):
+            broken.append(f"{name}: {old or 'new'} -> {now.value}" + (f" ({now.detail})" if now.detail else ""))
+        elif now.failed:
+            known.append(f"{name}: {old}")
+        elif now.value == "pass" and old not in (None, "pass"):
+            fixed.append(f"{name}: {old} -> pass")
+    passes = sum(verdict.value == "pass" for verdict in measured.values())
+    before = sum(value == "pass" for value in baseline.values())
+    detail = listed(broken) or (f"{counted(len(known), 'known failure')}\n{listed(known)}" if known else "")
+    notes = [f"{len(fixed)} fixed since the baseline; record it to protect them\n{listed(fixed)}"] if fixed else []
+    return Check("verdicts", passes, before, before, not broken, "accuracy", allowed="none lost", detail=detail), notes
+
+
+def own_checks(checks: Mapping[str, OwnCheck]) -> list[Check]:
+    return [
+        Check(name, None, None, None, check.passed, "accuracy", detail=check.detail) for name, check in checks.items()
+    ]
+
+
+def listed(lines: Sequence[str]) -> str:
+    more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
+    return "\n".join([*(line[:1000] for line in lines[:_MOST_LISTED]), *more])

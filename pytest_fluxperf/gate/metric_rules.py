@@ -1,0 +1,45 @@
+"""How each figure that a program reports by name is judged."""
+
+import re
+from dataclasses import dataclass
+
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.values import Tolerance
+from pytest_fluxperf.cases.workload import Metric, owed_by
+
+# For a metric that no workload declares, the name says what it is.
+_BY_NAME = (
+    (re.compile(r"per_s(?:ec|econd)?$|throughput|(?:^|_)(?:ips|fps|tps|tflops)$"), Metric("throughput", "higher")),
+    (re.compile(r"(?:^|_)(?:seconds|secs|ms|latency|time)(?:_|$)"), Metric("throughput", "lower")),
+    (re.compile(r"memory|(?:^|_)(?:bytes|mb|gb)$"), Metric("memory", "lower")),
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    metric: Metric
+    tolerance: Tolerance | None
+
+    @property
+    def portable(self) -> bool:
+        """It carries across hardware."""
+        return self.metric.kind == "accuracy"
+
+
+def rules_for(case: Case, names: set[str]) -> dict[str, Rule]:
+    declared = owed_by(case).metrics if names else {}
+    rules = {}
+    for name in sorted(names):
+        # A workload may declare a family of metrics as `prefix*`.
+        family = (metric for key, metric in declared.items() if key.endswith("*") and name.startswith(key[:-1]))
+        metric = declared.get(name) or next(family, None)
+        lent = case.tolerance_for(metric.kind) if metric else None
+        guess = next((metric for pattern, metric in _BY_NAME if pattern.search(name.lower())), Metric())
+        rules[name] = Rule(metric or guess, case.tolerance.get(name, lent))
+    return rules
+
+
+def gates_speed(case: Case) -> bool:
+    owed = owed_by(case)
+    timed = owed.steps or any(metric.kind == "throughput" for metric in owed.metrics.values())
+    return timed and case.tolerance_for("throughput") is not None

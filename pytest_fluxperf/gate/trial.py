@@ -1,0 +1,66 @@
+"""One attempt, from its first step to its verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.gate.assess import Evidence, assess
+from pytest_fluxperf.gate.attempts import Attempt, Plan, counting
+from pytest_fluxperf.gate.store import Reference
+from pytest_fluxperf.gate.watch import Watch
+from pytest_fluxperf.launch import diagnosis
+from pytest_fluxperf.launch.command import LOG, STEPS
+from pytest_fluxperf.launch.environment import redactor_for
+from pytest_fluxperf.launch.executor import Lease, Run, Stop
+from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.progress import progress_text
+from pytest_fluxperf.metrics.source import Source
+from pytest_fluxperf.observer import Observer
+
+
+@dataclass
+class Trial:
+    case: Case
+    plan: Plan
+    earlier: Sequence[Attempt]
+    lease: Lease
+    reference: Reference
+    folder: Path
+    update: bool
+    early_stop: bool
+    observer: Observer
+
+    def __post_init__(self) -> None:
+        case, confirming = self.case, self.plan.purpose == "confirm"
+        speed = counting(self.earlier)[0].measurement.speed if confirming else None
+        window_end = (case.measure.window or speed.window)[1] if speed else None
+        figures = None if confirming else self.reference.figures
+        self._stop_at = min(filter(None, (window_end, case.stop_after)), default=None)
+        self._watch = Watch(case, self.lease.accelerator, figures, window_end, self.early_stop and not self.update)
+        self.source = Source(case.reader, self.folder / STEPS, self.folder / LOG)
+
+    def watch(self) -> Stop | None:
+        readings, figures = self.source.look(), self.reference.figures
+        whole = self.case.steps or readings.total or (figures.last_step if figures else None)
+        end = min(filter(None, (whole, self._stop_at)), default=None)
+        attempt = f"attempt {len(self.earlier) + 1}: " if self.earlier else ""
+        self.observer.show("running", attempt + progress_text(self.case, readings, end))
+        return "interrupted" if self.observer.cancelled() else self._watch(readings)
+
+    def finish(self, run: Run, waited: float) -> Attempt:
+        case, source, log, plan = self.case, self.source, self.folder / LOG, self.plan
+        well = run.ended_by == "exit" and run.exit_code == 0
+        readings = source.finish(cut_short=not well).redacted(redactor_for(case))
+        measurement = measure(readings, case.measure, case.samples_per_step, self._stop_at)
+        cause = None
+        if well:
+            cause = diagnosis.hidden_crash(log, source.went_on)
+        elif run.ended_by == "exit":
+            cause = diagnosis.diagnose(log, run.exit_code or 1)
+        tail = diagnosis.last_words(log)
+        evidence = Evidence(self.lease.accelerator, run, measurement, self._stop_at, cause, tail, source.looked_for)
+        verdict, sound = assess(case, evidence, self.reference, plan.purpose, self.update)
+        return Attempt(
+            plan.purpose, self.folder, self.lease, waited, run, measurement, self.reference, verdict, sound, plan.alone
+        )

@@ -1,0 +1,62 @@
+"""Checks, faults and the verdict that they add up to."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from pytest_fluxperf.errors import Failure
+
+
+@dataclass(frozen=True)
+class Check:
+    """One comparison with the baseline."""
+
+    metric: str
+    measured: float | None
+    baseline: float | None
+    limit: float | None
+    """The bound that the measured value is nearer to."""
+    passed: bool
+    failure: Failure
+    """What the case fails as, if this does."""
+    lowest: float | None = None
+    highest: float | None = None
+    allowed: str = ""
+    """The tolerance, in words."""
+    step: int | None = None
+    """Of a curve: the first step that left the band."""
+    detail: str = ""
+
+    def measuring(self, measured: float) -> "Check":
+        """The same bounds, put to another value."""
+        lowest = -math.inf if self.lowest is None else self.lowest
+        highest = math.inf if self.highest is None else self.highest
+        limit = self.lowest if abs(measured - lowest) < abs(measured - highest) else self.highest
+        # Written so that NaN and infinity fail.
+        passed = lowest <= measured <= highest and math.isfinite(measured)
+        return replace(self, measured=measured, limit=self.lowest if limit is None else limit, passed=passed)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure that is no comparison: the run broke, or there was nothing to compare."""
+
+    failure: Failure
+    headline: str
+    detail: str = ""
+    transient: bool = False
+    """It came from a neighbour on the host, so the run may succeed alone."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    faults: tuple[Fault, ...] = ()
+    checks: tuple[Check, ...] = ()
+    not_gated: Mapping[str, str] = field(default_factory=dict)
+    """By metric, why it was measured and not checked."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> list[Failure]:
+        failed = (check.failure for check in self.checks if not check.passed)
+        return list(dict.fromkeys([*(fault.failure for fault in self.faults), *failed]))

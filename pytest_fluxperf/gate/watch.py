@@ -1,0 +1,62 @@
+"""From the steps so far to a reason to stop."""
+
+import math
+
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.gate.baseline import Figures
+from pytest_fluxperf.gate.curve import Band, Walk
+from pytest_fluxperf.gate.faults import wrong_devices
+from pytest_fluxperf.launch.executor import Stop
+from pytest_fluxperf.metrics.readings import Readings, Series
+
+# A loss has gone for good once it has stayed so for this many reports and steps.
+_REPORTS = 4
+_STEPS = 20
+
+
+class Watch:
+    """It stops only a run that has failed already, so stopping early never changes a verdict."""
+
+    def __init__(
+        self, case: Case, accelerator: Accelerator, figures: Figures | None, window_end: int | None, early: bool
+    ) -> None:
+        self._case, self._accelerator, self._window_end, self._early = case, accelerator, window_end, early
+        self._curve = figures.curves.get("loss") if figures else None
+        self._walk: Walk | None = None
+        self._rewinds = 0
+
+    def __call__(self, readings: Readings) -> Stop | None:
+        step = readings.last_step
+        if step is None:
+            return None
+        if self._window_end is not None and step >= self._window_end:
+            return "window"
+        if self._case.stop_after and step >= self._case.stop_after:
+            return "stop_after"
+        if not self._early:
+            return None
+        if wrong_devices(self._case, self._accelerator, readings.world_size, readings.device):
+            return "wrong-devices"
+        loss = readings.series.get("loss", Series())
+        if _stays_non_finite(loss):
+            return "non-finite"
+        return "loss" if loss and self._has_left(loss, readings.rewinds) else None
+
+    def _has_left(self, loss: Series, rewinds: int) -> bool:
+        tolerance = self._case.tolerance_for("loss")
+        if not (self._curve and tolerance):
+            return False
+        if self._walk is None or rewinds != self._rewinds:
+            self._walk, self._rewinds = Walk(self._curve, Band.around(self._curve, tolerance)), rewinds
+        # Not the newest value: a bar shows each step with the loss of the one before, at first.
+        self._walk.follow(loss, loss.steps[-1] - 1)
+        outside = self._walk.outside
+        lasting = len(outside) >= _REPORTS and outside[-1].step - outside[0].first + 1 >= _STEPS
+        # A run that is all but over may as well finish, so that it can be accepted.
+        return bool(self._walk.left_at) and lasting and loss.steps[-1] < self._curve.points[-1][0]
+
+
+def _stays_non_finite(loss: Series) -> bool:
+    last = loss.values[-(_REPORTS + 1) :]
+    return len(last) > _REPORTS and not any(map(math.isfinite, last))

@@ -1,0 +1,1 @@
+"""Starts a run on leased devices, and sees it to its end."""

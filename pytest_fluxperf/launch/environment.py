@@ -1,0 +1,79 @@
+"""What every child of a case is given, whether it prepares or trains: interpreter, folder and variables."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest_fluxperf
+from pytest_fluxperf.atomic import cannot_write
+from pytest_fluxperf.cases.placeholders import Placeholders
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.devices.device import Variables
+from pytest_fluxperf.redaction import Redactor
+
+# Left over from an outer launcher or from pytest, these would make a child take itself for something else.
+_NOT_INHERITED = (
+    *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
+    *("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"),
+    *("FLUXPERF_STEPS", "FLUXPERF_PARTS"),
+)
+
+
+def interpreter(case: Case) -> str:
+    return case.python or sys.executable
+
+
+def working_folder(case: Case, placeholders: Placeholders) -> Path:
+    return case.origin.place.folder.absolute() / placeholders.text(case.cwd or "")
+
+
+def program(words: Sequence[str], python: str) -> tuple[str, ...]:
+    """A bare `python` is the case's interpreter, and so is what runs a bare script."""
+    if words[0] in ("python", "python3"):
+        return (python, *words[1:])
+    return (python, *words) if words[0].endswith(".py") else tuple(words)
+
+
+def child_variables(case: Case, placeholders: Placeholders, cache: Path) -> Variables:
+    variables: dict[str, str | None] = {name: None for name in _NOT_INHERITED if name in os.environ}
+    # Steps reach the log as they happen, and a segfault or an abort leaves a stack there.
+    variables |= {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+    variables |= {name: value and placeholders.text(value) for name, value in case.env.items()}
+    current = {**os.environ, **variables}
+    # As if the interpreter's environment were activated, for scripts that call `python` or `torchrun`.
+    folder, path = os.path.dirname(interpreter(case)), current.get("PATH") or ""
+    if folder and folder not in path.split(os.pathsep):
+        variables["PATH"] = os.pathsep.join(filter(None, (folder, path)))
+    if case.python:
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, (current.get("PYTHONPATH"), str(cache / "import"))))
+    return variables
+
+
+def lend_package(cache: Path) -> None:
+    """Let another interpreter import the probe and the workloads, and nothing else of pytest's environment."""
+    link, package = cache / "import" / "pytest_fluxperf", Path(pytest_fluxperf.__file__).parent
+    if link.resolve() == package.resolve():
+        return
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        draft = link.with_name(os.urandom(6).hex())
+        draft.symlink_to(package)
+        draft.replace(link)
+    except OSError as error:
+        raise cannot_write(link, error) from error
+
+
+def redactor_for(case: Case) -> Redactor:
+    own = ((name, value) for name, value in case.env.items() if value)
+    return Redactor([*os.environ.items(), *own, *_texts(case.params)])
+
+
+def _texts(tree: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _texts(value)
+        elif isinstance(value, str):
+            yield re.sub(r"\W", "_", key.upper(), flags=re.ASCII), value

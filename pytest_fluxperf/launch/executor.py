@@ -1,0 +1,130 @@
+"""The seam between a case and the place where it runs."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.devices.device import Variables
+from pytest_fluxperf.devices.ports import Ports
+from pytest_fluxperf.observer import Observer
+
+Stop = Literal["window", "stop_after", "non-finite", "loss", "wrong-devices", "interrupted"]
+"""Why a watcher ends a run."""
+Ending = Literal["exit", "timeout", "stall", "error", "lost"] | Stop
+"""`error`: it could not start, or its log could not be written. `lost`: its supervisor or node went."""
+
+
+@dataclass(frozen=True)
+class Request:
+    devices: int
+    nodes: int = 1
+    exclusive: bool = False
+    cooldown: float = 0.0
+    timeout: float | None = None
+    python: str | None = None
+    """The interpreter whose software versions the lease is to give, if it is not pytest's."""
+    pythonpath: str | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    host: str
+    devices: tuple[int, ...]
+    variables: Variables
+    """Show a child these devices and no others."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    accelerator: Accelerator
+    nodes: tuple[Node, ...]
+    ports: Ports
+    platform: str
+    versions: Mapping[str, str]
+    warnings: tuple[str, ...] = ()
+    locks: tuple[int, ...] = ()
+    """Descriptors that the supervisor keeps open for as long as the run has a process."""
+
+    @property
+    def devices(self) -> list[int]:
+        return [device for node in self.nodes for device in node.devices]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One command on one node."""
+
+    argv: tuple[str, ...]
+    variables: Variables
+    """What differs from the inherited environment."""
+    cwd: Path
+    log: Path
+    steps_file: Path | None = None
+    cores: tuple[int, ...] = ()
+    files: Mapping[Path, str] = field(default_factory=dict)
+    """To be written first."""
+    scratch: Path | None = None
+    """A private folder for the launcher. Only the ranks' logs are kept from it."""
+    timeout: float | None = None
+    stall_timeout: float | None = None
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    """Values that the log must not hold, and the names that stand for them."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a run ended."""
+
+    ended_by: Ending
+    exit_code: int | None
+    """Negative for a signal."""
+    started: float
+    seconds: float
+    detail: str = ""
+    leftovers: int = 0
+    """Processes that outlived the command and had to be ended."""
+    survivors: tuple[int, ...] = ()
+    """Processes that KILL has not ended. The devices stay leased until they go."""
+
+
+class Process(Protocol):
+    def wait(self, seconds: float) -> Run | None:
+        """The run, if it ends within `seconds`. By then its processes are gone."""
+
+    def stop(self, reason: Stop) -> None:
+        """Ask for the run to end. `wait` then gives it."""
+
+    def close(self) -> None:
+        """End whatever still runs."""
+
+
+class Executor(Protocol):
+    @property
+    def accelerator(self) -> Accelerator: ...
+
+    @property
+    def size(self) -> int:
+        """How many devices may be in use at once."""
+
+    @property
+    def platform(self) -> str | None:
+        """The platform, where it is known before a lease."""
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What to say of the pool before any case runs."""
+
+    def refusal(self, request: Request) -> str | None:
+        """Why no lease could ever meet the request."""
+
+    def acquire(self, request: Request, observer: Observer) -> AbstractContextManager[Lease]:
+        """Waits for devices. Raises CaseError if there are none to be had."""
+
+    def sample(self, request: Request) -> Lease:
+        """A lease that holds nothing, for a dry run."""
+
+    def start(self, lease: Lease, launches: Sequence[Launch]) -> Process:
+        """Starts one launch on each node of the lease."""

@@ -1,0 +1,143 @@
+"""Puts a launcher in front of a program."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pytest_fluxperf.cases import document
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.devices.device import Variables
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.executor import Lease
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One node's share of a run."""
+
+    case: Case
+    lease: Lease
+    rank: int
+    python: str
+    folder: Path
+
+    @property
+    def nodes(self) -> int:
+        return len(self.lease.nodes)
+
+    @property
+    def processes(self) -> int:
+        return len(self.lease.nodes[self.rank].devices)
+
+    @property
+    def master(self) -> str:
+        return self.lease.nodes[0].host if self.nodes > 1 else "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """What a launcher adds. It starts the program as it is, so an interpreter's own flags survive."""
+
+    argv: tuple[str, ...] = ()
+    variables: Variables = field(default_factory=dict)
+    files: dict[Path, str] = field(default_factory=dict)
+    scratch: Path | None = None
+
+
+def _torchrun(spot: Spot) -> Prefix:
+    return Prefix(
+        (
+            *(spot.python, "-m", "torch.distributed.run"),
+            *(f"--nnodes={spot.nodes}", f"--node_rank={spot.rank}", f"--nproc_per_node={spot.processes}"),
+            *(f"--master_addr={spot.master}", f"--master_port={spot.lease.ports.master}"),
+            # Without the dashes, torchrun takes a program's `--log` for a short form of its own flags.
+            *("--no_python", "--"),
+        )
+    )
+
+
+def _accelerate(spot: Spot) -> Prefix:
+    case, on_cpu = spot.case, spot.lease.accelerator == "cpu"
+    source = case.launcher.config_file if case.launcher else None
+    config = _accelerate_config(source, case) if source else {}
+    kind = config.get("distributed_type")
+    if kind in (None, False, "NO") or str(kind).startswith("MULTI_"):
+        # MULTI_CPU starts one process unless it has MPI. MULTI_GPU goes through torchrun, and with
+        # ACCELERATE_USE_CPU the ranks then join over gloo.
+        kind = "NO" if case.devices == 1 else "MULTI_NPU" if spot.lease.accelerator == "npu" else "MULTI_GPU"
+    config |= {
+        "compute_environment": "LOCAL_MACHINE",
+        "distributed_type": kind,
+        "use_cpu": on_cpu and kind == "NO",
+        "gpu_ids": "all",
+        "num_processes": case.devices,
+        "num_machines": spot.nodes,
+        "machine_rank": spot.rank,
+        "main_process_ip": spot.master,
+        "main_process_port": spot.lease.ports.master,
+        "rdzv_backend": "static",
+        "same_network": True,
+        "mixed_precision": "no" if case.precision == "fp32" else case.precision,
+    }
+    if isinstance(deepspeed := config.get("deepspeed_config"), dict):
+        if spot.nodes > 1:
+            deepspeed["deepspeed_multinode_launcher"] = "standard"
+        if deepspeed.get("deepspeed_config_file"):
+            # accelerate refuses a precision beside DeepSpeed's own file.
+            del config["mixed_precision"]
+        else:
+            deepspeed["gradient_accumulation_steps"] = case.grad_accum
+    path = spot.folder / ("accelerate.yaml" if spot.rank == 0 else f"accelerate.{spot.rank}.yaml")
+    origin = f"# {document.shown(source)}, with the devices, port and precision of this run\n" if source else ""
+    return Prefix(
+        (
+            *(spot.python, "-m", "accelerate.commands.launch", "--config_file", str(path)),
+            *("--num_processes", str(case.devices), "--gpu_ids", "all"),
+            *("--main_process_port", str(spot.lease.ports.master), "--no_python"),
+        ),
+        {"ACCELERATE_USE_CPU": "true" if on_cpu else None},
+        {path: origin + yaml.safe_dump(config)},
+    )
+
+
+def _accelerate_config(path: Path, case: Case) -> dict[str, Any]:
+    if not path.is_file():
+        place = document.place_of(case.origin.written, ("launcher", "config_file"), case.origin.place)
+        raise place.error(f"there is no file {document.shown(path)}; correct 'config_file'")
+    # Our reader finds the faults and their lines. The values are then taken as accelerate would take them.
+    if not isinstance(document.read(path), dict):
+        raise document.start_of(path).error("expected an accelerate config; make one with 'accelerate config'")
+    try:
+        return dict(yaml.safe_load(path.read_bytes()))
+    except (yaml.YAMLError, ValueError) as error:
+        raise FluxperfError(f"{document.shown(path)}: accelerate cannot read it; save it as UTF-8") from error
+
+
+def _paddle(spot: Spot) -> Prefix:
+    ports = spot.lease.ports
+    # The launcher dumps the environment, secrets and all, beside the ranks' logs.
+    scratch = Path(tempfile.gettempdir(), f"fluxperf-paddle-{os.urandom(6).hex()}")
+    argv = [spot.python, "-m", "paddle.distributed.launch", f"--log_dir={scratch}"]
+    argv += [f"--nproc_per_node={spot.processes}"]
+    if spot.nodes > 1:
+        argv += [f"--nnodes={spot.nodes}", f"--rank={spot.rank}", f"--master={spot.master}:{ports.master}"]
+    # Its variables win over its flags.
+    overriding = ("DEVICES", "NPROC_PER_NODE", "NNODES", "RANK", "MASTER", "LOG_DIR")
+    variables: Variables = {
+        **{f"PADDLE_{name}": None for name in overriding},
+        "PORT_RANGE": f"{ports.paddle.start}:{ports.paddle.stop - 1}",
+    }
+    return Prefix(tuple(argv), variables, scratch=scratch)
+
+
+LAUNCHERS: dict[str, Callable[[Spot], Prefix]] = {
+    "none": lambda spot: Prefix(),
+    "accelerate": _accelerate,
+    "torchrun": _torchrun,
+    "paddle": _paddle,
+}

@@ -1,0 +1,78 @@
+"""The executor for the host that pytest runs on."""
+
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.devices.device import Device
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.leasing import hold_devices
+from pytest_fluxperf.devices.pool import Pool
+from pytest_fluxperf.devices.ports import Ports, take_ports
+from pytest_fluxperf.launch.executor import Launch, Lease, Node, Process, Request
+from pytest_fluxperf.launch.supervised import Supervised
+from pytest_fluxperf.launch.versions import software_versions
+from pytest_fluxperf.observer import Observer
+from pytest_fluxperf.wording import counted
+
+
+@dataclass(frozen=True)
+class LocalExecutor:
+    pool: Pool
+    patience: float
+    """How long a case waits for a sick or busy device."""
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return self.pool.accelerator
+
+    @property
+    def size(self) -> int:
+        return len(self.pool.devices)
+
+    @property
+    def platform(self) -> str | None:
+        sound = [device for device in self.pool.devices if not device.sickness] or self.pool.devices
+        platforms = {FAMILIES[self.accelerator].platform([device]) for device in sound}
+        return platforms.pop() if len(platforms) == 1 else None
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        return self.pool.warnings
+
+    def refusal(self, request: Request) -> str | None:
+        if request.nodes > 1:
+            return f"needs {request.nodes} nodes, and the local executor has one"
+        if request.devices > self.size:
+            return f"needs {counted(request.devices, FAMILIES[self.accelerator].noun)}, and the pool has {self.size}"
+        return None
+
+    @contextmanager
+    def acquire(self, request: Request, observer: Observer) -> Iterator[Lease]:
+        versions = {**software_versions(request.python, request.pythonpath), **self.pool.versions}
+        with ExitStack() as stack:
+            hold, warnings = hold_devices(self.pool, request.devices, request.exclusive, self.patience, observer)
+            stack.callback(hold.release, request.cooldown)
+            ports, port_lock = take_ports()
+            stack.callback(os.close, port_lock)
+            yield replace(
+                self._lease(hold.devices, ports),
+                versions=versions,
+                warnings=tuple(warnings),
+                locks=(*hold.device_locks, hold.host_lock, port_lock),
+            )
+
+    def sample(self, request: Request) -> Lease:
+        return self._lease(self.pool.devices[: request.devices], Ports())
+
+    def start(self, lease: Lease, launches: Sequence[Launch]) -> Process:
+        (launch,) = launches
+        return Supervised(launch, lease.locks)
+
+    def _lease(self, devices: Sequence[Device], ports: Ports) -> Lease:
+        family = FAMILIES[self.accelerator]
+        node = Node(socket.gethostname(), tuple(device.id for device in devices), family.variables(devices))
+        return Lease(self.accelerator, (node,), ports, family.platform(devices), {})

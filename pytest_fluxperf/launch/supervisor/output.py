@@ -1,0 +1,59 @@
+"""Writes a child's output to its log, without the secrets."""
+
+import os
+from collections.abc import Mapping
+
+
+class Log:
+    def __init__(self, path: str, secrets: Mapping[str, str]) -> None:
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._secrets = [(os.fsencode(value), f"${{{name}}}".encode()) for value, name in secrets.items()]
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        data = self._held + data
+        for secret, name in self._secrets:
+            data = data.replace(secret, name)
+        # An end that may be the start of a secret waits for the next piece.
+        keep = max((_overlap(data, secret) for secret, _ in self._secrets), default=0)
+        self._held = data[len(data) - keep :]
+        self._put(data[: len(data) - keep])
+
+    def close(self) -> None:
+        try:
+            self._put(self._held)
+        finally:
+            os.close(self._file)
+
+    def _put(self, data: bytes) -> None:
+        while data:
+            data = data[os.write(self._file, data) :]
+
+
+def _overlap(data: bytes, secret: bytes) -> int:
+    start = data.find(secret[:1], max(len(data) - len(secret) + 1, 0))
+    while start >= 0 and not secret.startswith(data[start:]):
+        start = data.find(secret[:1], start + 1)
+    return len(data) - start if start >= 0 else 0
+
+
+def tidy(folder: str, scratch: str | None, secrets: Mapping[str, str]) -> None:
+    """Keep the ranks' logs from Paddle's launcher, and none of its dumps of the environment."""
+    if scratch:
+        import shutil
+
+        try:
+            for name in os.listdir(scratch):
+                if name.startswith("workerlog."):
+                    log = Log(os.path.join(folder, name), secrets)
+                    with open(os.path.join(scratch, name), "rb") as file:
+                        while data := file.read(1 << 20):
+                            log.write(data)
+                    log.close()
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    # A script may call that launcher itself.
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.startswith(("envlog.", "backup_env.")):
+                os.unlink(os.path.join(parent, name))

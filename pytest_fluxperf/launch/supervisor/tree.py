@@ -1,0 +1,39 @@
+"""The processes of a run. psutil checks each one's start time, so a reused id is never signalled."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+
+def descendants() -> list[psutil.Process]:
+    """The supervisor adopts orphans, so this has ranks in sessions of their own and daemons too."""
+    return list(filter(_alive, psutil.Process().children(recursive=True)))
+
+
+def send(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def kill_marked(variable: str, value: str) -> None:
+    """For when the supervisor itself was killed: ends the processes that inherited the run's own mark."""
+    for _ in range(10):
+        marked = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get(variable) == value and _alive(process):
+                    marked += [process, *process.children(recursive=True)]
+        if not marked:
+            return
+        send(marked, 9)
+        psutil.wait_procs(marked, timeout=0.3)
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        # A process whose first thread has ended shows as a zombie while its other threads run on.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False

@@ -1,0 +1,46 @@
+"""The versions of the software that a run's speed and loss may depend on."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+
+_WATCHED = re.compile(
+    r"torch\w*|paddle\w*|mindspeed\w*|mindspore|megatron\w*|mmengine|mmcv|jax|jaxlib|tensorflow|triton\w*"
+    r"|accelerate|apex|datasets|deepspeed|diffusers|flash_attn|lightning|numpy|peft|tokenizers|transformers"
+    r"|transformer_engine|trl|xformers|nvidia_(?:cublas|cudnn|nccl)\w*"
+)
+_METADATA = re.compile(r"([\w.]+)-([^-]+)(?:-py[\d.]+)?\.(?:dist|egg)-info")
+_ASK = "import json, platform, sys; print(json.dumps([platform.python_version(), sys.path]))"
+
+
+def software_versions(python: str | None, pythonpath: str | None) -> dict[str, str]:
+    """Read from the names of the installed packages' folders, so that no framework is imported."""
+    version, path = _asked(python) if python else (platform.python_version(), tuple(sys.path))
+    versions = {"python": version} if version else {}
+    found: dict[str, str] = {}
+    for folder in reversed([*(pythonpath or "").split(os.pathsep), *path]):
+        with suppress(OSError):
+            found.update(_installed(folder, os.stat(folder).st_mtime_ns))
+    return {**versions, **dict(sorted(found.items()))}
+
+
+@cache
+def _installed(folder: str, modified: int) -> dict[str, str]:
+    matches = filter(None, map(_METADATA.fullmatch, os.listdir(folder)))
+    return {match[1].lower(): match[2] for match in matches if _WATCHED.fullmatch(match[1].lower())}
+
+
+@cache
+def _asked(python: str) -> tuple[str | None, tuple[str, ...]]:
+    try:
+        answer = subprocess.run([python, "-c", _ASK], capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
+        version, path = json.loads(answer.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
+        # The run itself will say what is wrong with the interpreter.
+        return None, ()
+    return version, tuple(path)

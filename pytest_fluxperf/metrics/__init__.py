@@ -1,0 +1,1 @@
+"""What a run reported: its steps, and the figures made from them."""

@@ -1,0 +1,97 @@
+"""The figures of one run."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from pytest_fluxperf.cases.schema import Measure
+from pytest_fluxperf.metrics.readings import OwnCheck, OwnVerdict, Readings, Series
+from pytest_fluxperf.metrics.speed import Speed, mean_rate, speed_of
+
+LONGEST_TAIL = 20
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A figure that is not known is None."""
+
+    first_step: int | None
+    last_step: int | None
+    interval: int
+    """How many steps lie between two reports, where that is regular. Otherwise 1."""
+    total: int | None
+    speed: Speed | None
+    last_loss: float | None
+    final_loss: float | None
+    tail: int
+    """How many steps at the end the final loss is taken over."""
+    first_non_finite: int | None
+    peak_memory_bytes: int | None
+    series: Mapping[str, Series]
+    world_size: int | None
+    device: str | None
+    metrics: Mapping[str, float]
+    outputs: Mapping[str, str]
+    checks: Mapping[str, OwnCheck]
+    verdicts: Mapping[str, OwnVerdict]
+    problems: Sequence[str]
+
+    @property
+    def throughput(self) -> float | None:
+        return self.speed.throughput if self.speed else None
+
+    def reached(self, step: int) -> bool:
+        """Whether the run got to `step`, as far as its way of counting and logging can show."""
+        if self.last_step is None:
+            return False
+        # A script that counts from 0 ends one short, and one that logs every tenth step up to nine short.
+        return self.last_step + (self.first_step == 0) + self.interval > step
+
+
+def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: int | None = None) -> Measurement:
+    """Steps after `up_to` do not count: a run that is stopped goes on for a moment."""
+    steps = readings.steps
+    end = math.inf if up_to is None else up_to
+    series = {name: kept for name, whole in readings.series.items() if (kept := whole.between(0, end))}
+    loss, memory = series.get("loss", Series()), series.get("peak_memory_bytes")
+    tail = how.tail or (min(max((loss.steps[-1] - loss.steps[0] + 1) // 10, 1), LONGEST_TAIL) if loss else 1)
+    gaps = {later - earlier for earlier, later in pairwise(steps[-3:])}
+    peak = max(memory.values) if memory else readings.metrics.get("peak_memory_bytes")
+    return Measurement(
+        first_step=steps[0] if steps else None,
+        last_step=int(min(steps[-1], end)) if steps else None,
+        interval=gaps.pop() if len(gaps) == 1 else 1,
+        total=readings.total,
+        speed=_speed(readings, series, how, samples_per_step),
+        last_loss=loss.values[-1] if loss else None,
+        final_loss=mean(loss.values[bisect_right(loss.steps, loss.steps[-1] - tail) :]) if loss else None,
+        tail=tail,
+        first_non_finite=next((s for s, v in zip(loss.steps, loss.values, strict=True) if not math.isfinite(v)), None),
+        peak_memory_bytes=int(peak) if peak and math.isfinite(peak) else None,
+        series=series,
+        world_size=readings.world_size,
+        device=readings.device,
+        metrics={name: value for name, value in readings.metrics.items() if name != "peak_memory_bytes"},
+        outputs=readings.outputs,
+        checks=readings.checks,
+        verdicts=readings.verdicts,
+        problems=readings.problems,
+    )
+
+
+def mean(values: Sequence[float]) -> float:
+    """The same on every Python, and NaN where `fsum` would raise."""
+    try:
+        return math.fsum(values) / len(values)
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def _speed(readings: Readings, series: Mapping[str, Series], how: Measure, samples_per_step: float) -> Speed | None:
+    seconds = series.get("seconds", Series())
+    if how.estimator == "mean-rate":
+        rates = readings.printed_rates or [1 / time for time in seconds.values if time > 0]
+        return mean_rate(rates, samples_per_step, how.window)
+    return speed_of(seconds, samples_per_step, how.window, series.get("samples"), readings.resolution)

@@ -1,0 +1,113 @@
+"""What has been read of a run so far, from its steps file or its log."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+
+class Series:
+    """Values by ascending step, in arrays: a million of them take 16 MB."""
+
+    __slots__ = ("steps", "values")
+
+    def __init__(self, steps: Iterable[int] = (), values: Iterable[float] = ()) -> None:
+        self.steps, self.values = array("q", steps), array("d", values)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def put(self, step: int, value: float) -> None:
+        """Replaces what was known of this step and of later ones."""
+        if self.steps and step <= self.steps[-1]:
+            self.forget_from(step)
+        self.steps.append(step)
+        self.values.append(value)
+
+    def forget_from(self, step: int) -> None:
+        start = bisect_left(self.steps, step)
+        del self.steps[start:], self.values[start:]
+
+    def at(self, step: int) -> float | None:
+        index = bisect_left(self.steps, step)
+        return self.values[index] if index < len(self.steps) and self.steps[index] == step else None
+
+    def between(self, first: float, last: float) -> "Series":
+        """Both ends count."""
+        start, stop = bisect_left(self.steps, first), bisect_right(self.steps, last)
+        if start == 0 and stop == len(self.steps):
+            return self
+        return Series(self.steps[start:stop], self.values[start:stop])
+
+
+@dataclass(frozen=True)
+class OwnCheck:
+    """A check that the program made itself."""
+
+    passed: bool
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class OwnVerdict:
+    """What the program made of one thing that it tried. `pass` is the one value that counts as a pass."""
+
+    value: str
+    failed: bool
+    detail: str = ""
+
+
+@dataclass
+class Readings:
+    """Series have their own steps, since a log may give the loss at other steps than the time.
+
+    `seconds` at a step is the mean time of the steps since that series' entry before. `samples` is for one
+    step over all devices.
+    """
+
+    steps: "array[int]" = field(default_factory=lambda: array("q"))
+    series: dict[str, Series] = field(default_factory=dict)
+    total: int | None = None
+    """The number of steps that the log announces."""
+    world_size: int | None = None
+    device: str | None = None
+    resolution: float = 0.0
+    """The tick of the clock that `seconds` was taken from, where it is coarse."""
+    printed_rates: list[float] = field(default_factory=list)
+    """The first 400 rates as printed, in steps a second, for the estimator `mean-rate`."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)
+    checks: dict[str, OwnCheck] = field(default_factory=dict)
+    verdicts: dict[str, OwnVerdict] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    """Input that could not be understood, each with its place and fix."""
+    rewinds: int = 0
+    """Counts the times that steps already read were given up."""
+
+    @property
+    def last_step(self) -> int | None:
+        return self.steps[-1] if self.steps else None
+
+    def add(self, step: int, values: Mapping[str, float]) -> None:
+        """A step that comes again adds to its values. An earlier one goes back to it, as a resumed run does."""
+        if self.steps and step < self.steps[-1]:
+            self.forget_from(step)
+        if not self.steps or step > self.steps[-1]:
+            self.steps.append(step)
+        for name, value in values.items():
+            self.of(name).put(step, value)
+
+    def of(self, name: str) -> Series:
+        if name not in self.series:
+            self.series[name] = Series()
+        return self.series[name]
+
+    def forget_from(self, step: int) -> None:
+        self.rewinds += 1
+        del self.steps[bisect_left(self.steps, step) :]
+        for series in self.series.values():
+            series.forget_from(step)
+
+    def redacted(self, redact: Callable[[str], str]) -> "Readings":
+        """Outputs go into baselines, so they are kept and compared without their secrets."""
+        return replace(self, outputs={redact(name): redact(value) for name, value in self.outputs.items()})

@@ -1,0 +1,113 @@
+"""Throughput: samples over time in the window, with the warm-up and a few stalls left out."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from pytest_fluxperf.metrics.readings import Series
+
+_WARM = 1.1
+_LONGEST_WARM_UP = 10
+_STALL = 1.25
+# One step in this many may be set aside, up to a limit.
+_STALL_SHARE = 15
+_MOST_STALLS = 8
+
+
+@dataclass(frozen=True)
+class Speed:
+    throughput: float
+    step_seconds: float
+    window: tuple[int, int]
+    """The first and last step that were measured."""
+    set_aside: tuple[int, ...] = ()
+    """The stalls that were left out, by step."""
+
+
+def speed_of(
+    seconds: Series,
+    samples_per_step: float,
+    window: tuple[int, int] | None = None,
+    samples: Series | None = None,
+    resolution: float = 0.0,
+) -> Speed | None:
+    """An entry of `seconds` stands for all the steps since the one before it."""
+    steps, times = seconds.steps, seconds.values
+    if not steps:
+        return None
+    counts = [1, *(step - before for before, step in pairwise(steps))]
+    # How far an entry can be off through the clock's tick alone.
+    slack = [resolution / count for count in counts] if resolution else [0.0] * len(counts)
+    if window:
+        entries = range(bisect_left(steps, window[0]), min(bisect_left(steps, window[1]) + 1, len(steps)))
+        for edge in {*entries[:1], *entries[-1:]}:
+            counts[edge] = max(min(steps[edge], window[1]) - max(steps[edge] - counts[edge] + 1, window[0]) + 1, 0)
+    else:
+        entries = range(_warm_up(times, slack), len(steps))
+    if not entries:
+        return None
+    stalls = _stalls(seconds, entries, slack)
+    kept = [entry for entry in entries if entry not in stalls]
+    time = math.fsum(times[entry] * counts[entry] for entry in kept)
+    if not time > 0:
+        return None
+    count = sum(counts[entry] for entry in kept)
+    total = count * samples_per_step
+    if samples:
+        # A step that does not say takes the count of the next that does.
+        last = len(samples) - 1
+        total = math.fsum(
+            samples.values[min(bisect_left(samples.steps, steps[entry]), last)] * counts[entry] for entry in kept
+        )
+    first = steps[entries[0]] - counts[entries[0]] + 1
+    span = (max(first, window[0]), min(steps[entries[-1]], window[1])) if window else (first, steps[-1])
+    return Speed(total / time, time / count, span, tuple(sorted(steps[entry] for entry in stalls)))
+
+
+def mean_rate(rates: Sequence[float], samples_per_step: float, window: tuple[int, int] | None) -> Speed | None:
+    """The shell scripts' figure: the mean of the printed rates, by default of readings 100 to 399."""
+    first, last = window or (100, 399)
+    chosen = rates[max(first, 1) - 1 : last]
+    rate = math.fsum(chosen) / len(chosen) if chosen else 0.0
+    return Speed(rate * samples_per_step, 1 / rate, (first, first + len(chosen) - 1)) if rate > 0 else None
+
+
+def _warm_up(times: Sequence[float], slack: Sequence[float]) -> int:
+    """How many entries to drop: the first, and those after it until the steps have settled."""
+    longest = min(max(_LONGEST_WARM_UP, len(times) // 10), len(times) // 2)
+    settled = median(times[len(times) // 2 :]) * _WARM
+    warm_up = min(1, longest)
+    for entry in range(1, longest):
+        # A quick step or two may fall inside the warm-up. A slow one after more than that is a stall.
+        if entry - warm_up > 2:
+            break
+        if times[entry] > settled + slack[entry]:
+            warm_up = entry + 1
+    return warm_up
+
+
+def _stalls(seconds: Series, entries: range, slack: Sequence[float]) -> set[int]:
+    """The few slowest entries. Those that come on a beat are part of the run's speed, and stay."""
+    times = seconds.values
+    if len(entries) < 4:
+        return set()
+    usual = median(times[entries.start : entries.stop])
+    slow = [entry for entry in entries if times[entry] > usual * _STALL + slack[entry]]
+    recurring = _on_a_beat([entry for entry in slow if times[entry] > usual * 1.5 + slack[entry]])
+    slowest = sorted((entry for entry in slow if entry not in recurring), key=times.__getitem__, reverse=True)
+    return set(slowest[: min(max(len(entries) // _STALL_SHARE, 1), _MOST_STALLS)])
+
+
+def _on_a_beat(entries: Sequence[int]) -> set[int]:
+    """Those in a row of three or more at one distance. Noise may put other stalls between them."""
+    distances = Counter(b - a for index, a in enumerate(entries) for b in entries[index + 1 : index + 4] if b - a > 2)
+    known = set(entries)
+    for beat, _ in distances.most_common(3):
+        rows = [(a, a + beat, a + 2 * beat) for a in entries if a + beat in known and a + 2 * beat in known]
+        if len(on_beat := {entry for row in rows for entry in row}) * 2 > len(entries):
+            return on_beat
+    return set()

@@ -1,0 +1,100 @@
+"""A private folder through which the processes of one pytest run tell each other what xdist cannot carry."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from pytest_fluxperf.atomic import write_atomically
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.observer import Observer, Phase
+from pytest_fluxperf.report.result import Subject
+
+_REPORT_EVERY = 0.5
+
+
+@dataclass(frozen=True)
+class Planned:
+    subject: Subject
+    seconds: float | None
+    """How long its case took when it was recorded."""
+
+
+@dataclass(frozen=True)
+class Status:
+    id: str
+    phase: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Exchange:
+    folder: Path
+
+    def publish(self, plan: list[Planned]) -> None:
+        """The controller sees only node ids. Every worker has the same plan, so any may write it."""
+        if not (self.folder / "plan").exists():
+            write_atomically(self.folder / "plan", TypeAdapter(list[Planned]).dump_json(plan).decode())
+
+    def plan(self) -> list[Planned]:
+        try:
+            return TypeAdapter(list[Planned]).validate_json((self.folder / "plan").read_bytes())
+        except FileNotFoundError:
+            return []
+
+    def refuse(self, error: str) -> None:
+        """A worker's usage error would only take that worker down."""
+        write_atomically(self.folder / "refusal", error)
+
+    def refusal(self) -> str | None:
+        path = self.folder / "refusal"
+        return path.read_text(encoding="utf-8") if path.exists() else None
+
+    def cancel(self) -> None:
+        with suppress(OSError):
+            (self.folder / "cancelled").touch()
+
+    def is_cancelled(self) -> bool:
+        return (self.folder / "cancelled").exists()
+
+    def statuses(self) -> list[Status]:
+        statuses = []
+        for path in self.folder.glob("status-*"):
+            with suppress(OSError, TypeError):
+                statuses.append(Status(*path.read_text(encoding="utf-8").split("\n", 2)))
+        return sorted(statuses, key=lambda status: (status.phase == "waiting", status.id))
+
+    def clear_status(self, worker: str) -> None:
+        (self.folder / f"status-{worker}").unlink(missing_ok=True)
+
+
+class ExchangeObserver(Observer):
+    def __init__(self, exchange: Exchange, worker: str, parent: int | None) -> None:
+        """A worker gives its `parent`, the controller, and gives up when that is killed."""
+        self._exchange, self._worker, self._parent = exchange, worker, parent
+        self._id = ""
+        self._shown: tuple[Phase | None, float] = None, 0.0
+        self.interrupted = False
+
+    def begin(self, item_id: str) -> None:
+        self._id = item_id
+
+    def end(self) -> None:
+        if self._shown[0]:
+            self._exchange.clear_status(self._worker)
+        self._shown = None, 0.0
+
+    def show(self, phase: Phase, text: str) -> None:
+        now = time.monotonic()
+        if phase != self._shown[0] or now - self._shown[1] >= _REPORT_EVERY:
+            self._shown = phase, now
+            # Progress is not worth failing a case for.
+            with suppress(FluxperfError):
+                write_atomically(self._exchange.folder / f"status-{self._worker}", f"{self._id}\n{phase}\n{text}")
+
+    def cancelled(self) -> bool:
+        orphaned = self._parent is not None and os.getppid() != self._parent
+        return self.interrupted or orphaned or self._exchange.is_cancelled()

@@ -1,0 +1,80 @@
+"""Case files and cases, as pytest's nodes."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.report import junit
+from pytest_fluxperf.report.assembly import subject_of
+from pytest_fluxperf.report.result import Result, Subject
+from pytest_fluxperf.report.text import explain
+
+if TYPE_CHECKING:
+    from pytest_fluxperf.plugin.tester import Tester
+
+
+class CaseFailed(Exception):
+    """Its text is all that is shown."""
+
+
+class CaseFile(pytest.File):
+    def __init__(self, *, tester: "Tester", **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._tester = tester
+
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        try:
+            for case in self._tester.load(self.path):
+                item = CaseItem.from_parent(self, name=case.id, case=case, tester=self._tester)
+                self._tester.mark(item, case)
+                yield item
+        except FluxperfError as error:
+            raise self.CollectError(str(error)) from None
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: Case, tester: "Tester", **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.case, self.tester = case, tester
+        self.result: Result | None = None
+        self.commands: str | None = None
+        """What a dry run prints."""
+
+    @property
+    def subject(self) -> Subject:
+        return subject_of(self.case, self.nodeid)
+
+    def runtest(self) -> None:
+        setup = self.tester.setup
+        if setup.dry_run:
+            self.commands = self.tester.runner.dry_run(self.case)
+            pytest.skip("dry run")
+        with self.tester.running(self.subject.id):
+            self.result = result = self.run()
+        self.user_properties += junit.properties(result)
+        if result.outcome == "skipped":
+            pytest.skip(result.headline)
+        if result.outcome == "xfailed":
+            pytest.xfail(f"{self.case.xfail} ({result.headline})")
+        if result.outcome == "failed":
+            target = shlex.quote(f"{shown(self.path)}::{result.id}")
+            raise CaseFailed(
+                explain(result, setup.options.output, f"pytest {target} --update-baselines {setup.flags}".strip())
+            )
+
+    def run(self) -> Result:
+        return self.tester.runner.run(self.case, self.subject)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, CaseFailed | FluxperfError):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, max(self.case.origin.place.line - 1, 0), self.name

@@ -1,0 +1,86 @@
+"""The command-line and ini options."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_POOL = "a count, 'all', or ids with a comma (4,5 or 4,)"
+_FLAGS: dict[str, dict[str, Any]] = {
+    "--npus": {"metavar": "N", "help": f"run on Ascend NPUs: {_POOL}"},
+    "--gpus": {"metavar": "N", "help": "run on NVIDIA GPUs, likewise"},
+    "--cpus": {"metavar": "N", "help": "run on CPU cores, likewise (default: all)"},
+    "--baseline-platform": {"metavar": "NAME", "help": "the baseline folder (default: detected)"},
+    "--update-baselines": {"action": "store_true", "help": "record the selected cases as their baselines"},
+    "--baseline-runs": {"metavar": "N", "type": int, "help": "runs to record of each case (default: 1)"},
+    "--baseline-reason": {"metavar": "TEXT", "help": "why the baselines change; it is kept in them"},
+    "--baseline-missing-only": {"action": "store_true", "help": "record only the cases that have no baseline"},
+    "--fluxperf-set": {
+        "action": "append",
+        "metavar": "KEY=VALUE",
+        "help": "override a key for this run, such as batch_size=4 or params.resolution=512",
+    },
+    "--fluxperf-confirm": {"metavar": "N", "type": int, "help": "further runs to confirm a speed failure (default: 2)"},
+    "--fluxperf-no-early-stop": {"action": "store_true", "help": "let a diverged run finish"},
+    "--fluxperf-keep": {"action": "store_true", "help": "keep the weights that passing cases wrote"},
+    "--fluxperf-prepare-only": {"action": "store_true", "help": "stop after the prepare stages"},
+    "--fluxperf-dry-run": {"action": "store_true", "help": "print each command and its variables, and run nothing"},
+    "--fluxperf-executor": {"choices": ("local",), "help": "where cases run (default: local)"},
+    "--fluxperf-output": {
+        "metavar": "DIR",
+        "help": "where the results go (default: a new folder in fluxperf-results/); write it with '='",
+    },
+}
+_INI = {
+    "fluxperf_cases": ("the folder of the case files; without it fluxperf does nothing", ""),
+    "fluxperf_baselines": ("the folder of the baselines", "baselines"),
+    "fluxperf_pool": ("the pool when no flag names one, such as npu:8", ""),
+    "fluxperf_device_wait": ("how long a case waits for a sick or busy device", "60s"),
+    "fluxperf_summary_dir": ("a fixed folder that also gets each case's summary log", ""),
+}
+
+
+def add_to(parser: pytest.Parser) -> None:
+    group = parser.getgroup("fluxperf", "speed and accuracy gates for model training")
+    for flag, settings in _FLAGS.items():
+        group.addoption(flag, dest=_dest(flag), default=None, **settings)
+    for name, (text, default) in _INI.items():
+        parser.addini(name, text, default=default)
+
+
+def value(config: pytest.Config, flag: str) -> Any:
+    """None where the flag is not given."""
+    return config.getoption(_dest(flag))
+
+
+def ini_text(config: pytest.Config, name: str) -> str:
+    written = config.getini(name)
+    if isinstance(written, list) and len(written) != 1:
+        raise pytest.UsageError(f"{config.inipath}: {name} takes one value, and has {len(written)}")
+    return str(written[0] if isinstance(written, list) else written).strip()
+
+
+def ini_path(config: pytest.Config, name: str) -> Path | None:
+    """A relative path starts at the folder of the file that it is written in."""
+    text = ini_text(config, name)
+    base = config.inipath.parent if config.inipath else config.rootpath
+    return (base / Path(text).expanduser()).resolve() if text else None
+
+
+def is_active(config: pytest.Config) -> bool:
+    """Whether this pytest run may meet case files."""
+    given = [flag for flag in _FLAGS if value(config, flag) is not None]
+    cases = ini_path(config, "fluxperf_cases")
+    if cases is None and given:
+        raise pytest.UsageError(
+            f"{given[0]} needs to know where the case files are; add 'fluxperf_cases = cases' to pytest.ini, "
+            "or 'fluxperf_cases = \"cases\"' under [tool.pytest.ini_options] in pyproject.toml"
+        )
+    if cases is None or config.getoption("help") or config.getoption("version"):
+        return False
+    paths = ((config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args)
+    return bool(given) or any(path.is_relative_to(cases) or cases.is_relative_to(path) for path in paths)
+
+
+def _dest(flag: str) -> str:
+    return "fluxperf_" + flag.removeprefix("--").removeprefix("fluxperf-").replace("-", "_")

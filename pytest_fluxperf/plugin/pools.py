@@ -1,0 +1,61 @@
+"""The executor that the command line asks for. The controller chooses the pool, and workers take it as it is."""
+
+import pytest
+from pydantic import TypeAdapter
+
+from pytest_fluxperf.cases.values import seconds
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.pool import Pool, PoolRequest, choose_pool, imagined_pool
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.executor import Executor
+from pytest_fluxperf.launch.local import LocalExecutor
+from pytest_fluxperf.plugin import options
+from pytest_fluxperf.plugin.usage import usage_errors
+
+_EXECUTOR = pytest.StashKey[Executor]()
+
+
+def executor_of(config: pytest.Config) -> Executor:
+    if _EXECUTOR not in config.stash:
+        with usage_errors():
+            config.stash[_EXECUTOR] = LocalExecutor(_pool(config), _patience(config))
+    return config.stash[_EXECUTOR]
+
+
+def for_workers(config: pytest.Config) -> dict[str, str]:
+    executor = executor_of(config)
+    if not isinstance(executor, LocalExecutor):
+        return {}
+    return {"fluxperf_pool": TypeAdapter(Pool).dump_json(executor.pool).decode()}
+
+
+def pool_request(config: pytest.Config) -> PoolRequest:
+    given = [(name, family.flag) for name, family in FAMILIES.items() if options.value(config, family.flag) is not None]
+    if len(given) > 1:
+        raise FluxperfError(f"{given[0][1]} and {given[1][1]} each name a pool; give one of them")
+    for accelerator, flag in given:
+        return PoolRequest.parse(accelerator, options.value(config, flag), flag)
+    written = options.ini_text(config, "fluxperf_pool")
+    return PoolRequest.from_ini(written) if written else PoolRequest("cpu")
+
+
+def _pool(config: pytest.Config) -> Pool:
+    if sent := getattr(config, "workerinput", {}).get("fluxperf_pool"):
+        return TypeAdapter(Pool).validate_json(sent)
+    request = pool_request(config)
+    try:
+        return choose_pool(request)
+    except FluxperfError as error:
+        # These take no device, so they may be tried on any machine.
+        flags = ("--fluxperf-dry-run", "--fluxperf-prepare-only")
+        if config.getoption("collectonly") or any(options.value(config, flag) for flag in flags):
+            return imagined_pool(request, str(error))
+        raise
+
+
+def _patience(config: pytest.Config) -> float:
+    written = options.ini_text(config, "fluxperf_device_wait")
+    try:
+        return float(seconds(written))
+    except ValueError as error:
+        raise FluxperfError(f"fluxperf_device_wait cannot be '{written}'; {error}") from error

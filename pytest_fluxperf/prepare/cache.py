@@ -1,0 +1,77 @@
+"""Runs each stage once, however many cases want it and however a run of it ends."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_fluxperf.atomic import cannot_write, write_atomically
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.devices import locks
+from pytest_fluxperf.errors import CaseError
+from pytest_fluxperf.launch import diagnosis
+from pytest_fluxperf.launch.executor import Run, Stop
+from pytest_fluxperf.launch.supervised import Supervised, follow
+from pytest_fluxperf.observer import Observer
+from pytest_fluxperf.prepare.stages import Stage
+
+
+def prepare(stages: Sequence[Stage], case_folder: Path, observer: Observer) -> None:
+    """The log of a stage that fails is copied to `case_folder`."""
+    for stage in stages:
+        if _is_done(stage):
+            continue
+        try:
+            stage.home.mkdir(parents=True, exist_ok=True)
+            if not (ignore := stage.home.parent / ".gitignore").exists():
+                write_atomically(ignore, "*\n")
+            while (lock := locks.try_lock(stage.home / "lock")) is None:
+                observer.wait_for(f"another case to prepare '{stage.name}'")
+                time.sleep(0.1)
+            try:
+                if not _is_done(stage):
+                    _run(stage, lock, case_folder, observer)
+            finally:
+                os.close(lock)
+        except OSError as error:
+            raise cannot_write(Path(error.filename or stage.home), error) from error
+
+
+def _is_done(stage: Stage) -> bool:
+    return (stage.home / "done").exists() and stage.folder.is_dir()
+
+
+def _run(stage: Stage, lock: int, case_folder: Path, observer: Observer) -> None:
+    # What an interrupted run left must not be taken for part of the result.
+    (stage.home / "done").unlink(missing_ok=True)
+    stage.launch.log.unlink(missing_ok=True)
+    if stage.folder.exists():
+        shutil.rmtree(stage.folder)
+    stage.folder.mkdir()
+
+    def watch() -> Stop | None:
+        latest = diagnosis.last_words(stage.launch.log).rpartition("\n")[2]
+        observer.show("preparing", f"preparing '{stage.name}'  {latest}".strip())
+        return "interrupted" if observer.cancelled() else None
+
+    run = follow(Supervised(stage.launch, [lock]), watch)
+    if run.ended_by == "interrupted":
+        raise CaseError("interrupted", f"interrupted while preparing '{stage.name}'")
+    if run.ended_by != "exit" or run.exit_code:
+        raise _failure(stage, run, case_folder)
+    write_atomically(stage.home / "done", "", durable=True)
+
+
+def _failure(stage: Stage, run: Run, case_folder: Path) -> CaseError:
+    log = stage.launch.log
+    with suppress(OSError):
+        log = Path(shutil.copy(log, case_folder / f"prepare-{stage.name}.log"))
+    if run.ended_by == "exit":
+        cause = diagnosis.diagnose(log, run.exit_code or 1)
+        what, text = cause.headline, cause.excerpt
+    else:
+        what = f"failed: {run.detail}" if run.detail else "stalled, with no output"
+        text = diagnosis.last_words(log)
+    return CaseError("prepare", f"the prepare stage '{stage.name}' {what}\n{text}\n\nlog: {shown(log)}")

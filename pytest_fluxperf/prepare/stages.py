@@ -1,0 +1,85 @@
+"""A case's `prepare` commands, each with the folder that it has in the cache."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest_fluxperf
+from pytest_fluxperf.cases.placeholders import Placeholders
+from pytest_fluxperf.cases.schema import Case, Settings
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.cases.workload import params_of
+from pytest_fluxperf.devices import cpu
+from pytest_fluxperf.launch import environment
+from pytest_fluxperf.launch.executor import Launch
+
+_SHORTEST_STALL: float = Settings.model_fields["stall_timeout"].default
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    home: Path
+    """Holds the stage's folder, and beside it the log and the mark that it is done."""
+    launch: Launch
+
+    @property
+    def folder(self) -> Path:
+        return self.home / "output"
+
+
+def stages_of(case: Case, accelerator: Accelerator, cache: Path) -> list[Stage]:
+    python, params = environment.interpreter(case), params_of(case) if case.prepare else {}
+    stages: list[Stage] = []
+    for name, command in case.prepare.items():
+        folders = {stage.name: stage.folder for stage in stages}
+        # The case's variables and folder may name a stage that has not run yet.
+        known = {**dict.fromkeys(case.prepare, ""), **folders}
+        facts = {"accelerator": accelerator, "python": python}
+        cwd = case.origin.place.folder.absolute()
+        if not _is_of_the_run(case.cwd, folders):
+            cwd = environment.working_folder(case, Placeholders(case, params, known, **facts))
+        unplaced = Placeholders(case, params, known, cwd=cwd, output_dir="{output_dir}", **facts)
+        key = _key(environment.program(unplaced.command(command), python), cwd, stages)
+        home = cache / f"{name}-{key}"
+        placeholders = Placeholders(case, params, known, cwd=cwd, output_dir=home / "output", **facts)
+        launch = Launch(
+            argv=environment.program(placeholders.command(command), python),
+            variables={**environment.child_variables(case, placeholders, cache), **cpu.variables(())},
+            cwd=cwd,
+            log=home / "prepare.log",
+            stall_timeout=case.stall_timeout and max(case.stall_timeout, _SHORTEST_STALL),
+            secrets=environment.redactor_for(case).names,
+        )
+        stages.append(Stage(name, home, launch))
+    return stages
+
+
+def _is_of_the_run(cwd: str | None, done: dict[str, Path]) -> bool:
+    """Whether the case's folder is one that does not exist yet."""
+    text = cwd or ""
+    return "{output_dir}" in text or ("{prepare." in text and not any(f"{{prepare.{n}}}" in text for n in done))
+
+
+def _key(argv: Sequence[str], cwd: Path, earlier: Sequence[Stage]) -> str:
+    digest = hashlib.sha256(json.dumps([argv, str(cwd), [stage.home.name for stage in earlier]]).encode())
+    # An edit to the script that a stage runs is a change of its command.
+    for script in _scripts(argv, cwd):
+        try:
+            digest.update(script.read_bytes())
+        except OSError:
+            continue
+    return digest.hexdigest()[:16]
+
+
+def _scripts(argv: Sequence[str], cwd: Path) -> Iterator[Path]:
+    roots = (cwd, Path(pytest_fluxperf.__file__).parent.parent, *map(Path, sys.path))
+    for before, word in zip(("", *argv), argv, strict=False):
+        if word.endswith((".py", ".sh")):
+            yield cwd / word
+        elif before == "-m" and word.replace(".", "").isidentifier():
+            modules = (root / f"{word.replace('.', '/')}.py" for root in roots)
+            yield from [module for module in modules if module.is_file()][:1]

@@ -1,0 +1,1 @@
+"""Results, and everything that is made from them."""

@@ -1,0 +1,113 @@
+"""The output folder."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pytest_fluxperf.atomic import cannot_write, write_atomically
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.report.result import VERSION, Result
+
+RESULTS = "results.json"
+RESULT = "result.json"
+_OURS = {RESULT, "train.log", "repro.sh", "parts"}
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pdparams", ".pdopt", ".pdz", ".distcp")
+
+
+def new_output_folder(parent: Path) -> Path:
+    """Two runs that start in the same second get a folder each."""
+    name = time.strftime("%Y%m%d-%H%M%S")
+    for number in count(1):
+        folder = parent / (name if number == 1 else f"{name}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except OSError as error:
+            if not folder.exists():
+                raise cannot_write(folder, error) from error
+        else:
+            break
+    return folder
+
+
+def clear_case_folder(folder: Path) -> None:
+    """Makes it empty. What an earlier run left there must not be read as this one's."""
+    try:
+        if folder.is_dir() and (names := set(os.listdir(folder))):
+            if not (names & _OURS or any(name.startswith("prepare-") for name in names)):
+                raise FluxperfError(f"{shown(folder)} holds files that are no result; choose another output folder")
+            shutil.rmtree(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+
+
+def remove_weights(folder: Path) -> None:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.endswith(_WEIGHTS):
+                with suppress(OSError):
+                    os.unlink(os.path.join(parent, name))
+
+
+def write_result(output: Path, result: Result) -> None:
+    if result.folder:
+        write_atomically(output / result.folder / RESULT, result.model_dump_json(indent=1) + "\n")
+
+
+def write_results(output: Path, results: Iterable[Result]) -> None:
+    """One case a line."""
+    cases = ",\n".join(result.model_dump_json(exclude={"version", "candidate"}) for result in results)
+    write_atomically(output / RESULTS, f'{{"version": {VERSION}, "cases": [\n{cases}\n]}}\n')
+
+
+def read_results(output: Path) -> list[Result]:
+    """A run's results, with their candidates. After a killed run, those of the cases that had finished."""
+    if (output / RESULTS).exists():
+        listed = [_result(output / RESULTS, case) for case in _read(output / RESULTS).get("cases", [])]
+        files = ((result, output / (result.folder or "") / RESULT) for result in listed)
+        return [_result(file, _read(file)) if result.folder and file.exists() else result for result, file in files]
+    found = sorted([*output.glob(f"*/{RESULT}"), *output.glob(f"*/parts/*/{RESULT}")])
+    if not found:
+        raise FluxperfError(f"{shown(output)} holds no results; name the output folder of one run")
+    return [_result(file, _read(file)) for file in found]
+
+
+def _read(path: Path) -> dict[str, list[object]]:
+    try:
+        tree = json.loads(path.read_bytes())
+    except OSError as error:
+        raise FluxperfError(f"{shown(path)}: cannot be read: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from error
+    if not isinstance(tree, dict) or not isinstance(tree.get("version"), int):
+        raise _damaged(path, "it has no 'version'")
+    if tree["version"] > VERSION:
+        raise FluxperfError(f"{shown(path)} has version {tree['version']}, newer than this fluxperf; upgrade it")
+    if not isinstance(tree.get("cases", []), list):
+        raise _damaged(path, "'cases' is no list")
+    return tree
+
+
+def _result(path: Path, tree: object) -> Result:
+    try:
+        result = Result.model_validate(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    for folder in (result.folder or "", *(attempt.folder for attempt in result.attempts)):
+        if os.path.isabs(folder) or ".." in Path(folder).parts:
+            raise _damaged(path, f"the folder '{folder}' is outside the output folder")
+    return result
+
+
+def _damaged(path: Path, why: str) -> FluxperfError:
+    fix = "delete it, and the cases' own files are read" if path.name == RESULTS else "run the case again"
+    return FluxperfError(f"{shown(path)} is damaged ({why}); {fix}")

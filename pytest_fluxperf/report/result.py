@@ -1,0 +1,93 @@
+"""A result: plain data, from which every report is made."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.errors import Failure
+from pytest_fluxperf.gate.attempts import Purpose
+from pytest_fluxperf.gate.candidate import Candidate
+from pytest_fluxperf.gate.verdict import Check
+
+VERSION = 1
+Outcome = Literal["passed", "failed", "skipped", "xfailed"]
+
+
+class Data(BaseModel):
+    # A later release may add fields.
+    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True)
+
+
+class AttemptResult(Data):
+    ended_by: str
+    purpose: Purpose
+    folder: str
+    """Below the output folder."""
+    exit_code: int | None
+    hosts: list[str]
+    devices: list[int]
+    started: float
+    """Seconds since 1970."""
+    seconds: float
+    waited_seconds: float
+    throughput: float | None
+    window: tuple[int, int] | None
+    set_aside: list[int]
+    """The steps that were left out of the throughput, as stalls."""
+    failures: list[Failure]
+
+
+class Subject(Data):
+    """What is known of a test before it runs."""
+
+    id: str
+    """The case id, with `::<part>` for a part."""
+    case: str
+    part: str | None = None
+    node_id: str
+    network: str
+    batch_size: int
+    precision: str
+    device_count: int
+    accelerators: list[Accelerator]
+    """Where the case can run."""
+    unit: str
+
+
+class Result(Subject):
+    version: int = VERSION
+    outcome: Outcome
+    failures: list[Failure] = Field(default_factory=list)
+    headline: str = ""
+    """What went wrong, or why the case was skipped."""
+    details: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    noisy: bool = False
+    """It passed after a run that was too slow."""
+    accelerator: Accelerator | None = None
+    platform: str | None = None
+    machine: str | None = None
+    devices: list[int] = Field(default_factory=list)
+    folder: str | None = None
+    """Below the output folder."""
+    attempts: list[AttemptResult] = Field(default_factory=list)
+    metrics: dict[str, float | int | None] = Field(default_factory=dict)
+    checks: list[Check] = Field(default_factory=list)
+    not_gated: dict[str, str] = Field(default_factory=dict)
+    commit: str | None = None
+    versions: dict[str, str] = Field(default_factory=dict)
+    baseline: str | None = None
+    """The file that it was judged by, below the baselines folder."""
+    changed: list[str] = Field(default_factory=list)
+    """The software that differs from the baseline's."""
+    candidate: Candidate | None = None
+    """What `accept` would record. Only a case's own result.json holds it."""
+
+    @classmethod
+    def of(cls, subject: Subject, **fields: object) -> "Result":
+        return cls.model_validate({**dict(subject), **fields})
+
+    def __getitem__(self, key: str) -> Any:
+        """A field as results.json holds it."""
+        return self.model_dump(mode="json", include={key})[key]

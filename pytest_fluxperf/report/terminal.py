@@ -1,0 +1,107 @@
+"""The tables at the end of a run."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.gate.recording import Change
+from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.report.text import figure, label
+from pytest_fluxperf.wording import change, counted, duration, number, size, table
+
+_HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
+_MOST_SKIPS = 10
+
+
+def result_table(results: Sequence[Result]) -> list[tuple[str, str]]:
+    """Lines, each with the outcome that colours it. A case's parts share a line unless they fail."""
+    rows: list[tuple[str, ...]] = [_HEADING]
+    outcomes = [""]
+    ran = sorted(
+        (result for result in results if result.outcome != "skipped"), key=lambda result: result.id.split("::")
+    )
+    for case, group in groupby(ran, lambda result: result.case):
+        members = list(group)
+        if passed := [result for result in members if result.part is not None and result.outcome == "passed"]:
+            seconds = sum(result.metrics.get("wall_seconds") or 0 for result in passed)
+            rows.append((case, "passed", "", "", "", "", "", duration(seconds), _of_parts(passed)))
+            outcomes.append("passed")
+        for result in members:
+            if result.part is None or result.outcome != "passed":
+                rows.append(_row(result))
+                outcomes.append(result.outcome)
+    return list(zip(table(rows, "<<>>>>>><"), outcomes, strict=True)) if ran else []
+
+
+def skip_lines(results: Sequence[Result]) -> Iterator[str]:
+    skipped = {result.case: result.headline for result in results if result.outcome == "skipped"}
+    yield from (f"skipped {case}: {why}" for case, why in list(skipped.items())[:_MOST_SKIPS])
+    if len(skipped) > _MOST_SKIPS:
+        yield f"and {len(skipped) - _MOST_SKIPS} more skipped; -rs lists them"
+
+
+def warning_lines(results: Sequence[Result]) -> Iterator[str]:
+    return (f"warning: {result.id}: {warning}" for result in results for warning in result.warnings)
+
+
+def change_table(changes: Sequence[Change]) -> list[str]:
+    rows = [("baseline", "", "old", "new", "change", "")]
+    for one in sorted(changes, key=lambda one: one.case):
+        old, new = _figures(one, "old"), _figures(one, "new")
+        status = "unchanged: within the noise" if one.status == "unchanged" else one.status
+        for index, metric in enumerate([m for m in new if new[m] is not None or old.get(m) is not None][:12] or [""]):
+            before, after = old.get(metric), new.get(metric)
+            cells = (label(metric, one.unit), figure(metric, before), figure(metric, after), change(after, before))
+            rows.append(("" if index else shown(one.path), *cells, "" if index else status))
+    return table(rows, "<<>>><")
+
+
+def _figures(one: Change, side: str) -> dict[str, float | None]:
+    figures = one.old if side == "old" else one.new
+    if figures is None:
+        return {}
+    parts = [figures, *getattr(figures, "parts", {}).values()]
+    verdicts = [verdict for part in parts for verdict in part.verdicts.values()]
+    return {
+        "throughput": figures.reference_throughput,
+        "final_loss": figures.final_loss,
+        "peak_memory_bytes": figures.peak_memory_bytes,
+        "outputs": len(figures.outputs) or None,
+        "passes": verdicts.count("pass") if verdicts else None,
+        **figures.metrics,
+    }
+
+
+def _row(result: Result) -> tuple[str, ...]:
+    metrics = result.metrics
+    checks = {check.metric: check for check in result.checks}
+
+    def moved(metric: str) -> str:
+        if metric in checks:
+            return change(checks[metric].measured, checks[metric].baseline)
+        unchecked = metric in result.not_gated or "all" in result.not_gated
+        return "not gated" if unchecked and metrics.get(metric) is not None else ""
+
+    speed = "-" if metrics.get("throughput") is None else f"{number(metrics['throughput'])} {result.unit}"
+    stalls = len(result.attempts[0].set_aside) if result.attempts else 0
+    notes = [
+        *result.failures,
+        *([f"not gated: {result.not_gated['all']}"] if "all" in result.not_gated else []),
+        *(["noisy"] if result.noisy else []),
+        *([_runs(result)] if len(result.attempts) > 1 else []),
+        *([f"{counted(stalls, 'stall')} set aside"] if stalls else []),
+    ]
+    return (
+        *(result.id, result.outcome, speed, moved("throughput"), number(metrics.get("final_loss"))),
+        *(moved("final_loss"), size(metrics.get("peak_memory_bytes"))),
+        *(duration(sum(attempt.seconds for attempt in result.attempts)), ", ".join(notes)),
+    )
+
+
+def _runs(result: Result) -> str:
+    return f"{len(result.attempts)} attempts ({' / '.join(number(a.throughput) for a in result.attempts)})"
+
+
+def _of_parts(passed: Sequence[Result]) -> str:
+    known = sum(any(check.metric == "verdicts" and check.detail for check in result.checks) for result in passed)
+    return counted(len(passed), "part") + (f", {known} with known failures" if known else "")

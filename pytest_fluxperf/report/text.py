@@ -1,0 +1,95 @@
+"""One result, in words."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from textwrap import indent
+
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.gate.verdict import Check
+from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.wording import change, duration, number, size, table
+
+_MOST_ROWS = 25
+
+
+def label(metric: str, unit: str) -> str:
+    names = {"throughput": unit, "final_loss": "final loss", "peak_memory_bytes": "peak memory"}
+    return names.get(metric, f"{metric.removesuffix('_curve')} curve" if metric.endswith("_curve") else metric)
+
+
+def figure(metric: str, value: float | None) -> str:
+    return size(value) if metric.endswith("_bytes") else number(value)
+
+
+def first_line(result: Result) -> str:
+    """It holds the figures too, since some dashboards show no more than this."""
+    where = f" on {result.platform}" if result.platform else ""
+    figures = [
+        f"{label(c.metric, result.unit)} {figure(c.metric, c.measured)} against {figure(c.metric, c.baseline)}"
+        + (f", {change(c.measured, c.baseline)}" if c.baseline else "")
+        for c in result.checks
+        if not c.passed and c.baseline is not None
+    ]
+    return f"{result.id}{where}: {result.headline}" + (f" ({'; '.join(figures[:2])})" if figures else "")
+
+
+def explain(result: Result, output: Path, record_command: str = "") -> str:
+    """What happened, by how much, what changed and what to do."""
+    details = [*result.details, *(check.detail for check in result.checks if check.detail and not check.passed)]
+    blocks = [
+        "\n".join(check_table(result)),
+        *details[:_MOST_ROWS],
+        "\n".join(_attempt_lines(result)),
+        "\n".join(_pointers(result, output, record_command)),
+    ]
+    return "\n\n".join([first_line(result), *(indent(block, "  ") for block in blocks if block)])
+
+
+def check_table(result: Result) -> list[str]:
+    checks = result.checks
+    if len(checks) > _MOST_ROWS:
+        checks = sorted(checks, key=lambda check: check.passed)[:_MOST_ROWS]
+    rows = [_row(check, result.unit) for check in checks]
+    rows += [
+        (label(metric, result.unit), figure(metric, result.metrics[metric]), "", "", "", f"not gated: {why}")
+        for metric, why in list(result.not_gated.items())[:_MOST_ROWS]
+        if metric in result.metrics
+    ]
+    if not rows and result.attempts and result.candidate:
+        measured = [(m, result.metrics.get(m)) for m in ("throughput", "final_loss", "peak_memory_bytes")]
+        rows = [
+            (label(m, result.unit), figure(m, value), "-", "", "", "") for m, value in measured if value is not None
+        ]
+    return table([("", "measured", "baseline", "change", "limit", ""), *rows], "<>>>><") if rows else []
+
+
+def _row(check: Check, unit: str) -> tuple[str, ...]:
+    values = (figure(check.metric, check.measured), figure(check.metric, check.baseline))
+    compared = (*values, change(check.measured, check.baseline)) if check.baseline is not None else ("", "", "")
+    verdict = "ok" if check.passed else "FAIL" if check.step is None else f"FAIL at step {check.step}"
+    return (label(check.metric, unit)[:100], *compared, check.allowed, verdict)
+
+
+def _attempt_lines(result: Result) -> Iterator[str]:
+    for index, attempt in enumerate(result.attempts if len(result.attempts) > 1 else (), 1):
+        speed = "" if attempt.throughput is None else f"{number(attempt.throughput)} {result.unit}, "
+        yield f"attempt {index}: {speed}{duration(attempt.seconds)}, {', '.join(attempt.failures) or 'ok'}"
+
+
+def _pointers(result: Result, output: Path, record_command: str) -> Iterator[str]:
+    if result.changed:
+        yield f"changed since the baseline: {', '.join(result.changed)}"
+    if result.attempts:
+        # The run that broke, if one did. Otherwise the first that was judged.
+        broken = [a for a in result.attempts if set(a.failures) - {"throughput"}]
+        folder = output / (broken[-1] if broken else result.attempts[0]).folder
+        for name, file in (("log", "train.log"), ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
+            if (folder / file).exists():
+                yield f"{name + ':':<7} {shown(folder / file)}"
+    if result.candidate:
+        yield f"accept: {shlex.join(['fluxperf', 'baselines', 'accept', shown(output), result.id])}"
+    # A run that was stopped early cannot be accepted.
+    stopped = result.failures == ["loss"] and not result.candidate
+    if record_command and (stopped or (result.candidate and {"no-baseline", "stale-baseline"} & set(result.failures))):
+        yield f"record: {record_command}"
