@@ -28,6 +28,10 @@ class Probe:
     `world_size` and `device` (`npu`, `cuda`, `cpu`), where given, are checked against the lease.
     """
 
+    _file: int | None
+    _step: int
+    _clock: float
+
     def __init__(self, world_size: int | None = None, device: Any = None) -> None:
         self._open(os.environ.get("FLUXPERF_STEPS"))
         if world_size is not None or device is not None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import cannot_write
@@ -119,11 +119,15 @@ class Runner:
             raise Needless("it has a baseline")
         return reference
 
-    def launches(self, case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path) -> list[Launch]:
+    def launches(
+        self, case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path, further: Mapping[str, str] = {}
+    ) -> list[Launch]:
+        """`further` are variables beyond the case's."""
         try:
             launches = launches_for(case, lease, stages, folder, self.options.cache)
         except FluxperfError as error:
             raise CaseError("prepare", str(error)) from error
+        launches = [replace(launch, variables={**launch.variables, **further}) for launch in launches]
         write_repro(folder / "repro.sh", launches[0], case.id)
         return launches
 

@@ -104,6 +104,17 @@ def params_of(case: Case) -> dict[str, Any]:
     return {**defaults, **case.params}
 
 
+def parts_of(case: Case) -> Sequence[str]:
+    """Empty for a case that is one test."""
+    workload = workload_of(case)
+    if not workload or not workload.parts or case.origin.unset:
+        return ()
+    folder = case.origin.place.folder.absolute() / (case.cwd or "")
+    if not (parts := workload.parts(workload.params.model_validate(case.params), folder)):
+        raise case.origin.place.error("the case has no parts, so nothing would be checked; correct its 'params'")
+    return parts
+
+
 def owed_by(case: Case) -> Owed:
     workload = workload_of(case)
     return workload.owes(workload.params.model_validate(case.params)) if workload else Owed()

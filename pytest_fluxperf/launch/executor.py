@@ -94,7 +94,7 @@ class Process(Protocol):
     def wait(self, seconds: float) -> Run | None:
         """The run, if it ends within `seconds`. By then its processes are gone."""
 
-    def stop(self, reason: Stop) -> None:
+    def stop(self, reason: Ending) -> None:
         """Ask for the run to end. `wait` then gives it."""
 
     def close(self) -> None:

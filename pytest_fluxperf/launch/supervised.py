@@ -13,7 +13,7 @@ from typing import Any
 
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.launch import supervisor
-from pytest_fluxperf.launch.executor import Launch, Process, Run, Stop
+from pytest_fluxperf.launch.executor import Ending, Launch, Process, Run, Stop
 
 # Every process of a run inherits this variable, with a value that is the run's alone.
 _MARK = "FLUXPERF_RUN"
@@ -61,7 +61,7 @@ class Supervised:
             self._run = self._read_answer()
         return self._run
 
-    def stop(self, reason: Stop) -> None:
+    def stop(self, reason: Ending) -> None:
         self._send(reason)
 
     def close(self) -> None:

@@ -109,7 +109,7 @@ class Controller:
         if planned is None:
             return None
         if commands := getattr(report, "fluxperf_commands", None):
-            self._commands[planned.subject.id] = commands
+            self._commands[planned.subject.case] = commands
         if sent := getattr(report, "fluxperf_result", None):
             # Other plugins copy a report's attributes, and keep reports to the end.
             del vars(report)["fluxperf_result"]

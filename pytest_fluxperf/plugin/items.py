@@ -9,7 +9,9 @@ import pytest
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.workload import workload_of
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.parts import PartsRunner
 from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
 from pytest_fluxperf.report.result import Result, Subject
@@ -31,9 +33,13 @@ class CaseFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
         try:
             for case in self._tester.load(self.path):
-                item = CaseItem.from_parent(self, name=case.id, case=case, tester=self._tester)
-                self._tester.mark(item, case)
-                yield item
+                workload = workload_of(case)
+                # One that is skipped, or fails for an unset variable, does so once and not for each part.
+                has_parts = workload and workload.parts and not (case.origin.unset or self._tester.reason_to_skip(case))
+                kind = CaseWithParts if has_parts else CaseItem
+                node = kind.from_parent(self, name=case.id, case=case, tester=self._tester)
+                self._tester.mark(node, case)
+                yield node
         except FluxperfError as error:
             raise self.CollectError(str(error)) from None
 
@@ -78,3 +84,35 @@ class CaseItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, max(self.case.origin.place.line - 1, 0), self.name
+
+
+class CaseWithParts(pytest.Collector):
+    def __init__(self, *, case: Case, tester: "Tester", **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._case, self._tester = case, tester
+
+    def collect(self) -> Iterator[pytest.Item]:
+        worker = getattr(self.config, "workerinput", {}).get("workerid", "main")
+        try:
+            self._parts = PartsRunner(self._tester.runner, self._case, worker)
+        except FluxperfError as error:
+            raise self.CollectError(str(error)) from None
+        for name in self._parts.names:
+            yield PartItem.from_parent(self, name=name, case=self._case, tester=self._tester, parts=self._parts)
+
+    def teardown(self) -> None:
+        """pytest calls this once the next item belongs to another case."""
+        self._parts.close()
+
+
+class PartItem(CaseItem):
+    def __init__(self, *, parts: PartsRunner, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._parts = parts
+
+    @property
+    def subject(self) -> Subject:
+        return subject_of(self.case, self.nodeid, self.name)
+
+    def run(self) -> Result:
+        return self._parts.run(self.subject)
