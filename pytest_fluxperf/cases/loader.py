@@ -1,7 +1,7 @@
 """Reads a case file into cases: inherit, apply `when`, expand the matrix, override, check."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,10 +14,28 @@ from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
 
 
-def is_case_file(path: Path, root: Path) -> bool:
+def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
+    """`others` are the folders of baselines, results and the cache, which may lie below the cases' own."""
     if path.suffix.lower() not in (".yaml", ".yml") or not path.is_relative_to(root):
         return False
+    if any(path.is_relative_to(other) and not root.is_relative_to(other) for other in others):
+        return False
     return not any(part.startswith(("_", ".")) for part in path.relative_to(root).parts or (path.name,))
+
+
+def cases_below(root: Path, others: Sequence[Path]) -> dict[str, dict[Accelerator, Case]]:
+    """By id, each case as it is on each accelerator where it runs."""
+    below = (Path(parent, name) for parent, _, names in os.walk(root, followlinks=True) for name in names)
+    files = sorted(path for path in ([root] if root.is_file() else below) if is_case_file(path, root, others))
+    found: dict[str, dict[Accelerator, Case]] = {}
+    for accelerator in ACCELERATORS:
+        seen: dict[str, Case] = {}
+        for path in files:
+            refuse_duplicates(Loader(accelerator).load(path), seen)
+        for case in seen.values():
+            if accelerator in case.accelerator:
+                found.setdefault(case.id, {})[accelerator] = case
+    return found
 
 
 def refuse_duplicates(cases: Iterable[Case], seen: dict[str, Case]) -> None:

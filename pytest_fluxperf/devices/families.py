@@ -14,3 +14,9 @@ def present(accelerator: Accelerator) -> tuple[Device, ...]:
         return FAMILIES[accelerator].inventory().devices
     except FluxperfError:
         return ()
+
+
+def accelerator_of(platform: str) -> Accelerator | None:
+    """As far as a platform's name tells."""
+    first = platform.partition("-")[0]
+    return next((name for name, family in FAMILIES.items() if first in (name, family.vendor)), None)

@@ -42,17 +42,26 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     reference = runs[0].reference
     if case.origin.overridden and reference.figures is None:
         return None
-    timed = [run.measurement for run in runs]
     whole = [run for run in runs if run.purpose != "confirm"]
-    typical = _typical([run.measurement for run in whole])
+    duration = round(median(run.run.seconds for run in whole), 2)
+    return candidate_for(
+        case, reference.platform, [run.measurement for run in whole], [run.measurement for run in runs], duration
+    )
+
+
+def candidate_for(
+    case: Case, platform: str, whole: Sequence[Measurement], timed: Sequence[Measurement], duration: float | None
+) -> Candidate:
+    """`timed` has the `whole` runs, and those that were stopped at the end of the window."""
+    typical = _typical(whole)
     gated = [name for name in typical.series if name == "loss" or case.tolerance.get(name)]
     rules = rules_for(case, {*typical.metrics, *gated} - {"loss"})
-    memories = [run.measurement.peak_memory_bytes for run in whole]
+    memories = [run.peak_memory_bytes for run in whole]
     figures = Figures(
         throughput=tuple(_short(m.throughput) for m in timed if m.throughput),
         final_loss=typical.final_loss,
         peak_memory_bytes=max(filter(None, memories), default=None),
-        duration_seconds=round(median(run.run.seconds for run in whole), 2),
+        duration_seconds=duration,
         last_step=typical.last_step,
         metrics={
             name: value if rules[name].portable else _short(median(m.metrics[name] for m in timed if name in m.metrics))
@@ -64,7 +73,7 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     )
     built_in = {name: case.tolerance_for(name) for name in ("throughput", "loss", "memory")}
     return Candidate(
-        platform=reference.platform,
+        platform=platform,
         settings=settings_of(case),
         unit=unit_of(case),
         figures=figures,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Literal
 
@@ -28,8 +29,17 @@ class Change:
     new: Figures
 
 
-def record(store: Store, case_id: str, candidates: Mapping[str | None, Candidate], provenance: Provenance) -> Change:
-    """`candidates` is by part, or has the one key None. Parts that it lacks stay as they are."""
+def provenance_of(commit: str | None, reason: str | None, versions: Mapping[str, str]) -> Provenance:
+    return Provenance(date=date.today().isoformat(), commit=commit, reason=reason, versions=dict(versions))
+
+
+def record(
+    store: Store, case_id: str, candidates: Mapping[str | None, Candidate], provenance: Provenance, afresh: bool = False
+) -> Change:
+    """`candidates` is by part, or has the one key None. Parts that it lacks stay as they are.
+
+    With `afresh`, whatever file is there is replaced unread.
+    """
     first = next(iter(candidates.values()))
     if slug(case_id) != case_id or case_id.startswith("."):
         raise FluxperfError(f"'{case_id}' is no case id; the result is damaged")
@@ -39,7 +49,10 @@ def record(store: Store, case_id: str, candidates: Mapping[str | None, Candidate
     if shared:
         versions = {name: version for name, version in provenance.versions.items() if name not in _OF_THE_HOST}
         provenance = provenance.model_copy(update={"versions": versions})
-    old = read_baseline(path)
+    old = None if afresh else read_baseline(path)
+    if old and not provenance.versions:
+        # Nothing ran: parts are only being taken out.
+        provenance = provenance.model_copy(update={"versions": old.provenance.versions})
     fitting = old if old and not old.stale_keys(first.settings) else None
     before: dict[str | None, Figures] = dict([(None, fitting), *fitting.parts.items()]) if fitting else {}
     same_software = fitting is not None and fitting.provenance.versions == provenance.versions
@@ -52,7 +65,7 @@ def record(store: Store, case_id: str, candidates: Mapping[str | None, Candidate
     }
     if old and len(kept) == len(candidates):
         return Change(case_id, path, "unchanged", first.unit, old, figures.get(None, old))
-    parts = {part: one for part, one in {**before, **figures, **kept}.items() if part is not None and one}
+    parts = {part: one for part, one in {**before, **figures, **kept}.items() if part is not None and one != Figures()}
     own = figures.get(None) or Figures(duration_seconds=_total_duration(parts))
     new = Baseline(
         **dict(own),

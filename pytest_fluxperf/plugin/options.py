@@ -36,6 +36,7 @@ _INI = {
     "fluxperf_baselines": ("the folder of the baselines", "baselines"),
     "fluxperf_pool": ("the pool when no flag names one, such as npu:8", ""),
     "fluxperf_device_wait": ("how long a case waits for a sick or busy device", "60s"),
+    "fluxperf_history": ("a SQLite file that every run's results are added to", ""),
     "fluxperf_summary_dir": ("a fixed folder that also gets each case's summary log", ""),
 }
 

@@ -16,9 +16,8 @@ from pytest_fluxperf.gate.store import Store, check_platform_name
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.plugin import options
 from pytest_fluxperf.plugin.pools import executor_of
+from pytest_fluxperf.report.files import RESULTS_FOLDER
 from pytest_fluxperf.runner import Options
-
-RESULTS_FOLDER = "fluxperf-results"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.plugin.exchange import ExchangeObserver, Planned
 from pytest_fluxperf.plugin.items import CaseFile, CaseItem
-from pytest_fluxperf.plugin.setup import RESULTS_FOLDER, Setup
+from pytest_fluxperf.plugin.setup import Setup
+from pytest_fluxperf.report.files import RESULTS_FOLDER
 from pytest_fluxperf.report.summary_log import summary_name
 from pytest_fluxperf.runner import Runner
 
@@ -26,15 +27,14 @@ class Tester:
         self._marks: set[str] = set()
         options = setup.options
         others = (options.store.folder, options.output, options.cache, config.rootpath / RESULTS_FOLDER)
-        # The cases' folder may be the project's own, with these below it.
-        self._not_cases = [folder for folder in map(Path.resolve, others) if not setup.cases.is_relative_to(folder)]
+        self._not_cases = [folder.resolve() for folder in others]
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
         if file_path.suffix.lower() not in (".yaml", ".yml"):
             return None
         # A link among the cases counts, wherever it leads, and so does a link to their folder.
         for path in (file_path, file_path.parent.resolve() / file_path.name):
-            if is_case_file(path, self.setup.cases) and not any(map(path.is_relative_to, self._not_cases)):
+            if is_case_file(path, self.setup.cases, self._not_cases):
                 return CaseFile.from_parent(parent, path=file_path, tester=self)
         return None
 

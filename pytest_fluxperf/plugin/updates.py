@@ -1,14 +1,13 @@
 """`--update-baselines`, in the controller: the one process that writes baselines."""
 
-import datetime
 import shlex
 from collections.abc import Iterator, Sequence
 
 from pytest_fluxperf.devices.families import FAMILIES, present
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.gate.baseline import Provenance
-from pytest_fluxperf.gate.recording import Change, record
+from pytest_fluxperf.gate.recording import Change
 from pytest_fluxperf.plugin.setup import Setup
+from pytest_fluxperf.report.accepting import record_results
 from pytest_fluxperf.report.result import Result
 
 
@@ -47,11 +46,7 @@ class Updates:
                 )
 
     def _record(self, results: Sequence[Result]) -> None:
-        first = results[0]
-        date = datetime.date.today().isoformat()
-        provenance = Provenance(date=date, commit=first.commit, reason=self._reason, versions=first.versions)
-        candidates = {result.part: result.candidate for result in results if result.candidate}
-        self.changes.append(record(self._setup.options.store, first.case, candidates, provenance))
+        self.changes.append(record_results(self._setup.options.store, results, self._reason))
 
 
 def _without_pool(arguments: Sequence[str]) -> list[str]:

@@ -16,6 +16,7 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report.result import VERSION, Result
 
+RESULTS_FOLDER = "fluxperf-results"
 RESULTS = "results.json"
 RESULT = "result.json"
 _OURS = {RESULT, "train.log", "repro.sh", "parts"}

@@ -1,0 +1,56 @@
+"""The JSON Schema of a case file."""
+
+from typing import Any
+
+from pytest_fluxperf.cases.schema import Settings
+from pytest_fluxperf.cases.values import ACCELERATORS
+
+_CASE = {"$ref": "#/$defs/Case"}
+_VARIABLE = {"type": "string", "pattern": r"\$\{"}
+_EXTENDS = {
+    "description": "A file to inherit from, or several. Mappings merge.",
+    "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
+}
+_STRUCTURE = {
+    "extends": _EXTENDS,
+    "when": {
+        "description": "Keys that apply on one accelerator only.",
+        "type": "object",
+        "propertyNames": {"enum": [*ACCELERATORS, "gpu"]},
+        "additionalProperties": _CASE,
+    },
+    "matrix": {"description": "A list of values for any key, params.x too.", "type": "object"},
+    "exclude": {"description": "Combinations of the matrix to leave out.", "type": ["array", "object"]},
+}
+
+
+def json_schema() -> dict[str, Any]:
+    """No key is required, since any may be inherited."""
+    settings = _lenient(Settings.model_json_schema())
+    keys = {**settings["properties"], **_STRUCTURE}
+    listing = {"defaults": _CASE, "cases": {"type": "array", "items": _CASE, "minItems": 1}}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "fluxperf case file",
+        "description": "One case, or 'defaults' with a list 'cases'.",
+        "type": "object",
+        "properties": {**keys, **listing},
+        "additionalProperties": False,
+        "$defs": {**settings["$defs"], "Case": {"type": "object", "properties": keys, "additionalProperties": False}},
+    }
+
+
+def _lenient(node: Any) -> Any:
+    """Where a number, a boolean or one of some words is due, a file may hold a variable or upper case."""
+    if isinstance(node, list):
+        return [_lenient(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _lenient(value) for key, value in node.items() if key != "required"}
+    if "enum" in node or node.get("type") in ("integer", "number", "boolean"):
+        notes = {key: node.pop(key) for key in ("title", "description", "default") if key in node}
+        shouted = [{"enum": [word.upper() for word in node["enum"]]}] if "enum" in node else []
+        # YAML 1.1 takes 1e-5 for text.
+        exponent = [{"type": "string", "pattern": r"^[0-9.]+[eE][-+]?[0-9]+$"}] if node.get("type") == "number" else []
+        return {**notes, "anyOf": [node, *shouted, *exponent, _VARIABLE]}
+    return node

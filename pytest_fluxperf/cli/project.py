@@ -1,0 +1,90 @@
+"""Finds the project that a command is run in, by the same files as pytest does."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import iniconfig
+
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.report.files import RESULTS_FOLDER
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+# In pytest's order, each with the sections that may hold its options.
+SECTIONS = {
+    "pytest.toml": ("pytest",),
+    ".pytest.toml": ("pytest",),
+    "pytest.ini": ("pytest",),
+    ".pytest.ini": ("pytest",),
+    "pyproject.toml": ("tool.pytest.ini_options", "tool.pytest"),
+    "tox.ini": ("pytest",),
+    "setup.cfg": ("tool:pytest",),
+}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    file: Path | None = None
+    section: str | None = None
+    options: dict[str, Any] | None = None
+
+    def path(self, option: str, default: str = "") -> Path | None:
+        written = (self.options or {}).get(option, default)
+        text = str(written[0] if isinstance(written, list) and written else written).strip()
+        return (self.root / Path(text).expanduser()).resolve() if text else None
+
+    @property
+    def baselines(self) -> Path:
+        return self.path("fluxperf_baselines") or self.root / "baselines"
+
+    @property
+    def not_cases(self) -> list[Path]:
+        return [self.baselines, self.root / RESULTS_FOLDER]
+
+    @property
+    def cases(self) -> Path:
+        cases = self.path("fluxperf_cases")
+        if cases is None or not cases.exists():
+            raise FluxperfError(
+                f"no folder of cases is named by 'fluxperf_cases' in {shown(self.file or self.root)}; run this in "
+                "your project, or start one with: fluxperf init -- python train.py"
+            )
+        return cases
+
+
+def find_project() -> Project:
+    here = Path.cwd()
+    return next(filter(None, map(project_at, (here, *here.parents))), Project(here))
+
+
+def project_at(folder: Path) -> Project | None:
+    for name, sections in SECTIONS.items():
+        if (file := folder / name).is_file():
+            for section in sections:
+                if (options := _section(file, section)) is not None:
+                    return Project(folder, file, section, options)
+            # A file of pytest's own counts even when it is empty.
+            if "pytest." in name:
+                return Project(folder, file)
+    return None
+
+
+def _section(file: Path, section: str) -> dict[str, Any] | None:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        if file.suffix != ".toml":
+            ini = iniconfig.IniConfig(str(file), text)
+            return dict(ini[section].items()) if section in ini else None
+        table: Any = tomllib.loads(text)
+    except (OSError, ValueError, iniconfig.ParseError) as error:
+        raise FluxperfError(f"{shown(file)} cannot be read ({error}); correct it") from error
+    for key in section.split("."):
+        table = table.get(key) if isinstance(table, dict) else None
+    return table if isinstance(table, dict) else None
