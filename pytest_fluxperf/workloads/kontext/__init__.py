@@ -1,0 +1,21 @@
+"""DreamBooth LoRA for FLUX.1 Kontext."""
+
+from pytest_fluxperf.workloads import FluxperfError, Job, Workload
+from pytest_fluxperf.workloads.kontext.params import Params
+
+
+def _command(job: Job[Params]) -> list[str]:
+    if job.precision == "fp8":
+        raise FluxperfError("the workload 'kontext' does not train in fp8; set 'precision' to bf16, fp16 or fp32")
+    if job.steps is None:
+        raise FluxperfError("the workload 'kontext' needs to know how long to train; add 'steps' to the case")
+    return ["python", "-m", "pytest_fluxperf.workloads.kontext.train", job.model_dump_json()]
+
+
+workload = Workload(
+    params=Params,
+    command=_command,
+    launcher="accelerate",
+    imports=("torch", "accelerate", "datasets", "diffusers", "peft", "transformers", "PIL"),
+    install="run pip install '.[kontext]' in a checkout of fluxperf",
+)

@@ -1,0 +1,68 @@
+"""The training program. Its one argument is the job, as JSON."""
+
+import sys
+
+import torch
+from diffusers.optimization import get_scheduler
+
+from pytest_fluxperf.probe import Probe
+from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
+from pytest_fluxperf.workloads.kontext import adapter, batches, flow, model, ranks
+from pytest_fluxperf.workloads.kontext.pairs import load_pairs
+from pytest_fluxperf.workloads.kontext.params import Params
+
+_LOG_EVERY = 10
+
+
+def train(job: Job[Params]) -> None:
+    params, steps = job.params, job.steps or 0
+    accelerator = ranks.join(job)
+    device = accelerator.device
+
+    pairs = load_pairs(params)
+    pipeline = model.load_pipeline(job)
+    trained = adapter.attach(pipeline.transformer, params)
+    stream = batches.stream(job, pairs, pipeline, accelerator.process_index, device)
+    objective = flow.Objective(pipeline, params, device)
+
+    optimizer = torch.optim.AdamW(trained, lr=params.learning_rate, weight_decay=params.weight_decay)
+    transformer, optimizer = accelerator.prepare(pipeline.transformer.train(), optimizer)
+    # diffusers' plain `constant` would ignore a warm-up.
+    curve = "constant_with_warmup" if params.lr_scheduler == "constant" else params.lr_scheduler
+    schedule = get_scheduler(curve, optimizer, num_warmup_steps=params.lr_warmup_steps, num_training_steps=steps)
+
+    probe = Probe(accelerator.num_processes, device)
+    for step in range(1, steps + 1):
+        total = torch.zeros((), device=device)
+        for _ in range(job.grad_accum):
+            with accelerator.accumulate(transformer):
+                loss = objective.loss(transformer, next(stream))
+                accelerator.backward(loss)
+                if accelerator.sync_gradients:
+                    accelerator.clip_grad_norm_(trained, params.max_grad_norm)
+                optimizer.step()
+                optimizer.zero_grad()
+            total += loss.detach()
+        schedule.step()
+        total = accelerator.reduce(total, "mean")
+
+        if params.checkpointing_steps and step % params.checkpointing_steps == 0:
+            adapter.checkpoint(accelerator, pipeline.transformer, job.output_dir / f"checkpoint-{step}")
+        if accelerator.is_main_process:
+            # The step's one wait for the device, which also makes its time true.
+            mean = total.item() / job.grad_accum
+            probe.step(step, loss=mean, peak_memory_bytes=torch_device.peak_memory_bytes(device))
+            if step % _LOG_EVERY == 0 or step in (1, steps):
+                print(f"step {step}/{steps}  loss {mean:.4f}")
+
+    if accelerator.is_main_process:
+        adapter.save(pipeline.transformer, job.output_dir)
+    accelerator.wait_for_everyone()
+    accelerator.end_training()
+
+
+if __name__ == "__main__":
+    try:
+        train(Job[Params].model_validate_json(sys.argv[1]))
+    except FluxperfError as error:
+        sys.exit(f"error: {error}")

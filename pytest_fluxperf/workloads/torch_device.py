@@ -1,0 +1,53 @@
+"""What a torch program needs of its device. It imports torch, so it is for a workload's heavy half."""
+
+import importlib
+import re
+from pathlib import Path
+
+import torch
+
+from pytest_fluxperf.errors import FluxperfError
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_FIXES = {
+    "npu": "check 'npu-smi info', and that torch_npu is the release for this torch and CANN",
+    "cuda": "check 'nvidia-smi', and that torch is a CUDA build",
+}
+
+
+def require(kind: str) -> None:
+    """Refuses to go on without a device of this kind, where the frameworks would take the CPU and say nothing."""
+    if kind == "npu":
+        try:
+            importlib.import_module("torch_npu")
+        # A wrong CANN path raises a plain Exception.
+        except Exception as error:
+            raise FluxperfError(
+                f"an NPU needs torch_npu, which cannot be imported ({error}); source CANN's set_env.sh, "
+                "and run pip install '.[npu]' in a checkout of fluxperf"
+            ) from error
+    if kind != "cpu" and not getattr(torch, kind).is_available():
+        raise FluxperfError(f"torch {torch.__version__} finds no {kind} device; {_FIXES[kind]}")
+
+
+def synchronize(device: torch.device) -> None:
+    """Waits for the work that is queued on the device. Call it before a clock is read."""
+    if device.type != "cpu":
+        getattr(torch, device.type).synchronize(device)
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    """The most that tensors have taken, or on the CPU the whole process. It does not wait for the device."""
+    if device.type != "cpu":
+        return int(getattr(torch, device.type).max_memory_allocated(device))
+    # getrusage would count the peak of the launcher that this process was forked from.
+    (kilobytes,) = re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
+    return int(kilobytes) * 1024
+
+
+def portable_normal(shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
+    """Standard normal values on the host, the same on every CPU.
+
+    torch's float32 sampler is vectorised, and rounds differently at each instruction set. That for float64 is not.
+    """
+    return torch.randn(shape, generator=generator, dtype=torch.float64).float()
