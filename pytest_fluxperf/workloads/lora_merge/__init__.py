@@ -1,0 +1,50 @@
+"""Merges a LoRA into Flux as `fluxperf merge-lora` does, and checks the merged model."""
+
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from pytest_fluxperf.cases.values import Model
+from pytest_fluxperf.workloads import FluxperfError, Job, Metric, Owed, Workload
+from pytest_fluxperf.workloads.lora_merge.request import INSTALL, SHARD_SIZE, bytes_in
+
+DTYPE_OF = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
+
+class Params(Model):
+    base_model_path: Annotated[str, Field(min_length=1)]
+    """A Flux pipeline or transformer: a folder or a hub name."""
+    lora_weights_path: Annotated[str, Field(min_length=1)]
+    """A PEFT folder, or a diffusers LoRA file or its folder."""
+    save_full_pipeline: bool = False
+    """Write the whole pipeline, and not the transformer alone."""
+    max_shard_size: str = SHARD_SIZE
+    """The largest file of weights."""
+
+    @field_validator("max_shard_size")
+    @classmethod
+    def _is_a_size(cls, text: str) -> str:
+        bytes_in(text)
+        return text
+
+
+def _command(job: Job[Params]) -> list[str]:
+    if job.precision not in DTYPE_OF:
+        raise FluxperfError(f"a merge cannot write {job.precision}; set 'precision' to fp32, fp16 or bf16")
+    if job.devices != 1:
+        raise FluxperfError(f"a merge runs on one device, not {job.devices}; set 'devices' to 1")
+    return ["python", "-m", f"{__name__}.program", job.model_dump_json()]
+
+
+workload = Workload(
+    params=Params,
+    command=_command,
+    owes=lambda params: Owed(
+        steps=False,
+        metrics={"merge_seconds": Metric("throughput", "lower"), "merge_memory_bytes": Metric("memory", "lower")},
+        outputs=True,
+        checks=True,
+    ),
+    imports=("torch", "diffusers", "peft"),
+    install=INSTALL,
+)

@@ -1,0 +1,98 @@
+"""The base model's files."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, PIPELINE_INDEX, TRANSFORMER, components_of
+from pytest_fluxperf.workloads.lora_merge.settings import read_settings
+from pytest_fluxperf.workloads.lora_merge.stored import Stored, read_weights
+
+DIFFUSERS_STEM = "diffusion_pytorch_model"
+_FLUX = "FluxTransformer2DModel"
+_WEIGHTLESS = re.compile("tokenizer|scheduler|feature_extractor|processor")
+_WEIGHTS = re.compile(
+    rf"(?P<stem>{DIFFUSERS_STEM}|model|pytorch_model)(?:\.(?P<variant>\w+))?"
+    r"\.(?P<format>safetensors|bin)(?P<index>\.index(?:\.(?P<index_variant>\w+))?\.json)?"
+)
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    folder: Path
+    stem: str
+    """What its files of weights are to be called, and empty for one without weights, such as a tokenizer."""
+    tensors: dict[str, Stored]
+    files: tuple[Path, ...] = ()
+    """Where the tensors are."""
+
+
+@dataclass(frozen=True)
+class Base:
+    folder: Path
+    components: dict[str, Component]
+    """Those that are to be written."""
+
+    @property
+    def places(self) -> list[Path]:
+        """Each by itself, since any of them may be a link to somewhere else."""
+        return [self.folder, *(path for part in self.components.values() for path in (part.folder, *part.files))]
+
+
+def transformer_folder(folder: Path) -> Path:
+    # A download of the transformer alone keeps its subfolder, and has no index.
+    nested = (folder / PIPELINE_INDEX).exists() or ((folder / TRANSFORMER).is_dir() and not (folder / CONFIG).exists())
+    return folder / TRANSFORMER if nested else folder
+
+
+def read_base(folder: Path, full_pipeline: bool) -> Base:
+    home = transformer_folder(folder)
+    if not (home / CONFIG).exists():
+        raise FluxperfError(f"there is no {home / CONFIG}; name a Flux pipeline or transformer in diffusers' layout")
+    if (kind := read_settings(home / CONFIG).get("_class_name")) != _FLUX:
+        raise FluxperfError(f"{home / CONFIG} describes {kind or 'no diffusers model'}; name a base with a {_FLUX}")
+    if full_pipeline and not (folder / PIPELINE_INDEX).exists():
+        raise FluxperfError(
+            f"the base {folder} is a transformer alone; name its pipeline, or leave out --save_full_pipeline"
+        )
+    others = [name for name in components_of(folder) if name != TRANSFORMER] if full_pipeline else []
+    homes = {TRANSFORMER: home, **{name: folder / name for name in others}}
+    return Base(folder, {name: _component(name, place) for name, place in homes.items()})
+
+
+def _component(name: str, folder: Path) -> Component:
+    if not folder.is_dir():
+        raise FluxperfError(f"there is no folder {folder}, which {PIPELINE_INDEX} lists; copy or download it again")
+    found = [match for path in sorted(folder.iterdir()) if (match := _WEIGHTS.fullmatch(path.name))]
+    if not found and _WEIGHTLESS.search(name):
+        return Component(name, folder, "", {})
+    if not found:
+        raise FluxperfError(f"{folder} holds no weights, or shards without their index; copy or download it again")
+    if read_settings(folder / CONFIG).get("quantization_config"):
+        raise FluxperfError(f"{folder} is quantized; merge into the original weights, and quantize the result")
+    chosen = _choose(found, folder)
+    path = folder / chosen[0]
+    files, tensors = _sharded(path) if chosen["index"] else ((path,), read_weights(path)[0])
+    return Component(name, folder, chosen["stem"].removeprefix("pytorch_"), tensors, files)
+
+
+def _choose(found: list[re.Match[str]], folder: Path) -> re.Match[str]:
+    """As `from_pretrained` does. A variant, such as fp16, serves where it is all there is."""
+    variants = {match: match["variant"] or match["index_variant"] for match in found}
+    if all(variants.values()) and len(set(variants.values())) > 1:
+        names = " and ".join(sorted(set(variants.values())))
+        raise FluxperfError(f"{folder} holds only the variants {names}; move all but one of them away")
+    return min(found, key=lambda match: (bool(variants[match]), match["format"] == "bin", not match["index"]))
+
+
+def _sharded(index: Path) -> tuple[tuple[Path, ...], dict[str, Stored]]:
+    homes = read_settings(index).get("weight_map")
+    if not (homes and isinstance(homes, dict) and all(isinstance(home, str) for home in homes.values())):
+        raise FluxperfError(f"{index} has no 'weight_map' of tensors to files; copy or download it again")
+    files = tuple(index.parent / home for home in sorted(set(homes.values())))
+    tensors = {name: tensor for file in files for name, tensor in read_weights(file)[0].items()}
+    if lacking := next((name for name in homes if name not in tensors), None):
+        raise FluxperfError(f"{index.parent / homes[lacking]} lacks {lacking}, which its index lists; copy it again")
+    return files, tensors

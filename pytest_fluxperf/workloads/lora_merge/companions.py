@@ -1,0 +1,71 @@
+"""The files beside the weights: the base's settings and tokenizers, and the record of the merge."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pytest_fluxperf.workloads.lora_merge.base import Component
+from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, TRANSFORMER
+from pytest_fluxperf.workloads.lora_merge.request import Request
+from pytest_fluxperf.workloads.lora_merge.settings import read_settings, write_settings
+
+_WEIGHTS = re.compile(r"\.(?:safetensors|bin|pt|pth|ckpt|onnx|onnx_data|msgpack|h5|gguf)(?:\.index\..*json)?$")
+_ALWAYS = {"r": "Rank", "lora_alpha": "Alpha", "lora_dropout": "Dropout", "target_modules": "Target modules"}
+_WHERE_SET = {
+    "peft_type": "Method",
+    "use_rslora": "rsLoRA",
+    "use_dora": "DoRA",
+    "rank_pattern": "Rank pattern",
+    "alpha_pattern": "Alpha pattern",
+    "modules_to_save": "Modules to save",
+}
+# As LoHa and LoKr call them.
+_ALIASES = {"lora_alpha": "alpha", "lora_dropout": "module_dropout"}
+
+
+def copy_companions(component: Component, folder: Path, dtype: str) -> None:
+    if component.name != TRANSFORMER:
+        for path in component.folder.rglob("*"):
+            relative = path.relative_to(component.folder)
+            hidden = any(part.startswith(".") for part in relative.parts)
+            if path.is_file() and not hidden and not (component.tensors and _WEIGHTS.search(path.name)):
+                (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, folder / relative)
+    if component.tensors:
+        config = read_settings(component.folder / CONFIG)
+        # transformers loads a model in the type that its settings name.
+        write_settings(folder / CONFIG, config | {key: dtype for key in ("dtype", "torch_dtype") if key in config})
+
+
+def info_of(request: Request, configs: Mapping[str, Mapping[str, Any]], facts: Mapping[str, object]) -> str:
+    """`configs` holds the adapter's settings for each component."""
+    lines: dict[str, object] = {
+        "Base model": os.path.abspath(request.base) if os.path.exists(request.base) else request.base,
+        "LoRA adapter": os.path.abspath(request.adapter),
+        "Output": os.path.abspath(request.output),
+        "Data type": request.dtype,
+        "Saved": "full pipeline" if request.full_pipeline else "transformer",
+    }
+    for component, config in sorted(configs.items(), key=lambda item: item[0] != TRANSFORMER):
+        suffix = "" if component == TRANSFORMER else f" ({component})"
+        lines |= {label + suffix: config.get(key, config.get(_ALIASES.get(key, key))) for key, label in _ALWAYS.items()}
+        lines |= {label + suffix: config[key] for key, label in _WHERE_SET.items() if config.get(key)}
+    lines |= {**facts, "Merged by": f"fluxperf {version('pytest-fluxperf')}", "Format version": 1}
+    return "".join(f"{label}: {_text(value)}\n" for label, value in lines.items())
+
+
+def _text(value: object) -> str:
+    match value:
+        case None:
+            return "not recorded"
+        case bool():
+            return "yes" if value else "no"
+        case list():
+            return ", ".join(map(_text, sorted(value)))
+        case dict():
+            return ", ".join(f"{key}={_text(item)}" for key, item in value.items())
+    return str(value)

@@ -1,0 +1,54 @@
+"""The program of a `lora_merge` case. Its one argument is the job, as JSON."""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from pytest_fluxperf.probe import Probe
+from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
+from pytest_fluxperf.workloads.lora_merge import DTYPE_OF, Params
+from pytest_fluxperf.workloads.lora_merge.cli import warn
+from pytest_fluxperf.workloads.lora_merge.hub import locate
+from pytest_fluxperf.workloads.lora_merge.merge import merge, open_device
+from pytest_fluxperf.workloads.lora_merge.request import Request, bytes_in
+
+
+def run(job: Job[Params]) -> None:
+    params = job.params
+    request = Request(
+        base=str(Path(params.base_model_path).expanduser()),
+        adapter=Path(params.lora_weights_path).expanduser(),
+        output=job.output_dir / "merged",
+        full_pipeline=params.save_full_pipeline,
+        dtype=DTYPE_OF[job.precision],
+        device=job.accelerator,
+        shard_bytes=bytes_in(params.max_shard_size),
+        # The folder is the run's own, and repro.sh runs in it again.
+        overwrite=True,
+    )
+    probe = Probe(1, open_device(request.device))
+    # A download is no part of the time.
+    request = replace(request, base=str(locate(request.base, request.full_pipeline)))
+
+    start = time.perf_counter()
+    merged = merge(request, warn)
+    probe.metric("merge_seconds", time.perf_counter() - start)
+    probe.metric("merge_memory_bytes", torch_device.peak_memory_bytes(torch.device("cpu")))
+    probe.output("changed_tensors", merged.changed_tensors)
+
+    # Only now, since diffusers and PEFT take more memory than the merge.
+    from pytest_fluxperf.workloads.lora_merge.verification import verify
+
+    for finding in verify(request):
+        probe.check(*finding)
+        print(f"{'ok' if finding.passed else 'FAILED'}: {finding.name}: {finding.detail}")
+
+
+if __name__ == "__main__":
+    try:
+        run(Job[Params].model_validate_json(sys.argv[1]))
+    except FluxperfError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,42 @@
+"""How much of an update survives the output's data type."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_MOST = 0.5
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Sums of squares over one tensor, or over a sample of its rows."""
+
+    update: float = 0.0
+    error: float = 0.0
+
+    def __add__(self, other: "Rounding") -> "Rounding":
+        return Rounding(self.update + other.update, self.error + other.error)
+
+    @property
+    def lost(self) -> float:
+        """The rounding error over the update. It is 1 where the update is rounded away."""
+        return math.sqrt(self.error / self.update) if self.update else 0.0
+
+
+def overall(roundings: Sequence[Rounding]) -> Rounding:
+    return sum((rounding for rounding in roundings if rounding.update), Rounding())
+
+
+def rounding_warning(roundings: Sequence[Rounding], dtype: str) -> str | None:
+    moved = [rounding for rounding in roundings if rounding.update]
+    drowned = sum(rounding.lost > _MOST for rounding in moved)
+    if not moved:
+        return "the adapter changes no weight, so the output equals the base; it may have been saved before training"
+    # One large change, such as a layer that was trained in full, must not hide the loss of all the others.
+    if overall(moved).lost > _MOST or drowned > len(moved) * _MOST:
+        finer = "--dtype float16 or float32" if dtype == "bfloat16" else "--dtype float32"
+        return (
+            f"rounding to {dtype} loses most of the update: its error is over half of the update in {drowned} of "
+            f"{len(moved)} tensors, and {overall(moved).lost:.0%} of it overall; use {finer}, or ship the adapter"
+        )
+    return None

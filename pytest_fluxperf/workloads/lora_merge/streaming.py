@@ -1,0 +1,71 @@
+"""Takes one tensor from the base to the output, in blocks of rows that fit a processor's cache."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.lora_merge.rounding import Rounding
+from pytest_fluxperf.workloads.lora_merge.stored import Stored
+from pytest_fluxperf.workloads.lora_merge.updates import Update
+
+_BLOCK_VALUES = 1 << 18
+# An accelerator is waited for after each block, so it gets fewer of them.
+_DEVICE_BLOCK_VALUES = 1 << 23
+
+
+@dataclass(frozen=True)
+class Transfer:
+    tensor: Stored
+    updates: Sequence[Update]
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, tensor: Stored, updates: Sequence[Update], dtype: torch.dtype) -> "Transfer":
+        return cls(tensor, updates, dtype if tensor.dtype.is_floating_point else tensor.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.tensor.shape) * int(self.dtype.itemsize)
+
+    def run(self, device: torch.device, write: Callable[[torch.Tensor], None]) -> Rounding:
+        tensor, rounding = self.tensor, Rounding()
+        changes = [update.on(device) for update in self.updates]
+        step = max((_BLOCK_VALUES if device.type == "cpu" else _DEVICE_BLOCK_VALUES) // max(tensor.width, 1), 1)
+        for number, start in enumerate(range(0, tensor.height, step)):
+            rows = range(start, min(start + step, tensor.height))
+            exact = stored = tensor.rows(rows)
+            if changes:
+                exact = stored.to(device).to(torch.float32, copy=True)
+                for change in changes:
+                    exact = change(exact, rows)
+            rounded = exact.to(self.dtype)
+            if not _is_finite(rounded):
+                raise self._non_finite(stored, exact)
+            # Measuring costs more than merging, and a sample tells as much.
+            if changes and number % 16 == 0:
+                rounding += Rounding(_squares(exact - stored.to(device).float()), _squares(exact - rounded.float()))
+            write(rounded.cpu())
+        return rounding
+
+    def _non_finite(self, stored: torch.Tensor, exact: torch.Tensor) -> FluxperfError:
+        if not _is_finite(stored.float()):
+            cause = "the base already holds NaN or infinity there; copy or download it again"
+        elif not _is_finite(exact.float()):
+            cause = "the adapter puts NaN or infinity there; use a checkpoint from before its training diverged"
+        else:
+            wider = "bfloat16 or float32" if self.dtype == torch.float16 else "float32"
+            largest = float(exact.float().abs().max())
+            cause = f"{largest:.3g} is too large for {str(self.dtype).removeprefix('torch.')}; use --dtype {wider}"
+        return FluxperfError(f"the merged {self.tensor.name} is not finite: {cause}")
+
+
+def _is_finite(values: torch.Tensor) -> bool:
+    # NaN carries into both ends, and this is many times as fast as isfinite().
+    return not values.numel() or all(math.isfinite(end) for end in torch.aminmax(values))
+
+
+def _squares(values: torch.Tensor) -> float:
+    return float(torch.linalg.vector_norm(values)) ** 2
