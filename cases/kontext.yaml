@@ -45,7 +45,7 @@ cases:
     accelerator: cpu
     marks: [smoke]
     batch_size: 2
-    steps: 300
+    steps: 200
     env: {HF_HUB_OFFLINE: 1}
     prepare:
       pairs: python -m pytest_fluxperf.workloads.kontext.relighting {output_dir}
@@ -58,7 +58,7 @@ cases:
       lora_alpha: 16
       # A random model learns little unless its first and last layers are trained too.
       lora_layers: [x_embedder, to_q, to_k, to_v, to_out.0, ff.net.0.proj, ff.net.2, proj_mlp, proj_out]
-      learning_rate: 5e-3
+      learning_rate: 2e-3
 
   - <<: *smoke
     network: Flux-Kontext-tiny-bf16

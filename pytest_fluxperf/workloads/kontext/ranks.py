@@ -4,7 +4,7 @@ import os
 
 import torch
 from accelerate import Accelerator, DistributedType, PartialState
-from accelerate.utils import DeepSpeedPlugin, DistributedDataParallelKwargs
+from accelerate.utils import DeepSpeedPlugin
 
 from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
 from pytest_fluxperf.workloads.kontext.params import Params
@@ -22,12 +22,7 @@ def join(job: Job[Params]) -> Accelerator:
         os.environ.pop("ACCELERATE_USE_CPU", None)
         on_cpu = False
     precision = "no" if job.precision == "fp32" else job.precision
-    accelerator = Accelerator(
-        cpu=on_cpu,
-        mixed_precision=precision,
-        gradient_accumulation_steps=job.grad_accum,
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
-    )
+    accelerator = Accelerator(cpu=on_cpu, mixed_precision=precision, gradient_accumulation_steps=job.grad_accum)
     if accelerator.distributed_type in (DistributedType.FSDP, DistributedType.MEGATRON_LM):
         raise _sharded(accelerator.distributed_type.value)
     if accelerator.distributed_type == DistributedType.DEEPSPEED:

@@ -44,7 +44,8 @@ def parts(seed: int = 0, **transformer_config: Any) -> dict[str, Any]:
     for model in models.values():
         _randomise(model.eval(), generator)
     _scale_to_unit_variance(models["vae"])
-    scheduler = FlowMatchEulerDiscreteScheduler(shift=3.0, use_dynamic_shifting=True)
+    # The shift favours high noise, where the conditioning picture tells the most.
+    scheduler = FlowMatchEulerDiscreteScheduler(shift=3.0)
     return {**models, "tokenizer": clip_tokenizer, "tokenizer_2": t5_tokenizer, "scheduler": scheduler}
 
 
