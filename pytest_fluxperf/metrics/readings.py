@@ -74,7 +74,7 @@ class Readings:
     resolution: float = 0.0
     """The tick of the clock that `seconds` was taken from, where it is coarse."""
     printed_rates: list[float] = field(default_factory=list)
-    """The first 400 rates as printed, in steps a second, for the estimator `mean-rate`."""
+    """The first rates as printed, in steps a second, for the estimator `mean-rate`."""
     metrics: dict[str, float] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     checks: dict[str, OwnCheck] = field(default_factory=dict)
@@ -83,10 +83,18 @@ class Readings:
     """Input that could not be understood, each with its place and fix."""
     rewinds: int = 0
     """Counts the times that steps already read were given up."""
+    unreadable_loss: int | None = None
+    """The last step whose loss was printed as something that is no number, such as `-`."""
 
     @property
     def last_step(self) -> int | None:
         return self.steps[-1] if self.steps else None
+
+    @property
+    def last_loss(self) -> float | None:
+        """The last that was printed, and None if that was no number."""
+        loss = self.series.get("loss")
+        return loss.values[-1] if loss and loss.steps[-1] >= (self.unreadable_loss or 0) else None
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
         """A step that comes again adds to its values. An earlier one goes back to it, as a resumed run does."""

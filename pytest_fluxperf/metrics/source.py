@@ -18,9 +18,10 @@ _PIECES_A_LOOK = 8
 
 
 class Source:
-    def __init__(self, choice: ReaderChoice, steps_file: Path, log: Path) -> None:
+    def __init__(self, choice: ReaderChoice, steps_file: Path, log: Path, devices: int = 1, rates: int = 0) -> None:
+        """`devices` is for logs that count samples per device. `rates` is how many printed rates are needed."""
         self._choice, self._steps_file, self._log_file = choice, steps_file, log
-        self._steps, self._log = StepsReading(shown(steps_file)), LogReading(choice)
+        self._steps, self._log = StepsReading(shown(steps_file)), LogReading(choice, devices, rates)
         self._offsets = {steps_file: 0, log: 0}
 
     @property
@@ -68,7 +69,7 @@ class Source:
         self._steps.finish(cut_short)
         if self.from_log:
             self._read(self._log_file, self._log.feed, None)
-            self._log.finish()
+            self._log.finish(cut_short)
         if not self._steps.readings.steps:
             try:
                 with self._steps_file.open("a") as file:
@@ -80,11 +81,7 @@ class Source:
     def went_on(self, after_traceback: str) -> bool:
         """Whether the run carried on after a traceback, given what the log holds after it."""
         if self.from_log and self._log.readings.steps:
-            later = LogReading(self._choice)
-            later.feed(after_traceback.encode())
-            later.finish()
-            # One step is no sign of life: a bar prints its last frame again as it closes.
-            return len(later.readings.steps) > 1
+            return self._log.went_on(after_traceback)
         if after_traceback.strip():
             return bool(self._offsets[self._steps_file])
         with suppress(OSError):

@@ -1,0 +1,147 @@
+"""From the frames of one bar to its steps."""
+
+from collections.abc import Callable, Iterable
+
+from pytest_fluxperf.metrics import postfix as postfixes
+from pytest_fluxperf.metrics.bar_time import BarTime, rate_of
+from pytest_fluxperf.metrics.clock import seconds_of
+from pytest_fluxperf.metrics.frames import Frame, is_opening
+from pytest_fluxperf.metrics.track import Track
+
+NO_STEP = "the log's last launch opened its bar and reported no step; see the end of the log for why"
+Begin = Callable[[], tuple[Track, int]]
+"""Called at a bar's first step. It gives the track, and the steps of the epochs before this bar."""
+
+
+class Bar:
+    """A step has several frames, and which of them shows its loss depends on the script.
+
+    Most count a step and then show its loss, so the step's first frame may repeat the loss before. A loop over
+    `tqdm(loader)` shows the loss and then counts the step: there the loss leads.
+    """
+
+    def __init__(self, begin: Begin, rates: int) -> None:
+        self.track: Track | None = None
+        self.start = self.furthest = self.offset = 0
+        """The count before its first step, and the highest since."""
+        self.leads: bool | None = None
+        self.last: Frame = ()
+        self._begin, self._rates = begin, rates
+        self._time: BarTime | None = None
+        self._opened = self._looks_for_loss = False
+        self._count = self._elapsed = self._shown = ""
+        self._step, self._value = 0, ""
+        """The step whose frames still come, and its postfix so far."""
+        self._repeats = self._doubles = self._is_late = False
+        self._early_losses = self._fresh_frames = 0
+        self._early_value = ""
+        self._steps: list[int] = []
+        self._values: list[str] = []
+
+    @property
+    def seconds(self) -> int:
+        return seconds_of(self._elapsed) if self._elapsed else 0
+
+    def take(self, frames: Iterable[Frame]) -> Frame | None:
+        """Stops at a frame that belongs to a new bar, and returns it. This loop runs millions of times."""
+        for frame in frames:
+            _, count, _, elapsed, rate, postfix, _ = frame
+            if self.track is None or self._time is None:
+                self._before_steps(frame)
+            elif elapsed == "00:00" and is_opening(frame):
+                return frame
+            elif count == self._count:
+                self._fresh_frames += 1
+                if self._repeats and not self.leads:
+                    self._value, self._repeats, self._doubles = postfix, False, True
+                elif postfix != self._shown and (not self._value or postfixes.is_non_finite(postfix)):
+                    self._value = postfix
+            elif (step := int(count)) > self.furthest:
+                if self.leads is None or self._is_late or self._looks_for_loss:
+                    self._leave_step(step)
+                else:
+                    self._steps.append(self._step)
+                    self._values.append(self._value)
+                self.furthest, self._count, self._step = step, count, self.offset + step
+                self._value, self._repeats = self._shown if self.leads else postfix, postfix == self._shown
+                self.track.reach(self._step)
+                if elapsed != self._elapsed:
+                    self._elapsed = elapsed
+                    if self._step >= self._time.clock.due:
+                        self._time.clock.tick(self._step, seconds_of(elapsed))
+            elif (step <= 1 and self.furthest > 3) or seconds_of(elapsed) < self.seconds // 2 - 5:
+                return frame
+            elif step > self.start:
+                # Out of order, as when two processes write to one file.
+                self._leave_step(step)
+                self._count, self._step, self._is_late = count, self.offset + step, True
+                self._value, self._repeats = self._shown if self.leads else postfix, postfix == self._shown
+            self._shown, self.last = postfix, frame
+            if self._rates:
+                self._keep_rate(rate)
+        return None
+
+    def flush(self) -> None:
+        if self.track:
+            postfixes.record(self.track, self._steps, self._values)
+            self._steps, self._values = [], []
+            self.track.settle()
+
+    def close(self, cut_short: bool = False) -> None:
+        if not (self.track and self._time):
+            return
+        self.flush()
+        # A frame after the step's own shows a part of the next step. In a run that died, that is the last word.
+        value = self._value if cut_short or self._is_late or postfixes.is_non_finite(self._value) else self._shown
+        is_stale = self._repeats and self._doubles and not self.leads
+        self.track.put(self._step, {} if is_stale else postfixes.values_of(value))
+        self._time.close(self.last, self.furthest, self.seconds)
+        self._time = None
+
+    def _before_steps(self, frame: Frame) -> None:
+        _, count, _, elapsed, _, postfix, _ = frame
+        step = int(count)
+        if is_opening(frame) or step == 0 or (self._opened and step <= self.start):
+            self.start, self._opened = step, True
+            self._early_losses += "loss" in postfix.lower()
+            return
+        self.track, self.offset = self._begin()
+        self._time = BarTime(self.track, self.offset, self.start if self._opened else None, frame)
+        self.start = self._time.start
+        if self.leads is None and not (self._early_losses and step == self.start + 1):
+            self.leads = bool(self._early_losses)
+        self.furthest, self._count, self._step, self._elapsed = step, count, self.offset + step, elapsed
+        self._early_value, self._repeats = self._shown, postfix == self._shown
+        self._value = self._shown if self.leads else postfix
+        self._fresh_frames = not self._repeats
+        self._looks_for_loss = not self.track.has_loss
+        self.track.reach(self._step)
+
+    def _leave_step(self, following: int) -> None:
+        """What is done for few steps only."""
+        assert self.track
+        assert self._time
+        if self.leads is None:
+            # With accumulation a loss shows before the first step too, but once less than in each later step.
+            self.leads = following > self.furthest + 1 or self._fresh_frames <= self._early_losses
+            self._value = self._early_value if self.leads else self._value
+        if self._looks_for_loss and self._value:
+            self._looks_for_loss = False
+            if len(self.track.readings.steps) > 2 and "loss" in postfixes.values_of(self._value):
+                # A script that resumes may count through the steps that it skips.
+                self._time.start_over(self._step, self.seconds)
+        if self._is_late:
+            self.flush()
+            self.track.put(self._step, postfixes.values_of(self._value))
+            self._is_late = False
+        else:
+            self._steps.append(self._step)
+            self._values.append(self._value)
+
+    def _keep_rate(self, printed: str) -> None:
+        if self.track and (rate := rate_of(printed)):
+            rates = self.track.readings.printed_rates
+            if len(rates) < self._rates:
+                rates.append(rate)
+            else:
+                self._rates = 0

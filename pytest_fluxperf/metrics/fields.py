@@ -1,0 +1,50 @@
+"""Numbers as logs print them, and the names that they go by."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+_NUMBER = re.compile(
+    r"[\s'\"\[(]*(?:[a-z][\w.]{0,20}\(\[?)?"
+    r"([-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?|\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?)\b))"
+    # Not the start of a time of day, a version or a number with a decimal comma.
+    r"(?![\d]|[.,:]\d|e[-+]?(?:\d|$))",
+    re.IGNORECASE | re.ASCII,
+)
+_FIELD = re.compile(r"(?<![\w./@-])([A-Za-z][\w./@-]{0,80}) ?[:=] *(\S*[^\s,;|])")
+_LOSSES = (
+    *("loss", "step_loss", "lm_loss", "train_loss", "train/loss", "train_loss_step", "loss_step", "training_loss"),
+    *("reduced_train_loss", "total_loss", "generator_loss"),
+)
+_NOT_TRAINING = re.compile(r"val|test|scale")
+_RENAMED = {"learning_rate": "lr", "global_grad_norm": "grad_norm"}
+# These say where the run is, or would be taken for what fluxperf means by them.
+_NO_SERIES = frozenset(("step", "global_step", "iter", "epoch", "eta", "rank", "v_num", "seconds", "samples"))
+
+
+def number(text: str) -> float | None:
+    """The number that a text starts with, whole: `9.5e-5`, `-0.3`, `nan`, `8,785`, `tensor(0.5)` or `0.31s,`."""
+    try:
+        return float(text)
+    except ValueError:
+        found = _NUMBER.match(text)
+        return float(found[1].replace(",", "")) if found else None
+
+
+def fields(text: str) -> dict[str, str]:
+    """Each `key: value` and `key=value`."""
+    return dict(_FIELD.findall(text))
+
+
+def series_of(printed: Mapping[str, str]) -> dict[str, float | None]:
+    return {name: number(printed[key]) for key, name in series_names(tuple(printed)).items()}
+
+
+@lru_cache(maxsize=64)
+def series_names(keys: tuple[str, ...]) -> dict[str, str]:
+    """The name of each key's series. The key that stands for the training loss gets `loss`."""
+    plain = {re.sub(r"[\s-]+", "_", key.strip().lower()): key for key in keys}
+    losses = [name for name in plain if "loss" in name and not _NOT_TRAINING.search(name)]
+    loss = next((name for name in _LOSSES if name in plain), losses[0] if len(losses) == 1 else None)
+    keys_by_name = {"loss" if name == loss else _RENAMED.get(name, name): key for name, key in plain.items()}
+    return {key: name for name, key in keys_by_name.items() if name and name not in _NO_SERIES}

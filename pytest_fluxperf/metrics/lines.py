@@ -1,0 +1,37 @@
+"""Turns the pieces of a log into whole lines. Where the pieces were split makes no difference."""
+
+import re
+
+# Longer lines are cut, which bounds both the memory and what a pattern can spend on one line.
+LONGEST_LINE = 8192
+# Not "cursor up", which is the one sign of a bar that is nested in another.
+_COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,40}[mKJGhl]")
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, data: bytes) -> bytes:
+        """The lines that are complete now, without colours, each ending in a newline."""
+        data = self._rest + data.replace(b"\r", b"\n")
+        parts, start, line = [], 0, 0
+        while len(data) - line > LONGEST_LINE:
+            limit = line + LONGEST_LINE
+            if (end := data.rfind(b"\n", line, limit + 1)) >= 0:
+                line = end + 1
+                continue
+            # After a frame or a word if possible, so that no number is cut in two.
+            half = limit - LONGEST_LINE // 2
+            line = data.rfind(b"]", half, limit) + 1 or data.rfind(b" ", half, limit) + 1 or limit
+            parts.append(data[start:line])
+            start = line
+        end = max(data.rfind(b"\n") + 1, start)
+        self._rest = data[end:]
+        whole = b"\n".join([*parts, data[start:end]])
+        return _COLOURS.sub(b"", whole) if b"\x1b" in whole else whole
+
+
+def holds(data: bytes, clue: bytes) -> bool:
+    # The search for one byte is many times quicker than that for a word, and a bar uses few letters.
+    return all(map(data.__contains__, clue)) and clue in data
