@@ -1,6 +1,7 @@
 """The role that gathers results: it alone shows progress, and writes result files and baselines."""
 
-from collections.abc import Generator
+import time
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,8 @@ class Controller:
         self.plan: dict[str, Planned] = {}
         """The selected cases, by node id."""
         self.results: dict[str, Result] = {}
+        self.on_begin: list[Callable[[], None]] = []
+        """Called once the plan is known, if cases are to be trained."""
         self._commands: dict[str, str] = {}
         self._errors: list[str] = []
         self._progress = Progress(exchange)
@@ -40,6 +43,8 @@ class Controller:
             # If this run is killed, an earlier one's list must not pass for its own.
             with suppress(OSError):
                 (self._setup.options.output / files.RESULTS).unlink()
+            for call in self.on_begin:
+                call()
         if plan and self._config.pluginmanager.has_plugin("terminalreporter"):
             self._progress.start()
 
@@ -70,7 +75,7 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._progress.stop()
-        results = self._in_order()
+        results = self.in_order()
         if results:
             try:
                 files.write_results(self._setup.options.output, results)
@@ -89,7 +94,7 @@ class Controller:
         summary.show(
             terminalreporter,
             commands=self._commands,
-            results=self._in_order(),
+            results=self.in_order(),
             changes=self._updates.changes if self._updates else [],
             warnings=self._setup.executor.warnings if self.plan else (),
             errors=self._errors,
@@ -97,10 +102,10 @@ class Controller:
         )
 
     @cached_property
-    def _commit(self) -> str | None:
+    def commit(self) -> str | None:
         return commit_of(self._config.rootpath)
 
-    def _in_order(self) -> list[Result]:
+    def in_order(self) -> list[Result]:
         """As they were collected, so that xdist changes nothing."""
         return [self.results[node_id] for node_id in self.plan if node_id in self.results]
 
@@ -128,7 +133,7 @@ class Controller:
         )
 
     def _keep(self, result: Result, report: Any) -> Result:
-        result = result.model_copy(update={"commit": self._commit})
+        result = result.model_copy(update={"commit": self.commit, "finished": time.time()})
         try:
             self._write(result)
             if self._updates:
@@ -141,7 +146,7 @@ class Controller:
             result = result.model_copy(update=update)
             with suppress(FluxperfError):
                 files.write_result(self._setup.options.output, result)
-        self.results[report.nodeid] = result.model_copy(update={"candidate": None})
+        self.results[report.nodeid] = result
         return result
 
     def _write(self, result: Result) -> None:

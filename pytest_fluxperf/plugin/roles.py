@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +12,12 @@ from typing import Any
 import pytest
 
 from pytest_fluxperf.atomic import cannot_write
-from pytest_fluxperf.plugin import options, pools
+from pytest_fluxperf.plugin import benchmark, options, pools
 from pytest_fluxperf.plugin.controller import Controller
 from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver, Planned
 from pytest_fluxperf.plugin.interrupts import Interrupts
+from pytest_fluxperf.plugin.junit import JUnit
+from pytest_fluxperf.plugin.reports import Reports
 from pytest_fluxperf.plugin.setup import Setup, setup_of
 from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.plugin.usage import usage_errors
@@ -35,11 +38,21 @@ def register(config: pytest.Config) -> None:
         plugins.append(_Worker(tester, exchange))
     else:
         controller = Controller(config, setup, exchange)
-        plugins += [controller, _Plain(tester, controller)]
+        # Hooks run in the reverse order of this list, and reports come after the controller's results.
+        plugins += [*_reporters(config, setup, controller), controller, _Plain(tester, controller)]
         if config.pluginmanager.hasplugin("xdist"):
             plugins.append(_Distributing(controller, setup, exchange))
     for plugin in plugins:
         config.pluginmanager.register(plugin, f"fluxperf-{type(plugin).__name__.strip('_').lower()}")
+
+
+def _reporters(config: pytest.Config, setup: Setup, controller: Controller) -> Iterator[object]:
+    if setup.trains:
+        yield (reports := Reports(config, setup, controller))
+        if config.getoption("xmlpath", None):
+            yield JUnit(config, controller, reports.warn)
+        if benchmark.is_asked_for(config):
+            yield benchmark.Benchmark(setup.options.output, controller, reports.warn)
 
 
 class _Plain:

@@ -39,6 +39,8 @@ def show(
     reporter.section("fluxperf")
     for line, outcome in terminal.result_table(results):
         reporter.line(line, **{_COLOURS[outcome]: True})
+    if scaling := terminal.scaling_table(results):
+        reporter.line("\n".join(["", *scaling, *([] if changes else [""])]))
     if changes:
         reporter.line("\n".join(["", *terminal.change_table(changes), ""]))
     for line in terminal.skip_lines(results):

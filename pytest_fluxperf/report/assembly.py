@@ -1,7 +1,10 @@
 """Makes a result from a case's attempts."""
 
+import hashlib
+import json
 import math
 import platform
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +16,13 @@ from pytest_fluxperf.gate.attempts import Attempt, conclude, counting, slow_runs
 from pytest_fluxperf.gate.candidate import candidate_of, noise_warnings
 from pytest_fluxperf.gate.verdict import Check, Fault, Verdict
 from pytest_fluxperf.launch.environment import redactor_for
-from pytest_fluxperf.report.result import AttemptResult, Result, Subject
+from pytest_fluxperf.report.plots import plots_of
+from pytest_fluxperf.report.result import AttemptResult, Recorded, Result, Subject
 from pytest_fluxperf.wording import counted, printable
 
 # An expected failure is one of the case. These say only that it was not tried.
 _NEVER_EXPECTED = {"interrupted", "no-devices"}
+_MOST_VERDICTS = 20
 
 
 def subject_of(case: Case, node_id: str, part: str | None = None) -> Subject:
@@ -72,6 +77,7 @@ def result_of(
         metrics=_metrics(counting(attempts)),
         checks=verdict.checks,
         not_gated=verdict.not_gated,
+        recipe=_recipe(case),
         candidate=candidate,
         **(_circumstances(case, counting(attempts)[0], chosen_platform) if attempts else {}),
     )
@@ -80,6 +86,7 @@ def result_of(
 
 def _circumstances(case: Case, attempt: Attempt, chosen_platform: str | None) -> dict[str, object]:
     lease, reference = attempt.lease, attempt.reference
+    verdicts = Counter(printable(verdict.value)[:60] for verdict in attempt.measurement.verdicts.values())
     return {
         "accelerator": lease.accelerator,
         "platform": chosen_platform or lease.platform,
@@ -87,7 +94,16 @@ def _circumstances(case: Case, attempt: Attempt, chosen_platform: str | None) ->
         "versions": lease.versions,
         "baseline": reference.judged_by and f"{reference.judged_by}/{case.id}.yaml",
         "changed": _changed(reference.baseline.provenance.versions, lease.versions) if reference.baseline else [],
+        "recorded": reference.baseline and Recorded(**dict(reference.baseline.provenance)),
+        "verdicts": dict(verdicts.most_common(_MOST_VERDICTS)),
+        "plots": plots_of(case, attempt),
     }
+
+
+def _recipe(case: Case) -> str:
+    """How long a run is, and how it is spread over devices, do not count."""
+    settings = [case.workload, case.grad_accum, case.definition.get("params"), unit_of(case)]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
@@ -171,5 +187,6 @@ def _redacted(result: Result, case: Case) -> Result:
             "details": [redact(detail) for detail in result.details],
             "warnings": [redact(warning) for warning in result.warnings],
             "checks": checks,
+            "verdicts": {redact(verdict): count for verdict, count in result.verdicts.items()},
         }
     )

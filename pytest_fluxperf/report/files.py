@@ -65,7 +65,7 @@ def write_result(output: Path, result: Result) -> None:
 
 def write_results(output: Path, results: Iterable[Result]) -> None:
     """One case a line."""
-    cases = ",\n".join(result.model_dump_json(exclude={"version", "candidate"}) for result in results)
+    cases = ",\n".join(result.model_dump_json(exclude={"version", "plots", "candidate"}) for result in results)
     write_atomically(output / RESULTS, f'{{"version": {VERSION}, "cases": [\n{cases}\n]}}\n')
 
 

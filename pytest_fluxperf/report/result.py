@@ -12,6 +12,7 @@ from pytest_fluxperf.gate.verdict import Check
 
 VERSION = 1
 Outcome = Literal["passed", "failed", "skipped", "xfailed"]
+_OF_SOUND_RUNS = {"throughput", "loss", "memory", "accuracy", "no-baseline", "stale-baseline"}
 
 
 class Data(BaseModel):
@@ -36,6 +37,31 @@ class AttemptResult(Data):
     set_aside: list[int]
     """The steps that were left out of the throughput, as stalls."""
     failures: list[Failure]
+
+
+class Recorded(Data):
+    """Where a baseline came from."""
+
+    date: str
+    commit: str | None = None
+    reason: str | None = None
+
+
+class CurvePlot(Data):
+    points: list[tuple[int, float | None]]
+    """Steps and values, as the gate compares them: of a long run, each is the mean since the point before."""
+    band: list[tuple[int, float, float]] = Field(default_factory=list)
+    """Steps, the baseline's values, and how far from them the run may lie."""
+    first_bad: int | None = None
+
+
+class Plots(Data):
+    """A run's series in a few hundred points, however long it was."""
+
+    curves: dict[str, CurvePlot] = Field(default_factory=dict)
+    step_times: list[tuple[int, float]] = Field(default_factory=list)
+    window: tuple[int, int] | None = None
+    stalls: list[tuple[int, float]] = Field(default_factory=list)
 
 
 class Subject(Data):
@@ -81,8 +107,23 @@ class Result(Subject):
     """The file that it was judged by, below the baselines folder."""
     changed: list[str] = Field(default_factory=list)
     """The software that differs from the baseline's."""
+    recorded: Recorded | None = None
+    recipe: str | None = None
+    """A digest of the settings that the id leaves out. Figures compare only where it is the same."""
+    verdicts: dict[str, int] = Field(default_factory=dict)
+    """How often the program gave each verdict."""
+    finished: float | None = None
+    """Seconds since 1970."""
+    plots: Plots | None = None
+    """Only a case's own result.json holds them."""
     candidate: Candidate | None = None
     """What `accept` would record. Only a case's own result.json holds it."""
+
+    @property
+    def measured(self) -> bool:
+        """It ran soundly to its end, so its figures can stand beside those of other runs."""
+        cut_short = any(attempt.ended_by == "loss" for attempt in self.attempts)
+        return bool(self.attempts) and set(self.failures) <= _OF_SOUND_RUNS and not cut_short
 
     @classmethod
     def of(cls, subject: Subject, **fields: object) -> "Result":

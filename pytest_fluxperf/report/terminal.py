@@ -5,18 +5,24 @@ from itertools import groupby
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.gate.recording import Change
+from pytest_fluxperf.report import scaling
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import change, counted, duration, number, size, table
 
-_HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
+HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
 _MOST_SKIPS = 10
 
 
 def result_table(results: Sequence[Result]) -> list[tuple[str, str]]:
-    """Lines, each with the outcome that colours it. A case's parts share a line unless they fail."""
-    rows: list[tuple[str, ...]] = [_HEADING]
-    outcomes = [""]
+    """Lines, each with the outcome that colours it."""
+    rows = list(result_rows(results))
+    outcomes = ["", *(row[1] for row in rows)]
+    return list(zip(table([HEADING, *rows], "<<>>>>>><"), outcomes, strict=True)) if rows else []
+
+
+def result_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
+    """A case's parts share a row unless they fail."""
     ran = sorted(
         (result for result in results if result.outcome != "skipped"), key=lambda result: result.id.split("::")
     )
@@ -24,13 +30,13 @@ def result_table(results: Sequence[Result]) -> list[tuple[str, str]]:
         members = list(group)
         if passed := [result for result in members if result.part is not None and result.outcome == "passed"]:
             seconds = sum(result.metrics.get("wall_seconds") or 0 for result in passed)
-            rows.append((case, "passed", "", "", "", "", "", duration(seconds), _of_parts(passed)))
-            outcomes.append("passed")
-        for result in members:
-            if result.part is None or result.outcome != "passed":
-                rows.append(_row(result))
-                outcomes.append(result.outcome)
-    return list(zip(table(rows, "<<>>>>>><"), outcomes, strict=True)) if ran else []
+            yield case, "passed", "", "", "", "", "", duration(seconds), _of_parts(passed)
+        yield from (result_row(result) for result in members if result.part is None or result.outcome != "passed")
+
+
+def scaling_table(results: Sequence[Result]) -> list[str]:
+    rows = [one.cells for one in scaling.scalings(results)]
+    return table([scaling.HEADING, *rows], "<>>><") if rows else []
 
 
 def skip_lines(results: Sequence[Result]) -> Iterator[str]:
@@ -72,7 +78,7 @@ def _figures(one: Change, side: str) -> dict[str, float | None]:
     }
 
 
-def _row(result: Result) -> tuple[str, ...]:
+def result_row(result: Result) -> tuple[str, ...]:
     metrics = result.metrics
     checks = {check.metric: check for check in result.checks}
 

@@ -1,0 +1,1 @@
+"""Results night after night, and the changes that no single night shows."""

@@ -1,0 +1,62 @@
+"""What the history has found, in words."""
+
+import time
+from collections.abc import Iterable
+
+from pytest_fluxperf.report.history.trends import Onset, Shift, Trend
+from pytest_fluxperf.report.text import figure, label
+from pytest_fluxperf.wording import counted
+
+_RECENT_NIGHTS = 30
+_WEEK = 7 * 24 * 3600
+
+
+def recent_shifts(trends: Iterable[Trend]) -> list[Shift]:
+    """What is still news, the largest change first."""
+    shifts = (shift for trend in trends for shift in trend.shifts if shift.nights_ago < _RECENT_NIGHTS)
+    return sorted(shifts, key=lambda shift: -abs(_share(shift)))
+
+
+def shift_text(shift: Shift) -> str:
+    share = _share(shift)
+    name = "speed" if shift.metric == "throughput" else label(shift.metric, shift.unit)
+    unit = f" {shift.unit}" if shift.metric == "throughput" else ""
+    levels = f"{figure(shift.metric, shift.before)} -> {figure(shift.metric, shift.after)}{unit}"
+    amount = f"{abs(share):.1%} ({levels})" if shift.before else f"({levels})"
+    earliest, latest = day(shift.earliest), day(shift.latest)
+    if shift.drift:
+        weeks = (shift.latest - shift.earliest) / _WEEK
+        pace = f", about {abs(share) / weeks:.1%} a week" if weeks >= 1 and shift.before else ""
+        what = f"drifted {'up' if shift.after > shift.before else 'down'} {amount} from {earliest} to {latest}{pace}"
+    else:
+        doubt = f" (or another night from {earliest} to {latest})" if earliest != latest else ""
+        what = f"{'rose' if shift.after > shift.before else 'fell'} {amount} on {day(shift.night)}{doubt}"
+    passed = ", though every night since passed its gate" if shift.every_night_passed else ""
+    return f"{name} {what}{passed}{_causes(shift)}"
+
+
+def failing_text(trend: Trend | None) -> str:
+    """Since when a case has been failing. Empty where the history cannot say."""
+    if not trend or not trend.failing_nights or len(trend.times) < 2:
+        return ""
+    if not (onset := trend.failing_since):
+        return f"has failed in all of the last {counted(trend.failing_nights, 'run')}"
+    if trend.failing_nights == 1:
+        return f"a new failure: the last good run was on {day(trend.times[-2])}{_causes(onset)}"
+    return f"failing since {day(onset.night)}, {trend.failing_nights} runs in a row{_causes(onset)}"
+
+
+def day(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(seconds))
+
+
+def _causes(onset: Onset) -> str:
+    old, new = onset.commit_before, onset.commit_after
+    commits = (
+        "" if not (old and new) else f"; same commit {new[:10]}" if old == new else f"; commits {old[:10]}..{new[:10]}"
+    )
+    return commits + (f"; changed: {', '.join(onset.changed)}" if onset.changed else "")
+
+
+def _share(shift: Shift) -> float:
+    return (shift.after - shift.before) / abs(shift.before or shift.after or 1)

@@ -1,0 +1,121 @@
+"""The history file: SQLite, with a row for each result."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.report.result import Result
+
+VERSION = 1
+_APPLICATION = int.from_bytes(b"flxp", "big")
+_WAIT_SECONDS = 60
+_SCHEMA = """CREATE TABLE results (
+    id TEXT NOT NULL, platform TEXT NOT NULL, started REAL NOT NULL,
+    outcome TEXT NOT NULL, failures TEXT NOT NULL, git_commit TEXT, unit TEXT NOT NULL, recipe TEXT,
+    metrics TEXT NOT NULL, versions TEXT NOT NULL,
+    PRIMARY KEY (id, platform, started)
+)"""
+
+
+class Night(NamedTuple):
+    """One result, as the history keeps it."""
+
+    id: str
+    platform: str
+    started: float
+    outcome: str
+    failures: str
+    commit: str | None
+    unit: str
+    recipe: str | None
+    metrics: dict[str, float]
+    """Empty unless the run was sound."""
+    versions: str
+    """As JSON. It is read only around a change."""
+
+
+def nights_of(results: Sequence[Result]) -> Iterator[Night]:
+    """A case that was skipped, or run with overrides that no baseline fits, says nothing of its history."""
+    # One that got no lease knows no platform of its own.
+    usual = next((result.platform for result in results if result.platform), None)
+    for result in results:
+        started = result.attempts[0].started if result.attempts else result.finished
+        platform = result.platform or usual
+        if started and platform and result.outcome != "skipped" and "all" not in result.not_gated:
+            metrics = {name: value for name, value in result.metrics.items() if value is not None and result.measured}
+            yield Night(
+                *(result.id, platform, started, result.outcome, ",".join(result.failures)),
+                *(result.commit, result.unit, result.recipe, metrics, json.dumps(result.versions)),
+            )
+
+
+class History:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def add(self, nights: Iterable[Night]) -> int:
+        """Returns how many were new. A result that is added twice is kept once."""
+        rows = [(*night[:-2], json.dumps(night.metrics), night.versions) for night in nights]
+        with _writing(self._connection):
+            return self._connection.executemany(f"INSERT OR IGNORE INTO results VALUES (?{',?' * 9})", rows).rowcount
+
+    def series(self) -> list[tuple[str, str]]:
+        """Each id, with each platform that it ran on."""
+        return self._connection.execute("SELECT DISTINCT id, platform FROM results ORDER BY id, platform").fetchall()
+
+    def nights(self, case: str, platform: str, before: float = float("inf"), most: int = -1) -> list[Night]:
+        """The latest ones, oldest first."""
+        query = "SELECT * FROM results WHERE id = ? AND platform = ? AND started < ? ORDER BY started DESC LIMIT ?"
+        rows = self._connection.execute(query, (case, platform, before, most)).fetchall()[::-1]
+        metrics = json.loads(f"[{','.join(row[8] for row in rows)}]")
+        return [Night._make((*row[:8], figures, row[9])) for row, figures in zip(rows, metrics, strict=True)]
+
+
+@contextmanager
+def open_history(path: Path, create: bool = False) -> Iterator[History]:
+    if not create and not path.exists():
+        raise FluxperfError(f"there is no history at {shown(path)} yet; start it with: fluxperf history add DIR")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The default journal, since a write-ahead log does not work on a network file system.
+        with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as connection:
+            _check_schema(connection, path)
+            yield History(connection)
+    except (sqlite3.OperationalError, NotADirectoryError, FileExistsError, PermissionError) as error:
+        raise FluxperfError(
+            f"the history {shown(path)} cannot be used: {error}; check the free space and the permissions there"
+        ) from error
+    except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+        raise FluxperfError(
+            f"the history {shown(path)} is damaged ({error}); move it away, and add the result folders to a new one"
+        ) from error
+
+
+def _check_schema(connection: sqlite3.Connection, path: Path) -> None:
+    def is_empty() -> bool:
+        return not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
+
+    if is_empty():
+        with _writing(connection):
+            # Another run may have been quicker.
+            if is_empty():
+                connection.execute(_SCHEMA)
+                connection.execute(f"PRAGMA application_id = {_APPLICATION}")
+                connection.execute(f"PRAGMA user_version = {VERSION}")
+    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
+        raise FluxperfError(f"{shown(path)} is another program's database; name another file for the history")
+    if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
+        raise FluxperfError(f"{shown(path)} has version {version}, newer than this fluxperf; upgrade it")
+
+
+@contextmanager
+def _writing(connection: sqlite3.Connection) -> Iterator[None]:
+    # Locked from the start: SQLite refuses a reader that turns writer, where it lets a writer wait.
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield

@@ -1,0 +1,91 @@
+"""The values that each chart is drawn from."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytest_fluxperf.report.history.trends import Trend
+from pytest_fluxperf.report.html.markup import Markup, anchor, chart
+from pytest_fluxperf.report.overview import moment
+from pytest_fluxperf.report.result import AttemptResult, Result
+from pytest_fluxperf.report.text import label
+from pytest_fluxperf.wording import counted
+
+
+def charts_of(result: Result, trend: Trend | None) -> Iterator[Markup]:
+    if plots := result.plots:
+        for name, curve in plots.curves.items():
+            values = {"points": _columns(curve.points), "band": _columns(curve.band), "firstBad": curve.first_bad}
+            yield chart("curve", f"{name} over the baseline's band" if curve.band else name, values)
+        if plots.step_times:
+            times = {"points": _columns(plots.step_times), "window": plots.window, "stalls": _columns(plots.stalls)}
+            yield chart("steps", "seconds a step", times)
+    if trend and len(trend.times) > 1:
+        shifted = {shift.metric for shift in trend.shifts} | {c.metric for c in result.checks if not c.passed}
+        for index, metric in enumerate(trend.metrics):
+            if index == 0 or metric in shifted:
+                caption = f"{label(metric, result.unit)} over the last {counted(len(trend.times), 'run')}"
+                yield chart("trend", caption, _trend(result, trend, metric))
+
+
+def timeline(results: Sequence[Result]) -> Markup | None:
+    runs = sorted(((a, result) for result in results for a in result.attempts), key=lambda run: run[0].started)
+    if not runs:
+        return None
+    start = runs[0][0].started
+    lanes = sorted({lane for attempt, result in runs for lane in _lanes(attempt, result)})
+    places = {lane: place for place, lane in enumerate(lanes)}
+    bars: list[dict[str, Any]] = []
+    latest: dict[int, dict[str, Any]] = {}
+    for attempt, result in runs:
+        since = round(attempt.started - start, 3)
+        shared = result.part is not None and result.outcome == "passed"
+        name, until = result.case if shared else result.id, round(since + attempt.seconds, 3)
+        for lane, count in _adjacent(sorted(places[lane] for lane in _lanes(attempt, result))):
+            # The parts that pass in a row make one bar.
+            if shared and (bar := latest.get(lane)) and (bar["name"], bar["lanes"]) == (name, count):
+                bar["until"] = until
+                continue
+            latest[lane] = {"name": name, "anchor": anchor(name), "outcome": result.outcome}
+            latest[lane].update(since=since, until=until, lane=lane, lanes=count)
+            bars.append(latest[lane])
+    several = len({host for host, _, _ in lanes}) > 1
+    names = [f"{f'{host} ' if several else ''}{accelerator} {device}" for host, accelerator, device in lanes]
+    return chart("timeline", f"each device's runs, from {moment(start)}", {"lanes": names, "bars": bars})
+
+
+def _trend(result: Result, trend: Trend, metric: str) -> dict[str, object]:
+    check = next((check for check in result.checks if check.metric == metric), None)
+    return {
+        "times": trend.times,
+        "values": [value and float(f"{value:.6g}") for value in trend.metrics[metric]],
+        "commits": trend.commits,
+        "failed": [index for index, outcome in enumerate(trend.outcomes) if outcome == "failed"],
+        "limit": check and check.limit,
+        "shifts": [
+            shift.model_dump(include={"night", "latest", "before", "after", "drift"})
+            for shift in trend.shifts
+            if shift.metric == metric
+        ],
+    }
+
+
+def _lanes(attempt: AttemptResult, result: Result) -> Iterator[tuple[str, str, int]]:
+    """Each host of a lease has an equal share of its devices."""
+    hosts = attempt.hosts or [""]
+    for index, device in enumerate(attempt.devices):
+        yield hosts[index * len(hosts) // len(attempt.devices)], result.accelerator or "device", device
+
+
+def _adjacent(places: Sequence[int]) -> list[list[int]]:
+    """Each stretch of neighbours, as its first place and its length."""
+    stretches: list[list[int]] = []
+    for place in places:
+        if stretches and sum(stretches[-1]) == place:
+            stretches[-1][1] += 1
+        else:
+            stretches.append([place, 1])
+    return stretches
+
+
+def _columns(rows: Sequence[tuple[object, ...]]) -> list[tuple[object, ...]]:
+    return list(zip(*rows, strict=True))

@@ -1,0 +1,80 @@
+"""The cases that a pytest run set out to check. Without them, what is left of a killed run would look green."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pytest_fluxperf.atomic import cannot_write, write_atomically
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.report.files import RESULT, RESULTS, read_results
+from pytest_fluxperf.report.result import VERSION, Data, Result, Subject
+
+PLAN = "plan.jsonl"
+"""The plan, and then each result that has no folder. It is removed once results.json holds every case."""
+
+
+class _Plan(Data):
+    version: int = VERSION
+    started: float
+    commit: str | None
+    cases: list[Subject]
+
+
+def write_plan(output: Path, subjects: Iterable[Subject], started: float, commit: str | None) -> None:
+    write_atomically(
+        output / PLAN, _Plan(started=started, commit=commit, cases=list(subjects)).model_dump_json() + "\n"
+    )
+
+
+def note_result(output: Path, result: Result) -> None:
+    try:
+        with (output / PLAN).open("a", encoding="utf-8") as file:
+            file.write(result.model_dump_json() + "\n")
+    except OSError as error:
+        raise cannot_write(output / PLAN, error) from error
+
+
+def not_run(subject: Subject) -> Result:
+    return Result.of(subject, outcome="skipped", headline="pytest stopped before this case")
+
+
+def read_all_results(output: Path) -> list[Result]:
+    """One for each case that was selected. Those that a killed run did not finish have failed as `interrupted`."""
+    if not (output / PLAN).is_file():
+        return read_results(output)
+    plan, noted = _read_plan(output / PLAN)
+    if (output / RESULTS).exists():
+        listed = {result.id: result for result in read_results(output)}
+        return [listed.get(subject.id) or not_run(subject) for subject in plan.cases]
+    stored = read_results(output) if any(output.glob(f"*/{RESULT}")) or any(output.glob(f"*/parts/*/{RESULT}")) else []
+    # An output folder that is used again still holds the earlier run's results.
+    own = {result.id: result for result in (*stored, *noted) if (result.finished or 0) >= plan.started}
+    return [own.get(subject.id) or _unfinished(subject, plan, output) for subject in plan.cases]
+
+
+def _unfinished(subject: Subject, plan: _Plan, output: Path) -> Result:
+    folder = output / Path(subject.case).name
+    # The runner empties a case's folder as the case begins.
+    begun = subject.part is None and folder.is_dir() and not (folder / RESULT).exists()
+    return Result.of(
+        subject,
+        outcome="failed",
+        failures=["interrupted"],
+        headline="has no result: pytest was killed, or is still running",
+        folder=folder.name if begun else None,
+        commit=plan.commit,
+    )
+
+
+def _read_plan(path: Path) -> tuple[_Plan, list[Result]]:
+    try:
+        # What follows the last line end was cut off by the kill.
+        first, *noted, _ = path.read_bytes().split(b"\n")
+        plan, results = _Plan.model_validate_json(first), [Result.model_validate_json(line) for line in noted]
+    except (OSError, ValidationError, ValueError) as error:
+        raise FluxperfError(f"{shown(path)} is damaged; delete it, and the finished cases are reported") from error
+    if plan.version > VERSION:
+        raise FluxperfError(f"{shown(path)} has version {plan.version}, newer than this fluxperf; upgrade it")
+    return plan, results

@@ -1,0 +1,81 @@
+"""Thins a run's series to what a chart can show."""
+
+import math
+
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.gate.attempts import Attempt
+from pytest_fluxperf.gate.baseline import Curve
+from pytest_fluxperf.gate.curve import Band, Pair, Walk, curve_of, level
+from pytest_fluxperf.gate.metric_rules import rules_for
+from pytest_fluxperf.metrics.readings import Series
+from pytest_fluxperf.report.result import CurvePlot, Plots
+
+_MOST_SPANS = 200
+_MOST_CURVES = 6
+
+
+def plots_of(case: Case, attempt: Attempt) -> Plots | None:
+    run, figures = attempt.measurement, attempt.reference.figures
+    if not run.series:
+        return None
+    recorded = figures.curves if figures else {}
+    tolerances = {name: rule.tolerance for name, rule in rules_for(case, recorded.keys() - {"loss"}).items()}
+    left_at = {check.metric: check.step for check in attempt.verdict.checks if check.step is not None}
+    curves = {}
+    for name, tolerance in list({"loss": case.tolerance_for("loss"), **tolerances}.items())[:_MOST_CURVES]:
+        if series := run.series.get(name):
+            curve = recorded.get(name)
+            band = Band.around(curve, tolerance) if tolerance else None
+            first_bad = left_at.get(f"{name}_curve", run.first_non_finite if name == "loss" else None)
+            curves[name] = _curve_plot(series, curve, band, first_bad)
+    seconds = run.series.get("seconds", Series())
+    return Plots(
+        curves=curves,
+        step_times=_extremes(seconds),
+        window=run.speed.window if run.speed else None,
+        stalls=[(step, _short(seconds.at(step) or 0.0)) for step in (run.speed.set_aside if run.speed else ())],
+    )
+
+
+class _Noting(Walk):
+    """Keeps what the gate compares, so that the chart shows what was judged."""
+
+    def __init__(self, curve: Curve, band: Band) -> None:
+        super().__init__(curve, band)
+        self.points: list[tuple[int, float]] = []
+
+    def take(self, pair: Pair) -> None:
+        self.points.append((pair.step, pair.measured))
+
+
+def _curve_plot(series: Series, curve: Curve | None, band: Band | None, first_bad: int | None) -> CurvePlot:
+    points: list[tuple[int, float]] = []
+    if curve and band:
+        walk = _Noting(curve, band)
+        walk.follow(series)
+        points = walk.points
+    if len(points) < 2 and (own := curve_of(series)):
+        points = [(point[0], level(point)) for point in own.points]
+    recorded = [(point[0], level(point)) for point in curve.points] if curve else []
+    return CurvePlot(
+        points=[(step, _short(value) if math.isfinite(value) else None) for step, value in points],
+        band=[(step, _short(value), _short(band.width(value), 3) if band else 0.0) for step, value in recorded],
+        first_bad=first_bad,
+    )
+
+
+def _extremes(seconds: Series) -> list[tuple[int, float]]:
+    """The quickest and the slowest step of each span, since a mean would hide the stalls."""
+    span = 1
+    while len(seconds) > span * _MOST_SPANS:
+        span *= 2
+    points = []
+    for start in range(0, len(seconds), span):
+        times = seconds.values[start : start + span]
+        for offset in sorted({times.index(min(times)), times.index(max(times))}):
+            points.append((seconds.steps[start + offset], _short(times[offset], 4)))
+    return points
+
+
+def _short(value: float, digits: int = 7) -> float:
+    return float(f"{value:.{digits}g}")
