@@ -25,8 +25,6 @@ class Component:
     stem: str
     """What its files of weights are to be called, and empty for one without weights, such as a tokenizer."""
     tensors: dict[str, Stored]
-    files: tuple[Path, ...] = ()
-    """Where the tensors are."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,13 @@ class Base:
     @property
     def places(self) -> list[Path]:
         """Each by itself, since any of them may be a link to somewhere else."""
-        return [self.folder, *(path for part in self.components.values() for path in (part.folder, *part.files))]
+        parts = self.components.values()
+        files = {tensor.file for part in parts for tensor in part.tensors.values()}
+        # A transformer's folder may be that of a pipeline, whose other models are the base's too.
+        above = self.folder.absolute().parent
+        names = components_of(above) if (above / PIPELINE_INDEX).exists() else []
+        beside = [above / name for name in names if self.folder.absolute().name in names]
+        return [self.folder, *(part.folder for part in parts), *sorted(files), *beside]
 
 
 def transformer_folder(folder: Path) -> Path:
@@ -74,8 +78,8 @@ def _component(name: str, folder: Path) -> Component:
         raise FluxperfError(f"{folder} is quantized; merge into the original weights, and quantize the result")
     chosen = _choose(found, folder)
     path = folder / chosen[0]
-    files, tensors = _sharded(path) if chosen["index"] else ((path,), read_weights(path)[0])
-    return Component(name, folder, chosen["stem"].removeprefix("pytorch_"), tensors, files)
+    tensors = _sharded(path) if chosen["index"] else read_weights(path)[0]
+    return Component(name, folder, chosen["stem"].removeprefix("pytorch_"), tensors)
 
 
 def _choose(found: list[re.Match[str]], folder: Path) -> re.Match[str]:
@@ -87,12 +91,12 @@ def _choose(found: list[re.Match[str]], folder: Path) -> re.Match[str]:
     return min(found, key=lambda match: (bool(variants[match]), match["format"] == "bin", not match["index"]))
 
 
-def _sharded(index: Path) -> tuple[tuple[Path, ...], dict[str, Stored]]:
+def _sharded(index: Path) -> dict[str, Stored]:
     homes = read_settings(index).get("weight_map")
     if not (homes and isinstance(homes, dict) and all(isinstance(home, str) for home in homes.values())):
         raise FluxperfError(f"{index} has no 'weight_map' of tensors to files; copy or download it again")
-    files = tuple(index.parent / home for home in sorted(set(homes.values())))
+    files = [index.parent / home for home in sorted(set(homes.values()))]
     tensors = {name: tensor for file in files for name, tensor in read_weights(file)[0].items()}
     if lacking := next((name for name in homes if name not in tensors), None):
         raise FluxperfError(f"{index.parent / homes[lacking]} lacks {lacking}, which its index lists; copy it again")
-    return files, tensors
+    return tensors

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from pytest_fluxperf.workloads.lora_merge.base import Component
 from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, TRANSFORMER
 from pytest_fluxperf.workloads.lora_merge.request import Request
-from pytest_fluxperf.workloads.lora_merge.settings import read_settings, write_settings
+from pytest_fluxperf.workloads.lora_merge.settings import read_bytes, read_settings, write_settings
 
 _WEIGHTS = re.compile(r"\.(?:safetensors|bin|pt|pth|ckpt|onnx|onnx_data|msgpack|h5|gguf)(?:\.index\..*json)?$")
 _ALWAYS = {"r": "Rank", "lora_alpha": "Alpha", "lora_dropout": "Dropout", "target_modules": "Target modules"}
@@ -32,9 +31,9 @@ def copy_companions(component: Component, folder: Path, dtype: str) -> None:
         for path in component.folder.rglob("*"):
             relative = path.relative_to(component.folder)
             hidden = any(part.startswith(".") for part in relative.parts)
-            if path.is_file() and not hidden and not (component.tensors and _WEIGHTS.search(path.name)):
+            if not path.is_dir() and not hidden and not (component.tensors and _WEIGHTS.search(path.name)):
                 (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / relative)
+                (folder / relative).write_bytes(read_bytes(path))
     if component.tensors:
         config = read_settings(component.folder / CONFIG)
         # transformers loads a model in the type that its settings name.

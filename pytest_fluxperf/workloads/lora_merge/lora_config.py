@@ -58,8 +58,9 @@ class LoraSettings(BaseModel):
         return not _selects(self.target_modules, layer) or _selects(self.exclude_modules, layer)
 
     def surely_targets(self, layer: str) -> bool:
-        narrowed = self.modules_to_save or self.layers_to_transform is not None
-        return not narrowed and _selects(self.target_modules, layer) and not self.leaves_out(layer)
+        if any(f"{name}." in f"{layer}." for name in self.modules_to_save or ()):
+            return True
+        return self.layers_to_transform is None and _selects(self.target_modules, layer) and not self.leaves_out(layer)
 
 
 def lora_settings(config: Mapping[str, Any], place: str) -> LoraSettings:

@@ -22,6 +22,8 @@ _ROLES = {
     "alpha": r"alpha",
 }
 _PART = re.compile(r"(?P<layer>.+)\.(?:" + "|".join(f"(?P<{role}>{end})" for role, end in _ROLES.items()) + ")")
+# With `bias="all"`, PEFT saves the bias of a fully trained module twice more, and uses neither copy.
+_SPARE = re.compile(r"\.(?:original_module|modules_to_save(?:\.default)?)(?P<rest>(?:\.\w+)*\.bias)$")
 _FOREIGN = re.compile(r"lora_unet_|lora_te\d?_|lora_transformer_|(?:diffusion_model\.)?(?:double|single)_blocks\.")
 
 
@@ -38,6 +40,8 @@ def plan_lora(piece: Piece, component: Component, warn: Callable[[str], None]) -
     layers: dict[str, dict[str, Stored]] = defaultdict(dict)
     strays = []
     for key, tensor in piece.tensors.items():
+        if _SPARE.search(key) and _SPARE.sub(r"\g<rest>", key) in piece.tensors:
+            continue
         part = _PART.fullmatch(key)
         target = _find(f"{part['layer']}.weight" if part else key.replace(".base_layer.", "."), component)
         if target is None:

@@ -36,6 +36,15 @@ class Merged:
 
 
 def merge(request: Request, warn: Warn) -> Merged:
+    try:
+        return _merge(request, warn)
+    except OSError as error:
+        raise FluxperfError(
+            f"cannot read {error.filename}: {error.strerror}; check the path and its permissions"
+        ) from error
+
+
+def _merge(request: Request, warn: Warn) -> Merged:
     device, pieces = open_device(request.device), read_adapter(request.adapter)
     adapter_file = next(iter(pieces.values())).file
     # Before a download, and again once it is known where the base's files are.

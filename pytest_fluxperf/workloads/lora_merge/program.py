@@ -1,5 +1,6 @@
 """The program of a `lora_merge` case. Its one argument is the job, as JSON."""
 
+import os
 import sys
 import time
 from dataclasses import replace
@@ -19,7 +20,7 @@ from pytest_fluxperf.workloads.lora_merge.request import Request, bytes_in
 def run(job: Job[Params]) -> None:
     params = job.params
     request = Request(
-        base=str(Path(params.base_model_path).expanduser()),
+        base=os.path.expanduser(params.base_model_path),
         adapter=Path(params.lora_weights_path).expanduser(),
         output=job.output_dir / "merged",
         full_pipeline=params.save_full_pipeline,

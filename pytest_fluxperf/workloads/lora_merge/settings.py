@@ -1,4 +1,4 @@
-"""The JSON that describes models and adapters."""
+"""The small files that describe models and adapters."""
 
 import json
 from pathlib import Path
@@ -8,8 +8,12 @@ from pytest_fluxperf.errors import FluxperfError
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    return parse_settings(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        return parse_settings(path.read_bytes(), str(path))
+        return path.read_bytes()
     except OSError as error:
         raise FluxperfError(f"cannot read {path}: {error.strerror}; copy or download it again") from error
 

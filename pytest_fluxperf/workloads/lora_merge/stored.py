@@ -35,6 +35,7 @@ DTYPE_BY_CODE = {
 
 @dataclass(frozen=True)
 class Stored:
+    file: Path
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -42,10 +43,10 @@ class Stored:
     """Gives a matrix of the caller's own. A vector is one column, and a scalar one row."""
 
     @classmethod
-    def of(cls, name: str, tensor: torch.Tensor) -> "Stored":
+    def of(cls, file: Path, name: str, tensor: torch.Tensor) -> "Stored":
         shape = tuple(tensor.shape)
         matrix = tensor.detach().reshape(_height(shape), math.prod(shape[1:]))
-        return cls(name, shape, tensor.dtype, lambda rows: matrix[rows.start : rows.stop].clone())
+        return cls(file, name, shape, tensor.dtype, lambda rows: matrix[rows.start : rows.stop].clone())
 
     @property
     def height(self) -> int:
@@ -87,7 +88,7 @@ def _safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
             raise FluxperfError(f"{path}: {name} is of type {entry['dtype']}; use weights that are not quantized")
         shape, dtype = tuple(entry["shape"]), DTYPE_BY_CODE[entry["dtype"]]
         rows = partial(_read_rows, path, data + entry["data_offsets"][0], math.prod(shape[1:]), dtype)
-        tensors[name] = Stored(name, shape, dtype, rows)
+        tensors[name] = Stored(path, name, shape, dtype, rows)
     return tensors, metadata
 
 
@@ -112,7 +113,7 @@ def bytes_of(values: torch.Tensor) -> Any:
 def _pickled(path: Path) -> dict[str, Stored]:
     try:
         tensors = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: Stored.of(name, tensor) for name, tensor in tensors.items()}
+        return {name: Stored.of(path, name, tensor) for name, tensor in tensors.items()}
     except Exception as error:  # Unpickling fails in any way it likes.
         raise FluxperfError(f"{path} is not a plain file of tensors; save the weights as safetensors") from error
 

@@ -41,13 +41,15 @@ class Transfer:
                 exact = stored.to(device).to(torch.float32, copy=True)
                 for change in changes:
                     exact = change(exact, rows)
+                # Rounded on the host, since some accelerators clamp what overflows and would hide it.
+                exact = exact.cpu()
             rounded = exact.to(self.dtype)
             if not _is_finite(rounded):
                 raise self._non_finite(stored, exact)
             # Measuring costs more than merging, and a sample tells as much.
             if changes and number % 16 == 0:
-                rounding += Rounding(_squares(exact - stored.to(device).float()), _squares(exact - rounded.float()))
-            write(rounded.cpu())
+                rounding += Rounding(_squares(exact - stored.float()), _squares(exact - rounded.float()))
+            write(rounded)
         return rounding
 
     def _non_finite(self, stored: torch.Tensor, exact: torch.Tensor) -> FluxperfError:
@@ -59,7 +61,7 @@ class Transfer:
             wider = "bfloat16 or float32" if self.dtype == torch.float16 else "float32"
             largest = float(exact.float().abs().max())
             cause = f"{largest:.3g} is too large for {str(self.dtype).removeprefix('torch.')}; use --dtype {wider}"
-        return FluxperfError(f"the merged {self.tensor.name} is not finite: {cause}")
+        return FluxperfError(f"{self.tensor.file}: the merged {self.tensor.name} is not finite: {cause}")
 
 
 def _is_finite(values: torch.Tensor) -> bool:

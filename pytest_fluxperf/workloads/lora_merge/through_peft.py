@@ -34,7 +34,7 @@ def plan_through_peft(piece: Piece, component: Component) -> Plan:
     if odd := sorted(merged.keys() ^ component.tensors.keys()):
         raise FluxperfError(f"{piece.file} adds or removes {odd[0]}, so no Flux transformer could load the result")
     updates: dict[str, list[Update]] = {
-        name: [Replacement(Stored.of(name, merged[name]))]
+        name: [Replacement(Stored.of(piece.file, name, merged[name]))]
         for name, tensor in component.tensors.items()
         if not torch.equal(merged[name], tensor.whole().float())
     }

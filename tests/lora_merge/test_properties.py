@@ -1,0 +1,48 @@
+"""The shard layout and the reading of patterns, against the libraries that define them."""
+
+import tempfile
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lora_merge.bench import MARKS, assert_same, peft, safetensors, torch, weights_in
+
+pytestmark = MARKS
+
+shapes = st.lists(st.integers(0, 5), max_size=4)
+kinds = st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.uint8])
+names = st.text(st.characters(codec="utf-8"), min_size=1, max_size=8)
+words = st.sampled_from(["attn", "to_q", "q", "0", "10", "ff"])
+layers = st.lists(words, min_size=1, max_size=4).map(".".join)
+patterns = st.tuples(st.sampled_from(["", "^", ".*", r"\d+\.", "ff|"]), layers, st.sampled_from(["", "$", ".*"]))
+
+
+@settings(max_examples=40)
+@given(st.dictionaries(names, st.tuples(shapes, kinds), min_size=1, max_size=8), st.integers(1, 1500))
+def test_any_tensors_are_read_and_written_as_safetensors_does_and_within_the_limit(described, limit):
+    from pytest_fluxperf.workloads.lora_merge import shards, stored, streaming, writing
+
+    tensors = {name: (torch.rand(shape) * 100).to(kind) for name, (shape, kind) in described.items()}
+    with tempfile.TemporaryDirectory() as text:
+        folder = Path(text)
+        (folder / "out").mkdir()
+        safetensors.save_file(tensors, folder / "in.safetensors")
+        read, _ = stored.read_weights(folder / "in.safetensors")
+        laid = shards.lay_out([streaming.Transfer(tensor, (), tensor.dtype) for tensor in read.values()], "m", limit)
+        writing.write_shards({folder / "out" / shard.name: shard for shard in laid}, torch.device("cpu"))
+        assert_same(weights_in(folder / "out"), tensors)
+        for shard in laid:
+            assert (folder / "out" / shard.name).stat().st_size == shard.nbytes
+            assert shard.nbytes <= limit or len(shard.places) == 1
+            assert all(offset % transfer.dtype.itemsize == 0 for transfer, offset in shard.places)
+
+
+@settings(max_examples=200)
+@given(st.lists(patterns.map("".join), max_size=4), layers)
+def test_patterns_choose_the_rank_that_peft_chooses(keys, layer):
+    from pytest_fluxperf.workloads.lora_merge.lora_config import LoraSettings
+
+    ranks = {key: rank for rank, key in enumerate(keys, 1)}
+    expected = ranks.get(peft.utils.other.get_pattern_key(ranks, layer), 99)
+    assert LoraSettings(r=99, rank_pattern=ranks).rank_of(layer) == expected
