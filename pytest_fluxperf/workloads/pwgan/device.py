@@ -1,0 +1,81 @@
+"""Puts the process on its device, and refuses every way that Paddle has of quietly doing something else."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+import paddle
+from paddle import distributed, nn
+
+from pytest_fluxperf.errors import FluxperfError
+
+_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+_ALLOW = "set the param 'cpu_kernels' to true and accept the lower speed"
+
+
+def take_device(accelerator: str, cpu_kernels: bool) -> str:
+    """Returns Paddle's name for it. Which of the visible devices it is, the launcher has said in a flag."""
+    if accelerator == "cuda" and not paddle.device.is_compiled_with_cuda():
+        raise FluxperfError("this Paddle is not built for CUDA; install paddlepaddle-gpu in place of paddlepaddle")
+    if accelerator == "npu" and "npu" not in (paddle.device.get_all_custom_device_type() or ()):
+        raise FluxperfError("this Paddle finds no NPU; install paddle-custom-npu, and source CANN's set_env.sh")
+    if accelerator == "npu" and os.environ.get("CUSTOM_DEVICE_BLACK_LIST") and not cpu_kernels:
+        raise FluxperfError(f"CUSTOM_DEVICE_BLACK_LIST sends operators to the CPU; unset it, or {_ALLOW}")
+    kind = "gpu" if accelerator == "cuda" else accelerator
+    paddle.set_device(kind)
+    if not (name := str(paddle.get_device())).startswith(kind):
+        raise FluxperfError(f"Paddle chose {name} when asked for {kind}; check its installation and the driver")
+    paddle.set_flags({"FLAGS_enable_api_kernel_fallback": cpu_kernels})
+    if distributed.get_world_size() > 1:
+        distributed.init_parallel_env()
+    return name
+
+
+@contextmanager
+def naming_missing_kernels() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not (missing := re.search(r"kernel `(\w+)` is not registered", str(error))):
+            raise
+        raise FluxperfError(
+            f"{error}\nPaddle has no kernel '{missing[1]}' for {paddle.get_device()}; to run it on the CPU, {_ALLOW}"
+        ) from error
+
+
+def autocast(precision: str) -> AbstractContextManager[None]:
+    return paddle.amp.auto_cast(level="O1", dtype=_DTYPES[precision]) if precision in _DTYPES else nullcontext()
+
+
+def refuse_idle_autocast(precision: str) -> None:
+    """Where the device lacks a precision, Paddle only warns and computes in fp32."""
+    with autocast(precision):
+        dtype = nn.functional.conv1d(paddle.ones([1, 8, 8]), paddle.ones([8, 8, 1])).dtype
+    if precision in _DTYPES and dtype == paddle.float32:
+        raise FluxperfError(f"Paddle has no {precision} on {paddle.get_device()}; choose another 'precision'")
+
+
+def wait_for(device: str) -> None:
+    if device != "cpu":
+        paddle.device.synchronize()
+
+
+def peak_memory(device: str) -> tuple[int, int] | None:
+    """Bytes reserved and allocated."""
+    if device == "cpu":
+        return None
+    return paddle.device.max_memory_reserved(device), paddle.device.max_memory_allocated(device)
+
+
+def ranks_that_differ(networks: Iterable[nn.Layer]) -> list[int]:
+    """Those whose weights are not the first rank's, bit for bit. Every rank must call it."""
+    digest = hashlib.sha256()
+    for network in networks:
+        for weight in network.parameters():
+            digest.update(weight.numpy().tobytes())
+    digests: list[paddle.Tensor] = []
+    distributed.all_gather(digests, paddle.to_tensor(np.frombuffer(digest.digest(), np.int32)))
+    return [rank for rank, theirs in enumerate(digests) if theirs.tolist() != digests[0].tolist()]

@@ -1,0 +1,52 @@
+"""The multi-resolution STFT loss and the least-squares adversarial loss. Both are always in fp32."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import paddle
+from paddle import Tensor
+
+_FLOOR = 1e-7
+
+
+class Spectrogram:
+    """The magnitudes of a centred STFT with a Hann window, as [batch, frames, bins].
+
+    It is a product with the Fourier basis, so it needs no FFT or complex kernel, which an NPU may lack.
+    """
+
+    def __init__(self, size: int, hop: int, window: int) -> None:
+        self._size, self._hop, self._skipped = size, hop, (size - window) // 2
+        self._hops = -(-window // hop)
+        angles = 2 * np.pi / size * np.outer(np.arange(window), np.arange(size // 2 + 1))
+        basis = np.hstack([np.cos(angles), np.sin(angles)]) * np.hanning(window + 1)[:-1, None]
+        # A frame is then a whole number of hops, and framing takes only slices.
+        self._basis = paddle.to_tensor(np.pad(basis, ((0, self._hops * hop - window), (0, 0))), dtype="float32")
+
+    def __call__(self, waves: Tensor) -> Tensor:
+        (batch, length), half, hop = waves.shape, self._size // 2, self._hop
+        count = 1 + (length + 2 * half - self._size) // hop
+        before, after = waves[:, 1 : half + 1].flip(1), waves[:, -half - 1 : -1].flip(1)
+        padded = paddle.concat([before, waves, after, paddle.zeros([batch, hop])], axis=1)
+        rows = padded[:, self._skipped : self._skipped + (count + self._hops - 1) * hop].reshape([batch, -1, hop])
+        frames = paddle.concat([rows[:, first : first + count] for first in range(self._hops)], axis=2)
+        real, imaginary = paddle.matmul(frames, self._basis).chunk(2, axis=2)
+        return (real.square() + imaginary.square()).clip(min=_FLOOR).sqrt()
+
+
+class StftLoss:
+    def __init__(self, resolutions: Sequence[tuple[int, int, int]]) -> None:
+        self._spectrograms = [Spectrogram(*resolution) for resolution in resolutions]
+
+    def __call__(self, generated: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """The spectral convergence and the log magnitude loss, each a mean over the resolutions."""
+        convergences, distances = [], []
+        for spectrogram in self._spectrograms:
+            ours, theirs = spectrogram(generated.astype("float32").squeeze(1)), spectrogram(real.squeeze(1))
+            convergences.append(((theirs - ours).square().sum() / theirs.square().sum()).sqrt())
+            distances.append((theirs.log() - ours.log()).abs().mean())
+        return paddle.stack(convergences).mean(), paddle.stack(distances).mean()
+
+
+def least_squares(scores: Tensor, target: float) -> Tensor:
+    return (scores.astype("float32") - target).square().mean()

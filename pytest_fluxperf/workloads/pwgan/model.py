@@ -1,0 +1,97 @@
+"""The two networks of Parallel WaveGAN (Yamamoto, Song and Kim, 2020). Waves are [batch, 1, samples]."""
+
+import math
+
+import paddle
+from paddle import Tensor, nn
+from paddle.nn import functional
+from paddle.nn.utils import weight_norm
+
+from pytest_fluxperf.workloads.pwgan.params import Params
+
+_KERNEL = 3
+_LEAK = 0.2
+
+
+def _conv(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, bias: bool = True) -> nn.Layer:
+    """It keeps the length."""
+    padding = kernel // 2 * dilation
+    return weight_norm(
+        nn.Conv1D(inputs, outputs, kernel, padding=padding, dilation=dilation, bias_attr=None if bias else False)
+    )
+
+
+class Upsampler(nn.Layer):
+    """From a value for each frame to one for each sample. It uses up the context frames at both ends."""
+
+    def __init__(self, params: Params) -> None:
+        super().__init__()
+        self.factors = params.upsampling
+        self.context = weight_norm(nn.Conv1D(params.mels, params.mels, 2 * params.context_frames + 1, bias_attr=False))
+        self.smoothers = nn.LayerList(map(self._smoother, self.factors))
+
+    @staticmethod
+    def _smoother(factor: int) -> nn.Layer:
+        width = 2 * factor + 1
+        average = nn.initializer.Constant(1 / width)
+        return weight_norm(nn.Conv2D(1, 1, (1, width), padding=(0, factor), weight_attr=average, bias_attr=False))
+
+    def forward(self, mel: Tensor) -> Tensor:
+        image = self.context(mel).unsqueeze(1)
+        for factor, smoother in zip(self.factors, self.smoothers, strict=True):
+            image = smoother(functional.interpolate(image, scale_factor=(1, factor), mode="nearest"))
+        return image.squeeze(1)
+
+
+class ResidualBlock(nn.Layer):
+    def __init__(self, params: Params, dilation: int, last: bool) -> None:
+        super().__init__()
+        self.dilated = _conv(params.residual_channels, params.gate_channels, _KERNEL, dilation)
+        self.condition = _conv(params.mels, params.gate_channels, bias=False)
+        self.skip = _conv(params.gate_channels // 2, params.skip_channels)
+        # Nothing reads the last block's residual, and data parallelism waits for a gradient of every weight.
+        self.residual = None if last else _conv(params.gate_channels // 2, params.residual_channels)
+
+    def forward(self, hidden: Tensor, condition: Tensor) -> tuple[Tensor, Tensor]:
+        value, gate = (self.dilated(hidden) + self.condition(condition)).chunk(2, axis=1)
+        gated = paddle.tanh(value) * functional.sigmoid(gate)
+        if self.residual is not None:
+            hidden = (hidden + self.residual(gated)) * math.sqrt(0.5)
+        return hidden, self.skip(gated)
+
+
+class Generator(nn.Layer):
+    """Shapes noise into the speech that a mel spectrogram, [batch, mels, frames], describes."""
+
+    def __init__(self, params: Params) -> None:
+        super().__init__()
+        depth, skips = params.layers // params.stacks, params.skip_channels
+        self.upsampler = Upsampler(params)
+        self.entry = _conv(1, params.residual_channels)
+        self.blocks = nn.LayerList(
+            ResidualBlock(params, 2 ** (index % depth), last=index == params.layers - 1)
+            for index in range(params.layers)
+        )
+        self.exit = nn.Sequential(nn.ReLU(), _conv(skips, skips), nn.ReLU(), _conv(skips, 1))
+
+    def forward(self, noise: Tensor, mel: Tensor) -> Tensor:
+        condition, hidden, skips = self.upsampler(mel), self.entry(noise), 0.0
+        for block in self.blocks:
+            hidden, skip = block(hidden, condition)
+            skips = skip + skips
+        return self.exit(skips * math.sqrt(1 / len(self.blocks)))
+
+
+class Discriminator(nn.Sequential):
+    """Scores each sample of a wave: 1 for real, 0 for generated."""
+
+    def __init__(self, params: Params) -> None:
+        channels, layers = params.discriminator_channels, []
+        for index in range(params.discriminator_layers - 1):
+            layers += [_conv(channels if index else 1, channels, _KERNEL, max(index, 1)), nn.LeakyReLU(_LEAK)]
+        super().__init__(*layers, _conv(channels, 1, _KERNEL))
+
+
+def size_of(network: nn.Layer) -> int:
+    """Its parameters without weight norm's gains, which fold into the weights."""
+    return sum(math.prod(weight.shape) for name, weight in network.named_parameters() if not name.endswith("_g"))

@@ -1,0 +1,1 @@
+"""The `prepare` stages, from a corpus to normalized features. None imports Paddle."""

@@ -1,0 +1,49 @@
+"""The stage that finds, or fetches and unpacks, a corpus in the Baker (BZNSYP) layout."""
+
+import os
+from pathlib import Path
+
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.pwgan.program import run
+from pytest_fluxperf.workloads.pwgan.stages.archive import unpack
+from pytest_fluxperf.workloads.pwgan.stages.source import is_url, local_path, obtained, source_parser
+
+
+def provide(source: str, checksum: str, output: Path) -> None:
+    """Leaves `Wave` in `output`, as a link, and `durations.txt` if the corpus has one."""
+    if not source:
+        raise FluxperfError("no corpus was named; give its folder, its archive or the archive's URL")
+    if not is_url(source) and (folder := local_path(source)).is_dir():
+        if checksum:
+            raise FluxperfError(f"{folder} is a folder, which has no checksum; give none, or name the archive")
+        waves = _waves_in(folder, str(folder))
+    else:
+        folder = output / "unpacked"
+        with obtained(source, checksum, output) as (archive, name):
+            unpack(archive, name, folder)
+        waves = _waves_in(folder, name)
+    durations = [place / "durations.txt" for place in (waves.parent, folder)]
+    for name, target in [("Wave", waves), *[(file.name, file) for file in durations if file.is_file()][:1]]:
+        # A link within the stage is relative, so that it holds wherever the cache is mounted.
+        (output / name).symlink_to(os.path.relpath(target, output) if target.is_relative_to(output) else target)
+
+
+def _waves_in(folder: Path, name: str) -> Path:
+    if folder.name == "Wave":
+        return folder
+    for pattern in ("Wave", "*/Wave", "*/*/Wave"):
+        found = sorted(path for path in folder.glob(pattern) if path.is_dir() and "__MACOSX" not in path.parts)
+        if len(found) > 1:
+            raise FluxperfError(f"{name} holds {len(found)} folders named Wave; give the folder of one corpus")
+        if found:
+            return found[0]
+    raise FluxperfError(f"{name} holds no folder named Wave; give a corpus with its clips at Wave/<id>.wav")
+
+
+def main() -> None:
+    arguments = source_parser(__doc__).parse_args()
+    provide(arguments.source, arguments.checksum, arguments.output)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,97 @@
+"""The trainer: one process for each device, given its job as JSON."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+
+import paddle
+from paddle import distributed
+
+from pytest_fluxperf.probe import Probe
+from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads.pwgan import device, evaluation
+from pytest_fluxperf.workloads.pwgan.batches import Batch, TrainingSet, checked_description, read_ahead
+from pytest_fluxperf.workloads.pwgan.model import size_of
+from pytest_fluxperf.workloads.pwgan.params import Params
+from pytest_fluxperf.workloads.pwgan.program import run
+from pytest_fluxperf.workloads.pwgan.updater import Updater
+
+_log = logging.getLogger("pwgan")
+
+
+def train(job: Job[Params]) -> None:
+    params = job.params
+    description = checked_description(params)
+    training = TrainingSet(params)
+    place = device.take_device(job.accelerator, params.cpu_kernels)
+    device.refuse_idle_autocast(job.precision)
+    rank, ranks = distributed.get_rank(), distributed.get_world_size()
+    updater = Updater(params, job.precision)
+    networks = {"generator": updater.generator.network, "discriminator": updater.discriminator.network}
+
+    for line in (*description.left_out, *training.left_out):
+        _log.warning(f"left out: {line}")
+    if params.cpu_kernels:
+        _log.warning("'cpu_kernels' is set: operators that the device lacks run on the CPU")
+    _log.info(f"rank {rank} of {ranks} on {place}, {job.precision}, {len(training.clips)} training clips")
+    _log.info(", ".join(f"{name}: {size_of(network)} parameters" for name, network in networks.items()))
+
+    probe = Probe(world_size=ranks, device=place)
+    _steps(job, updater, read_ahead(training.batches(job.batch_size, rank, ranks)), place, probe)
+
+    if ranks > 1:
+        apart = device.ranks_that_differ(networks.values())
+        detail = f"ranks {apart} differ from rank 0" if apart else f"{ranks} ranks"
+        probe.check("ranks end with the same weights", not apart, detail)
+    if rank == 0:
+        for name, network in networks.items():
+            paddle.save(network.state_dict(), str(job.output_dir / f"{name}.pdparams"))
+        probe.metric("dev_loss", evaluation.dev_loss(networks["generator"], updater.stft_loss, params))
+        if params.vocode:
+            _log.info(f"wrote {evaluation.vocode(networks['generator'], params, job.output_dir)}")
+
+
+def _steps(job: Job[Params], updater: Updater, batches: Iterator[Batch], place: str, probe: Probe) -> None:
+    rank, samples = distributed.get_rank(), job.batch_size * job.grad_accum
+    for step in range(1, (job.steps or 0) + 1):
+        start = time.perf_counter()
+        tensors = [[paddle.to_tensor(array) for array in next(batches)] for _ in range(job.grad_accum)]
+        read = time.perf_counter()
+        losses = updater.step(step, tensors)
+        device.wait_for(place)
+        reader_seconds, batch_seconds = read - start, time.perf_counter() - read
+
+        memory = device.peak_memory(place)
+        # PaddleSpeech's line, which the dashboards read. Its figures are for one rank.
+        fields = [
+            f"iter: {step}/{job.steps}, Rank: {rank}",
+            *(f"{name}: {loss:.6f}" for name, loss in losses.items()),
+            f"avg_reader_cost: {reader_seconds:.5f} sec, avg_batch_cost: {batch_seconds:.5f} sec",
+            f"avg_samples: {samples}, avg_ips: {samples / (reader_seconds + batch_seconds):.5f} sequences/sec",
+            *([f"max_mem_reserved: {memory[0] >> 20} MB, max_mem_allocated: {memory[1] >> 20} MB"] if memory else []),
+        ]
+        _log.info(" " + ", ".join(fields))
+        probe.step(
+            step,
+            loss=losses.pop("generator_loss"),
+            samples=samples * distributed.get_world_size(),
+            peak_memory_bytes=memory[1] if memory else None,
+            reader_seconds=reader_seconds,
+            batch_seconds=batch_seconds,
+            **losses,
+        )
+
+
+def main() -> None:
+    handler = logging.StreamHandler(sys.stdout)
+    line = "[%(asctime)s] [%(levelname)s] [%(filename)s:%(lineno)d] %(message)s"
+    handler.setFormatter(logging.Formatter(line, "%Y-%m-%d %H:%M:%S"))
+    _log.handlers, _log.propagate = [handler], False
+    _log.setLevel(logging.INFO)
+    with device.naming_missing_kernels():
+        train(Job[Params].model_validate_json(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,61 @@
+"""Up to the boundary of the accelerators: Paddle is real, and says that it has them."""
+
+import pytest
+
+from pytest_fluxperf.errors import FluxperfError
+
+paddle = pytest.importorskip("paddle")
+device = pytest.importorskip("pytest_fluxperf.workloads.pwgan.device")
+pytestmark = pytest.mark.framework
+FALLBACK = "FLAGS_enable_api_kernel_fallback"
+
+
+@pytest.fixture
+def _accelerators(monkeypatch):
+    monkeypatch.delenv("CUSTOM_DEVICE_BLACK_LIST", raising=False)
+    monkeypatch.setattr(paddle.device, "is_compiled_with_cuda", lambda: True)
+    monkeypatch.setattr(paddle.device, "get_all_custom_device_type", lambda: ["npu"])
+    monkeypatch.setattr(
+        paddle, "set_device", lambda kind: monkeypatch.setattr(paddle, "get_device", lambda: f"{kind}:1")
+    )
+    before = paddle.get_flags(FALLBACK)
+    yield
+    paddle.set_flags(before)
+
+
+@pytest.mark.parametrize(("accelerator", "fix"), [("cuda", "paddlepaddle-gpu"), ("npu", "paddle-custom-npu")])
+def test_paddle_without_the_accelerator_is_refused(monkeypatch, accelerator, fix):
+    monkeypatch.setattr(paddle.device, "is_compiled_with_cuda", lambda: False)
+    monkeypatch.setattr(paddle.device, "get_all_custom_device_type", lambda: None)
+    with pytest.raises(FluxperfError, match=fix):
+        device.take_device(accelerator, cpu_kernels=False)
+
+
+@pytest.mark.usefixtures("_accelerators")
+@pytest.mark.parametrize(("accelerator", "name", "allowed"), [("cuda", "gpu:1", False), ("npu", "npu:1", True)])
+def test_cpu_kernels_are_allowed_only_on_request(accelerator, name, allowed):
+    assert device.take_device(accelerator, allowed) == name
+    assert paddle.get_flags(FALLBACK) == {FALLBACK: allowed}
+
+
+@pytest.mark.usefixtures("_accelerators")
+def test_quiet_ways_to_the_cpu_are_refused(monkeypatch):
+    monkeypatch.setattr(paddle, "set_device", lambda kind: None)
+    with pytest.raises(FluxperfError, match="chose cpu when asked for npu"):
+        device.take_device("npu", cpu_kernels=False)
+    monkeypatch.setenv("CUSTOM_DEVICE_BLACK_LIST", "conv2d")
+    with pytest.raises(FluxperfError, match="CUSTOM_DEVICE_BLACK_LIST sends operators to the CPU"):
+        device.take_device("npu", cpu_kernels=False)
+
+
+def test_missing_kernel_is_named_with_the_way_round_it():
+    half = paddle.ones([1, 1, 1], "float16")
+    with pytest.raises(FluxperfError, match=r"no kernel 'conv2d'.*'cpu_kernels'"), device.naming_missing_kernels():
+        paddle.nn.functional.conv1d(half, half)
+
+
+@pytest.mark.filterwarnings("ignore:amp_guard can only")
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_mixed_precision_that_has_no_effect_is_refused(precision):
+    with pytest.raises(FluxperfError, match=f"Paddle has no {precision} on cpu"):
+        device.refuse_idle_autocast(precision)
