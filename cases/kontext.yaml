@@ -63,3 +63,5 @@ cases:
   - <<: *smoke
     network: Flux-Kontext-tiny-bf16
     precision: bf16
+    # A CPU without bf16 instructions takes four times as long over a step.
+    steps: 120

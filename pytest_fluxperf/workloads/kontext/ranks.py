@@ -26,7 +26,7 @@ def join(job: Job[Params]) -> Accelerator:
     if accelerator.distributed_type in (DistributedType.FSDP, DistributedType.MEGATRON_LM):
         raise _sharded(accelerator.distributed_type.value)
     if accelerator.distributed_type == DistributedType.DEEPSPEED:
-        _configure(accelerator.state.deepspeed_plugin, job, accelerator.num_processes)
+        configure_deepspeed(accelerator.state.deepspeed_plugin, job, accelerator.num_processes)
     if accelerator.mixed_precision != precision:
         raise FluxperfError(
             f"the case's precision is {job.precision}, and DeepSpeed's config file sets another; "
@@ -35,7 +35,7 @@ def join(job: Job[Params]) -> Accelerator:
     return accelerator
 
 
-def _configure(plugin: DeepSpeedPlugin, job: Job[Params], world_size: int) -> None:
+def configure_deepspeed(plugin: DeepSpeedPlugin, job: Job[Params], world_size: int) -> None:
     """DeepSpeed accumulates and clips by itself, so the case's values replace those of its config."""
     if plugin.hf_ds_config.is_zero3():
         raise _sharded("ZeRO-3")
