@@ -74,7 +74,7 @@ def _strict(value: Any) -> Any:
     """Strict JSON has no NaN."""
     if isinstance(value, dict):
         return {key: _strict(inner) for key, inner in value.items()}
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    return str(abs(value)) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:

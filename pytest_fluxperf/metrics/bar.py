@@ -102,8 +102,9 @@ class Bar:
         _, count, _, elapsed, _, postfix, _ = frame
         step = int(count)
         if is_opening(frame) or step == 0 or (self._opened and step <= self.start):
+            # A loss in the very first frame is a placeholder.
+            self._early_losses += self._opened and "loss" in postfix.lower()
             self.start, self._opened = step, True
-            self._early_losses += "loss" in postfix.lower()
             return
         self.track, self.offset = self._begin()
         self._time = BarTime(self.track, self.offset, self.start if self._opened else None, frame)

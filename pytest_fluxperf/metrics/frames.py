@@ -10,13 +10,12 @@ from typing import NamedTuple
 Frame = tuple[str, ...]
 """Label, count, total, elapsed, rate, postfix, and the rest of the line, all as printed."""
 
-CLUES = ("/s", "s/")
+_CLOCK = re.compile(rb" \[[0-9]{1,5}:[0-9][0-9]")
 _RATE = r"(?:\d{1,12}\.?\d{0,6}|\?) ?(?:[a-z]{1,12}/s|s/[a-z]{1,12})"
 # Gives one tuple for every line. Nearly all frames have this plain form, and are found without a line of Python.
 _LINE = re.compile(
-    r"(?:([^|\n]*)[ \d]{3}%\|[^|\n]*\| (\d{1,15})/(\d{1,15}) \[(\d\d:\d\d|\d{1,5}:\d\d:\d\d)<[\d:?]*, +"
-    r"([\d.?]+(?:it/s|s/it))([^\[\]\n]*)\] *|)(.*)\n",
-    re.ASCII,
+    r"(?:([^|\n]*)[ 0-9]{3}%\|(?:.{10}|[^|\n]*)\| ([0-9]{1,15})/([0-9]{1,15}) "
+    r"\[([0-9]{1,5}:[0-9][0-9](?::[0-9][0-9]|))<[0-9:?]*, +([0-9.?]+[its/]{4})([^\[\]\n]*)\] *|)(.*)\n"
 )
 # Any other: past its total, in another unit, with brackets in its postfix, or cut at the terminal's edge.
 _FRAME = re.compile(
@@ -47,6 +46,10 @@ class Stretch(NamedTuple):
     total: int | None
     nested: bool
     frames: list[Frame]
+
+
+def may_hold_frames(data: bytes) -> bool:
+    return bool(_CLOCK.search(data))
 
 
 def is_opening(frame: Frame) -> bool:

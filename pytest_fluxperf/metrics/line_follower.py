@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from pytest_fluxperf.metrics.clock import Clock
+from pytest_fluxperf.metrics.lines import holds
 from pytest_fluxperf.metrics.readers import Reader, Step
 from pytest_fluxperf.metrics.track import Follower, Setting, Track
 
@@ -18,7 +19,7 @@ _LATE = 3
 class LineFollower(Follower):
     def __init__(self, reader: Reader, setting: Setting) -> None:
         super().__init__(setting)
-        self.clues = (reader.clues,) if isinstance(reader.clues, str) else reader.clues
+        self._clues = (reader.clues,) if isinstance(reader.clues, str) else reader.clues
         self.example, self._reader = reader.example, reader
         self._launch: _Launch | None = None
         self._failure = ""
@@ -26,6 +27,9 @@ class LineFollower(Follower):
     @property
     def track(self) -> Track | None:
         return self._launch.track if self._launch else None
+
+    def wants(self, data: bytes) -> bool:
+        return not self._clues or any(holds(data, clue.encode()) for clue in self._clues)
 
     def feed(self, text: str, line: int) -> None:
         for index, words in self._lines(text):
@@ -45,9 +49,9 @@ class LineFollower(Follower):
 
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
         lines = text.split("\n")
-        if not self.clues:
+        if not self._clues:
             return ((index, words) for index, words in enumerate(lines) if words)
-        indices = {index for clue in self.clues for index, words in enumerate(lines) if clue in words}
+        indices = {index for clue in self._clues for index, words in enumerate(lines) if clue in words}
         return ((index, lines[index]) for index in sorted(indices))
 
     def _take(self, step: Step, words: str, line: int) -> None:
@@ -57,7 +61,8 @@ class LineFollower(Follower):
         if rank is None and (mark := _RANK.search(words, 0, 80)):
             rank = int(mark[mark.lastindex or 0])
         launch = self._launch
-        if launch is None or launch.is_over_at(step.number, rank, announced=bool(self.heard)):
+        crashed, self.crashes = bool(self.crashes), 0
+        if launch is None or launch.is_over_at(step.number, rank, bool(self.heard), crashed):
             launch = self._launch = _Launch(Track(line), self.setting.devices)
             launch.track.announce(self.heard)
         self.heard.clear()
@@ -75,11 +80,11 @@ class _Launch:
         self._mark: tuple[int, float] | None = None
         self._clock: Clock | None = None
 
-    def is_over_at(self, number: int, rank: int | None, announced: bool) -> bool:
+    def is_over_at(self, number: int, rank: int | None, announced: bool, crashed: bool) -> bool:
         steps = self.track.readings.steps
         if number > steps[-1]:
             return False
-        if announced:
+        if announced or (crashed and (number < steps[-1] or len(steps) == 1)):
             return True
         if number >= self._reached.get(rank, 0):
             return False

@@ -29,6 +29,8 @@ class Lines:
         end = max(data.rfind(b"\n") + 1, start)
         self._rest = data[end:]
         whole = b"\n".join([*parts, data[start:end]])
+        # A log that was copied from a web page has no-break spaces.
+        whole = whole.replace(b"\xc2\xa0", b" ") if b"\xa0" in whole else whole
         return _COLOURS.sub(b"", whole) if b"\x1b" in whole else whole
 
 

@@ -7,7 +7,7 @@ from pytest_fluxperf.cases.schema import ReaderChoice
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.announcements import announcements, may_announce
 from pytest_fluxperf.metrics.line_follower import LineFollower
-from pytest_fluxperf.metrics.lines import Lines, holds
+from pytest_fluxperf.metrics.lines import Lines
 from pytest_fluxperf.metrics.pattern import PatternReader
 from pytest_fluxperf.metrics.readers import Reader
 from pytest_fluxperf.metrics.readings import Readings
@@ -28,6 +28,7 @@ class LogReading:
         self._choice = choice
         self._setting = Setting(devices, max(rates, RATES), named=choice != ReaderChoice())
         self._lines, self._line = Lines(), 0
+        self._is_training = False
         self._broken: list[str] = []
 
     @property
@@ -64,7 +65,7 @@ class LogReading:
         later.feed(after_traceback.encode())
         later.finish()
         # One step is no sign of life: a bar prints its last frame again as it closes.
-        return later.reader == self.reader and len(later.readings.steps) > 1
+        return later.reader == self.reader and later._is_training >= self._is_training and len(later.readings.steps) > 1
 
     @cached_property
     def _followers(self) -> dict[str, Follower]:
@@ -84,7 +85,7 @@ class LogReading:
 
     def _take(self, data: bytes) -> None:
         followers = self._followers.values()
-        keen = [f for f in followers if not f.clues or any(holds(data, clue.encode()) for clue in f.clues)]
+        keen = [follower for follower in followers if follower.wants(data)]
         kinds = may_announce(data)
         if not (keen or kinds):
             self._line += data.count(b"\n")
@@ -109,7 +110,7 @@ class LogReading:
         name, track = max(found, key=lambda pair: (pair[1].has_loss, pair[1].sure, pair[1].began))
         if track.readings is not self.readings:
             track.readings.rewinds = self.readings.rewinds + bool(self.reader)
-        self.reader, self.readings = name, track.readings
+        self.reader, self.readings, self._is_training = name, track.readings, track.sure or track.has_loss
         return track
 
 

@@ -97,8 +97,6 @@ class Track:
 class Follower(ABC):
     """Follows a log in one dialect."""
 
-    clues: Sequence[str] = ()
-    """Lines that hold none of these are of no interest. With no clues, all are."""
     example = ""
 
     def __init__(self, setting: Setting) -> None:
@@ -117,6 +115,10 @@ class Follower(ABC):
     @abstractmethod
     def track(self) -> Track | None:
         """The last launch that has steps."""
+
+    @abstractmethod
+    def wants(self, data: bytes) -> bool:
+        """False only if feeding it these lines would change nothing. Most output is never decoded."""
 
     @abstractmethod
     def feed(self, text: str, line: int) -> None:

@@ -33,10 +33,14 @@ class Records:
 
     def add(self, record: dict[str, str], prompt: bool) -> None:
         """`prompt` says that the bar was wiped for it."""
-        # Without a bar, each node prints it.
-        if record == self._latest and not self._bar.last:
+        # Without a bar each node prints it, and a callback may print it again in a form of its own.
+        latest, self._latest = self._latest, record
+        is_same = all(number(record.get(key, "")) == number(latest.get(key, "")) for key in ("loss", "epoch"))
+        if self._waiting and is_same and (record.keys() != latest.keys() or (record == latest and not self._bar.last)):
+            self._waiting[-1] |= record
+            self._prompt = self._prompt or prompt
             return
-        self._latest, self._prompt = record, prompt
+        self._prompt = prompt
         named = (_STEP.fullmatch(record.get(key, "").strip()) for key in _STEP_KEYS)
         if step := next((int(found[1]) for found in named if found), None):
             self._put(step, record)

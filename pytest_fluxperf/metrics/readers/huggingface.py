@@ -6,10 +6,13 @@ from pytest_fluxperf.metrics import frames
 from pytest_fluxperf.metrics.announcements import TOTAL
 from pytest_fluxperf.metrics.bar import NO_STEP, Bar
 from pytest_fluxperf.metrics.frames import Frame, Stretch, is_opening
+from pytest_fluxperf.metrics.lines import holds
 from pytest_fluxperf.metrics.readers._trainer_records import Records, record_in
 from pytest_fluxperf.metrics.track import Follower, Setting, Track
 
 _LABELS = ((), ("train",), ("training",))
+# The blanks are those that wipe a bar before a dictionary is written.
+_CLUES = (b"loss'", b'loss"', b"train_runtime", b"eval_", b"    \n")
 
 
 class _Candidate:
@@ -29,8 +32,6 @@ class _Candidate:
 
 
 class TrainerFollower(Follower):
-    # The blanks are those that wipe a bar before a dictionary is written.
-    clues = (*frames.CLUES, "{'", '{"', "    \n")
     example = "{'loss': 0.8026, 'learning_rate': 1.5e-05, 'epoch': 0.05}"
 
     def __init__(self, setting: Setting) -> None:
@@ -49,6 +50,9 @@ class TrainerFollower(Follower):
         if main and main.track.readings.steps and (main.confirmed or (self._finished and not main.is_full)):
             return main.track
         return self._earlier
+
+    def wants(self, data: bytes) -> bool:
+        return frames.may_hold_frames(data) or any(holds(data, clue) for clue in _CLUES)
 
     def feed(self, text: str, line: int) -> None:
         for index, item in frames.parse(text):
@@ -117,7 +121,9 @@ class TrainerFollower(Follower):
                 self._rival = self._rival if self._rival.total == self._main.total else None
             return
         main, rival = self._main, self._rival
-        if main and rival and (not rival.is_full or main.ended or self._replaces(rival, main)):
+        # Lines that were held back may come after the bar of the last evaluation.
+        is_late = main and rival and rival.is_full and not main.ended and (main.is_full or not main.confirmed)
+        if main and rival and (not is_late or self._replaces(rival, main)):
             self._promote()
         elif main is None or (main.ended and main.total is None):
             self._rival = _Candidate(None, line, 0, False)

@@ -6,7 +6,7 @@ import re
 from pytest_fluxperf.metrics.fields import series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
-_STEP = re.compile(r"iteration +(\d{1,15})/ *(\d{1,15}) *\|")
+_STEP = re.compile(r"iteration:? +(\d{1,15}) ?/ *(\d{1,15}) *\|")
 _MEMORY = re.compile(r"memory \(MB\) \|.{0,80}?max allocated: (\d{1,12}\.?\d*)")
 _TIMES = {"elapsed time per iteration (ms)": 1000, "elapsed time per iteration (s)": 1}
 _COUNTERS = ("consumed", "number of", "elapsed time", "global batch size")
@@ -28,9 +28,10 @@ class MegatronReader(Reader):
         if not found:
             return None
         step, total = int(found[1]), int(found[2])
-        # What follows the last bar was cut short or glued on.
-        cells = (cell.partition(":") for cell in line[found.end() :].split("|")[:-1])
-        printed = {key.strip(): value.strip() for key, _, value in reversed(list(cells))}
+        cells = [cell.strip().partition(":") for cell in line[found.end() :].split("|")]
+        # Other output may be glued on after the last bar.
+        cells = cells if cells[-1][0] in ("lm loss", "loss", *_TIMES) else cells[:-1]
+        printed = {key.strip(): value.strip() for key, _, value in reversed(cells)}
         values = series_of({key: value for key, value in printed.items() if not key.startswith(_COUNTERS)})
         if "loss" not in values and number(printed.get("number of nan iterations", "")):
             values["loss"] = math.nan

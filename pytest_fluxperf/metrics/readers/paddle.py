@@ -28,7 +28,7 @@ class PaddleReader(Reader):
         if loader := _LOADER.search(line):
             self._epoch_length = int(loader[1])
         found = _DETECTION.search(line) or _CLASSIFICATION.search(line) or _COUNTED.search(line)
-        if not found or _EVALUATION.search(line, 0, found.end()):
+        if not found or _EVALUATION.search(line, max(found.start() - 40, 0), found.end()):
             return None
         printed = fields(line[found.end() :])
         seconds = number(printed.pop("avg_batch_cost", "") or printed.pop("batch_cost", ""))

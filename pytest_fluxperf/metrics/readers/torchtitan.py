@@ -7,7 +7,9 @@ from datetime import datetime, timezone
 from pytest_fluxperf.metrics.fields import fields, series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
-_STEP = re.compile(r"(?<!validate )\bstep: *(\d{1,15}) +(?=loss: )")
+_STEP = re.compile(r"(?<!validate )\bstep: *(\d{1,15})\b(?=.{0,80}loss: )")
+# What is left of a colour code in a log that was copied from a web page.
+_COLOUR = re.compile(r"\[\d[\d;]{0,20}m")
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:[,.](\d{1,9}))?")
 _PLAN = re.compile(r"global batch size (\d{1,9}),.{0,120}?total steps (\d{1,15})")
 _DEGREE = re.compile(r"\b(pp|dp_replicate|dp_shard|cp|tp)=(\d{1,6})\b")
@@ -21,7 +23,7 @@ class TorchtitanReader(Reader):
         self._samples = self._total = self._world_size = 0
 
     def read(self, line: str) -> Step | None:
-        found = _STEP.search(line)
+        found = _STEP.search(line := _COLOUR.sub("", line))
         if not found:
             if plan := _PLAN.search(line):
                 self._samples, self._total = int(plan[1]), int(plan[2])

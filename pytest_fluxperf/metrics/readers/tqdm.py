@@ -14,7 +14,6 @@ _MOST_BARS = 16
 
 
 class BarFollower(Follower):
-    clues = frames.CLUES
     example = "Steps:   2%|#   | 7/300 [00:25<17:34,  3.60s/it, loss=0.74]"
 
     def __init__(self, setting: Setting) -> None:
@@ -37,6 +36,9 @@ class BarFollower(Follower):
     def hear(self, kind: str, value: int) -> None:
         super().hear(kind, value)
         self.news += 1
+
+    def wants(self, data: bytes) -> bool:
+        return frames.may_hold_frames(data)
 
     def feed(self, text: str, line: int) -> None:
         for index, item in frames.parse(text):
