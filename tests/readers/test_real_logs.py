@@ -24,7 +24,7 @@ def test_real_logs_give_their_known_figures(logs, capsys):
         ], path.name
         # Stalls are set aside, and the clock's mean includes them. One run spends a third of its time in them.
         seconds = expected.get("mean_s_per_step_from_elapsed", expected["median_s_per_step"])
-        share = 0.35 if path.name == "diffusers_past_total_nan.log" else 0.1
+        share = 0.2 if path.name == "diffusers_past_total_nan.log" else 0.1
         assert found["step_seconds"] == pytest.approx(seconds, rel=share), path.name
         recovered = path.name in ("hf_oom_then_success.log", "paddle_ocr_appended_runs.log")
         assert bool(found["crash"]) == (expected["has_traceback"] and not recovered), path.name
