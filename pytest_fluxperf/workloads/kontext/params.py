@@ -1,4 +1,4 @@
-"""The workload's settings, named as the flags of diffusers' DreamBooth scripts where those have one."""
+"""The workload's settings. Most are named as the flags of diffusers' DreamBooth scripts."""
 
 from typing import Annotated, Any, Literal
 
