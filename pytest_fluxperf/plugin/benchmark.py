@@ -1,6 +1,6 @@
 """Hands the step times to pytest-benchmark, in the controller, where xdist does not matter."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,11 @@ def is_asked_for(config: pytest.Config) -> bool:
     return any(map(given, _ASKING)) and not given("skip") and (given("enable") or not given("disable"))
 
 
+def leave_to_the_controller(config: pytest.Config) -> None:
+    """Each worker would load the saved runs too, and warn of them again."""
+    config.option.benchmark_compare = []
+
+
 @dataclass
 class _Fixture:
     """What pytest-benchmark reads of its own fixture. It has no call that takes finished timings."""
@@ -32,8 +37,8 @@ class _Fixture:
     name: str
     fullname: str
     group: str
-    params: dict[str, object]
-    extra_info: dict[str, object]
+    params: Mapping[str, object]
+    extra_info: Mapping[str, object]
     param = None
     cprofile_stats = None
     has_error = False
@@ -58,7 +63,7 @@ class Benchmark:
                     benchmarks.benchmarks += self._entries(result)
             # It saves ahead of all other hooks, so an error of its own would cost us results.json.
             with or_else(self._warn, "the benchmarks were not saved"):
-                if benchmarks.json and isinstance(benchmarks.json, Path):
+                if isinstance(benchmarks.json, Path):
                     benchmarks.json.parent.mkdir(parents=True, exist_ok=True)
                 if benchmarks.benchmarks:
                     benchmarks.handle_saving()
@@ -75,7 +80,7 @@ class Benchmark:
             return []
         params = {"batch_size": result.batch_size, "precision": result.precision, "devices": result.device_count}
         about = {"platform": result.platform, "outcome": result.outcome, "unit": result.unit, **result.metrics}
-        fixture = _Fixture(result.id, result.node_id, result.network, {**params}, {**about})
+        fixture = _Fixture(result.id, result.node_id, result.network, params, about)
         entry = Metadata(fixture, iterations=1, options={})  # type: ignore[no-untyped-call]
         entry.stats.data = self._step_times(self._output / attempt.folder / STEPS, attempt.window)
         return [entry] if any(entry.stats.data) else []

@@ -36,6 +36,7 @@ def register(config: pytest.Config) -> None:
     plugins: list[object] = [tester, Interrupts(exchange, observer, is_worker=bool(sent))]
     if sent:
         plugins.append(_Worker(tester, exchange))
+        benchmark.leave_to_the_controller(config)
     else:
         controller = Controller(config, setup, exchange)
         # Hooks run in the reverse order of this list, and reports come after the controller's results.

@@ -21,7 +21,7 @@ def or_else(warn: Warn, consequence: str) -> Iterator[None]:
     """Not even a fault of ours in a report may cost a night its outcome."""
     try:
         yield
-    except FluxperfError as error:
+    except (FluxperfError, OSError) as error:
         warn(f"{consequence}: {error}")
     except Exception as error:
         warn(f"{consequence}: {error!r}")

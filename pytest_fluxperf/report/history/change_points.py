@@ -12,10 +12,14 @@ from statistics import median
 
 # The evidence that a change needs, in standard deviations of the rank sum. Few false alarms can be afforded, and
 # they are spent on changes that matter: large ones, for the worse. benchmarks/change_points.py measures the outcome.
-_IF_IT_MATTERS = 2.6
-_OTHERWISE = 3.6
-_TO_STAND = 2.3
+_IF_IT_MATTERS = 1.85
+_OTHERWISE = 3.8
+# Most false alarms rest on a few nights, so this is added to the first, divided by their count.
+_FOR_HASTE = 4.0
+_TO_STAND = 1.9
+# A large change is this share of the level, and on a noisy host this share of the usual range too.
 _LARGE = 0.02
+_LARGE_IN_NOISE = 0.35
 _SMALLEST = 0.01
 _FEWEST_BEFORE = 5
 _FEWEST_AFTER = 3
@@ -82,9 +86,9 @@ def _alarms(values: Sequence[float], higher_is_better: bool) -> list[tuple[int, 
         level.add(value)
         for count in level.suspects():
             start = alarms[-1][0]
-            evidence, before, after = _compared(values[start : stop - count], values[stop - count : stop])
-            matters = (after < before) == higher_is_better and _differs(before, after, _LARGE)
-            if evidence >= (_IF_IT_MATTERS if matters else _OTHERWISE):
+            evidence, direction = _compared(values[start : stop - count], values[stop - count : stop])
+            matters = direction == (-1 if higher_is_better else 1)
+            if evidence >= (_IF_IT_MATTERS + _FOR_HASTE / count if matters else _OTHERWISE):
                 alarms.append((_located(values, start, stop - count, stop, night).index, night))
                 level = _Level(values[alarms[-1][0] : stop])
                 break
@@ -98,18 +102,20 @@ def _alarms(values: Sequence[float], higher_is_better: bool) -> list[tuple[int, 
     return alarms[1:]
 
 
-def _compared(old: Sequence[float], new: Sequence[float]) -> tuple[float, float, float]:
-    """The evidence that the two differ by enough to count, and the level of each."""
+def _compared(old: Sequence[float], new: Sequence[float]) -> tuple[float, int]:
+    """The evidence that the two differ by enough to count, and the sign of the change if it is large, else 0."""
     old, new = sorted(old), sorted(new)
     before, after = median(old), median(new)
     if not _differs(before, after, _SMALLEST):
-        return 0.0, before, after
-    # Ranks need many nights, however large the change. One far beyond all noise needs only a few.
+        return 0.0, 0
     (low, high), (lowest, highest) = _bulk(old), _bulk(new)
+    large = abs(after - before) >= max(_LARGE * abs(before), _LARGE_IN_NOISE * (high - low))
+    direction = large * (1 if after > before else -1)
+    # Ranks need many nights, however large the change. One far beyond all noise needs only a few.
     if max(lowest - high, low - highest) > 2 * (high - low):
-        return math.inf, before, after
+        return math.inf, direction
     deviation = math.sqrt(len(old) * len(new) * (len(old) + len(new) + 1) / 3)
-    return abs(sum(_score(old, value) for value in new)) / deviation, before, after
+    return abs(sum(_score(old, value) for value in new)) / deviation, direction
 
 
 def _located(values: Sequence[float], start: int, index: int, stop: int, found: int) -> ChangePoint:

@@ -8,8 +8,8 @@ from pytest_fluxperf.report.history.change_points import ChangePoint
 
 _SHORTEST = 7
 _PLACES = 10
-# A step names its commits and a drift cannot, so a drift must fit clearly better than a single step.
-_BETTER = 0.85
+# A step names its commits and a drift cannot, so a drift must fit somewhat better than a single step.
+_BETTER = 0.96
 
 
 def with_drifts(values: Sequence[float], points: Sequence[ChangePoint]) -> Iterator[ChangePoint]:

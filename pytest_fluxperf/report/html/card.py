@@ -9,7 +9,7 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.gate.verdict import Check
 from pytest_fluxperf.launch.command import LOG
 from pytest_fluxperf.launch.diagnosis import last_words
-from pytest_fluxperf.report.history.findings import failing_text, shift_text
+from pytest_fluxperf.report.history.findings import failing_text, recent_shifts, shift_text
 from pytest_fluxperf.report.history.trends import Trend
 from pytest_fluxperf.report.html.charts import charts_of
 from pytest_fluxperf.report.html.markup import Content, Markup, anchor, grid, row, tag
@@ -25,7 +25,7 @@ _CHECKS = "<>>>><"
 def card(result: Result, output: Path, trend: Trend | None, opened: bool) -> Markup:
     return tag(
         f"details.case.{result.outcome}",
-        tag("summary", _summary(result)),
+        tag("summary", _summary(result, trend)),
         tag("div.body", _body(result, output, trend)),
         id=anchor(result.id),
         open=opened,
@@ -42,11 +42,12 @@ def since_the_baseline(result: Result) -> list[str]:
     return [*result.changed, *([f"commits {old[:10]}..{new[:10]}"] if old and new and old != new else [])]
 
 
-def _summary(result: Result) -> Iterator[Markup]:
+def _summary(result: Result, trend: Trend | None) -> Iterator[Markup]:
     _, _, *figures, notes = result_row(result)
     skipped = result.outcome == "skipped"
     yield tag("span", tag(f"span.chip.{result.outcome}", result.outcome))
-    yield tag("span", tag("span.id", result.id), " ", tag("span.quiet", result.headline if skipped else notes))
+    news = tag("span.notice", " changed over time") if trend and recent_shifts([trend]) else None
+    yield tag("span", tag("span.id", result.id), " ", tag("span.quiet", result.headline if skipped else notes), news)
     failed = {check.metric for check in result.checks if not check.passed}
     for cell, metric in zip(figures, ("", "throughput", "", "final_loss", "peak_memory_bytes", ""), strict=True):
         yield tag("span.number.bad" if metric in failed else "span.number", "" if skipped else cell)

@@ -46,11 +46,16 @@ function curve({ points: [x = [], y = []], band: [steps, baseline, widths], firs
     traces.push(...band(steps, steps.map(() => 0), widths.map((width, at) => width / scale[at]), below));
     traces.push(line("from the baseline", x, distance, run, below));
     layout.yaxis.domain = [0.42, 1];
-    layout.yaxis2 = axis({ domain: [0, 0.34], ticksuffix: relative ? "%" : "", hoverformat: "+.3~g", nticks: 4 });
+    layout.yaxis2 = axis({ domain: [0, 0.34], ticksuffix: relative ? "%" : "", hoverformat: "+.3~g", nticks: 5, title: titled("distance") });
     layout.xaxis.anchor = "y2";
   }
   if (firstBad !== null) {
-    layout.shapes.push({ ...upright(firstBad, colour("failed")), name: `first bad step: ${firstBad}`, showlegend: true });
+    const late = firstBad > (steps ?? x).at(-1) / 2;
+    layout.shapes.push(upright(firstBad, colour("failed")));
+    layout.annotations = [{
+      text: `first bad step: ${firstBad}`, x: firstBad, yref: "paper", y: 1, showarrow: false, bgcolor: colour("paper"),
+      xanchor: late ? "right" : "left", xshift: late ? -3 : 3, yanchor: "top", font: { color: colour("failed") },
+    }];
   }
   return [traces, layout];
 }
@@ -60,7 +65,7 @@ function steps({ points: [x, y], window, stalls: [stallSteps, stallSeconds] }) {
   const sorted = y.filter((seconds) => seconds > 0).sort((a, b) => a - b);
   // A first step that compiles would flatten all the others.
   const wide = sorted.at(-1) > 5 * sorted[sorted.length >> 1];
-  const yaxis = axis(wide ? { type: "log", tickformat: ".3~g" } : { rangemode: "tozero" });
+  const yaxis = axis(wide ? { type: "log", tickformat: ".3~g", dtick: sorted.at(-1) > 1000 * sorted[0] ? 1 : "D2" } : { rangemode: "tozero" });
   const span = (name, x0, x1, fillcolor) => ({
     type: "rect", name, showlegend: true, x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor, line: { width: 0 }, layer: "below",
   });
@@ -71,7 +76,7 @@ function steps({ points: [x, y], window, stalls: [stallSteps, stallSeconds] }) {
   }
   if (stallSteps) {
     const marker = { color: colour("xfailed"), size: 9, symbol: "circle-open", line: { width: 2 } };
-    traces.push(dots("stalls, set aside", stallSteps, stallSeconds, marker));
+    traces.push(dots("stalls", stallSteps, stallSeconds, marker));
   }
   return [traces, { xaxis: axis({ title: titled("step") }), yaxis, shapes }];
 }
@@ -123,10 +128,10 @@ function timeline({ lanes, bars }) {
       hovertext: own.map((bar) => `${plain(bar.name)}<br>${((bar.until - bar.since) / length).toPrecision(3)} ${unit}`),
       hoverinfo: "text",
       customdata: own.map((bar) => bar.anchor),
-      marker: { color: colour(outcome), line: { color: colour("paper"), width: bars.length > 200 ? 0 : 1 } },
+      marker: { color: colour(outcome), opacity: 0.85, line: { color: colour("paper"), width: bars.length > 200 ? 0 : 1 } },
     };
   });
-  const yaxis = axis({ tickvals: [...lanes.keys()], ticktext: lanes.map(plain), range: [lanes.length - 0.5, -0.5], showgrid: false });
+  const yaxis = axis({ tickvals: [...lanes.keys()], ticktext: lanes.map(plain), range: [lanes.length - 0.5, -0.5], showgrid: false, ticksuffix: " ", ticklabelstandoff: 6 });
   const height = 80 + lanes.length * (lanes.length > 16 ? 15 : 28);
   return [traces, { barmode: "overlay", hovermode: "closest", height, xaxis: axis({ title: titled(unit) }), yaxis }];
 }

@@ -39,7 +39,7 @@ def page_text(output: Path, results: Sequence[Result], trends: Mapping[str, Tren
     script, style = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
     body = tag(
         "body",
-        sections.header(results),
+        sections.header(results, trends),
         tag("nav", (tag("a", title, href=f"#{_name(title)}") for title in filled), search),
         tag("noscript", "The charts need JavaScript. Where a server forbids it, download this file and open it."),
         tag("main", (tag("section", tag("h2", title), part, id=_name(title)) for title, part in filled.items())),

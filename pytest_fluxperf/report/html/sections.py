@@ -20,16 +20,18 @@ def is_tabled(result: Result) -> bool:
     return result.part is not None and result.outcome == "passed" and bool(result.verdicts) and not result.plots
 
 
-def header(results: Sequence[Result]) -> Markup:
+def header(results: Sequence[Result], trends: Mapping[str, Trend]) -> Markup:
     facts = overview.circumstances(results)
     if span := overview.period(results):
         facts |= {"started": overview.moment(span[0]), "took": duration(span[1] - span[0])}
     if "commit" in facts:
         facts["commit"] = facts["commit"][:10]
     good = any(r.outcome != "skipped" for r in results) and all(r.outcome != "failed" for r in results)
+    found = len(recent_shifts(trends.values()))
+    news = tag("a.notice", f" {counted(found, 'change')} over time", href="#changes-over-time") if found else None
     return tag(
         f"header.{'passed' if good else 'failed'}",
-        tag("h1", tag("span.quiet", "fluxperf "), overview.tally(results)),
+        tag("h1", tag("span.quiet", "fluxperf "), overview.tally(results), news),
         tag("p", (tag("span", tag("span.quiet", f"{name} "), value) for name, value in facts.items())),
     )
 
@@ -78,7 +80,7 @@ def _verdict_table(case: str, parts: Sequence[Result]) -> Markup:
     totals = Counter[str]()
     for part in parts:
         totals.update(part.verdicts)
-    kinds = sorted(totals, key=lambda kind: (kind != "pass", -totals[kind]))[:_MOST_KINDS]
+    kinds = sorted(totals, key=lambda kind: (kind != "pass", -totals[kind], kind))[:_MOST_KINDS]
     align = "<<" + ">" * len(kinds) + "<"
 
     def cells(part: Result) -> Iterator[Content]:
