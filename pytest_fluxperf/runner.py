@@ -1,5 +1,6 @@
 """One case from lease to result."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.workload import refuse_missing_imports
+from pytest_fluxperf.cases.workload import refuse_missing_imports, workload_of
 from pytest_fluxperf.errors import CaseError, Failure, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt, Plan, next_plan
 from pytest_fluxperf.gate.store import Reference, Store
@@ -76,12 +77,23 @@ class Runner:
         attempt: Callable[[Plan, Sequence[Attempt], Mapping[str, Path]], Attempt],
     ) -> Result:
         """Prepares, and makes attempts for as long as one is due."""
-        options, attempts, halt = self.options, list[Attempt](), None
+        options, attempts = self.options, list[Attempt]()
         blame: Failure = "prepare"
+        workload, publish, cleared = workload_of(case), None, False
+
+        def finish(halt: Fault | None) -> Result:
+            made = result_of(case, subject, attempts, halt, options.output, folder, options.store.chosen_platform)
+            # A folder that was not ours to clear is not ours to write in.
+            return made if cleared else made.model_copy(update={"folder": None})
+
         try:
             if options.missing_only and self.executor.platform:
                 self.reference(case, self.executor.platform, subject.part)
+            _refuse_inputs_in(folder, case)
             clear_case_folder(folder)
+            cleared = True
+            if workload and not options.prepare_only and (publish := workload.publish):
+                publish(case, None, options.output)
             stages = self._prepare(case, folder)
             blame = "crash"
             while plan := next_plan(attempts, options.confirmations, options.recordings):
@@ -89,11 +101,17 @@ class Runner:
         except Needless as reason:
             with suppress(OSError):
                 folder.rmdir()
-            return Result.of(subject, outcome="skipped", headline=str(reason))
+            result = Result.of(subject, outcome="skipped", headline=str(reason))
         except FluxperfError as error:
             headline, _, detail = str(error).partition("\n")
-            halt = Fault(error.failure if isinstance(error, CaseError) else blame, headline, detail)
-        result = result_of(case, subject, attempts, halt, options.output, folder, options.store.chosen_platform)
+            result = finish(Fault(error.failure if isinstance(error, CaseError) else blame, headline, detail))
+        else:
+            result = finish(None)
+        try:
+            if publish:
+                publish(case, result, options.output)
+        except FluxperfError as error:
+            result = result if result.failures else finish(Fault("crash", str(error)))
         if result.outcome == "passed" and not options.keep:
             remove_weights(folder)
         return result
@@ -162,6 +180,14 @@ def seal(launches: Sequence[Launch]) -> None:
     for launch in launches:
         with suppress(OSError):
             launch.log.chmod(0o440)
+
+
+def _refuse_inputs_in(folder: Path, case: Case) -> None:
+    """Such as the checkpoints of an earlier run with the same output folder."""
+    for name, value in case.params.items():
+        path = case.origin.place.folder / value if isinstance(value, str) and case.id in value else None
+        if path and os.path.exists(path) and path.resolve().is_relative_to(folder.resolve()):
+            raise FluxperfError(f"params.{name} is in the folder that this run would clear; choose another output")
 
 
 def _refuse_unset(case: Case) -> None:

@@ -18,6 +18,7 @@ from pytest_fluxperf.errors import FluxperfError
 
 MAX_BYTES = 4 * 1024 * 1024
 _MAX_DEPTH = 32
+_TOO_DEEP = f"nested more than {_MAX_DEPTH} levels deep; flatten it"
 # What aliases may add to a file: ample for shared blocks, and far short of a bomb.
 _MAX_ALIASED = 16 * 1024 * 1024
 _NODE_WEIGHT = 16
@@ -55,6 +56,10 @@ class Text(str):
         text = cls(value)
         text.place = place
         return text
+
+
+class _MergeKey(Text):
+    """`<<` with no quotes."""
 
 
 # A node is a Text, None, a list of nodes, or a Table whose keys are Texts.
@@ -109,6 +114,8 @@ def parse(text: str, start: Place) -> Any:
         for event in _events(text):
             builder.take(event, place(event.start_mark.line))
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or "") and error.problem_mark:
+            raise place(error.problem_mark.line).error(_TOO_DEEP) from error
         marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark] or [0]
         # An unclosed bracket, quote or key is noticed further down than it was written.
         line = marks[-1] if "block" in (error.context or "block") else marks[0]
@@ -171,7 +178,8 @@ class _Builder:
                 raise place.error("this text is not UTF-8; save the file as UTF-8")
             is_key = self._open and isinstance(self._open[-1].node, dict) and self._open[-1].key is None
             null = not event.style and not is_key and event.value in _NULLS
-            node = None if null else Text.at(event.value, place)
+            kind = _MergeKey if is_key and event.value == "<<" and not event.style else Text
+            node = None if null else kind.at(event.value, place)
             self._add(node, event.anchor, len(event.value) + _NODE_WEIGHT, 0, place)
         elif isinstance(event, yaml.CollectionStartEvent):
             self._check_depth(1, place)
@@ -192,7 +200,7 @@ class _Builder:
 
     def _check_depth(self, further: int, place: Place) -> None:
         if len(self._open) + further > _MAX_DEPTH:
-            raise place.error(f"nested more than {_MAX_DEPTH} levels deep; flatten it")
+            raise place.error(_TOO_DEEP)
 
     def _add(self, node: Any, anchor: str | None, size: int, depth: int, place: Place) -> None:
         if anchor:
@@ -220,7 +228,7 @@ class _Builder:
 
 
 def _with_merge_key(node: Any, place: Place) -> Any:
-    if not isinstance(node, dict) or "<<" not in node:
+    if not isinstance(node, dict) or "<<" not in node or not any(isinstance(key, _MergeKey) for key in node):
         return node
     place = place_of(node, ("<<",), place)
     sources = node.pop("<<")

@@ -27,7 +27,7 @@ _STRUCTURE = {
 def json_schema() -> dict[str, Any]:
     """No key is required, since any may be inherited."""
     settings = _lenient(Settings.model_json_schema())
-    keys = {**settings["properties"], **_STRUCTURE}
+    keys = {name: _or_null(key) for name, key in {**settings["properties"], **_STRUCTURE}.items()}
     listing = {"defaults": _CASE, "cases": {"type": "array", "items": _CASE, "minItems": 1}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -40,6 +40,11 @@ def json_schema() -> dict[str, Any]:
     }
 
 
+def _or_null(node: dict[str, Any]) -> dict[str, Any]:
+    """null takes back what was inherited."""
+    return {"description": node.get("description", ""), "anyOf": [node, {"type": "null"}]}
+
+
 def _lenient(node: Any) -> Any:
     """Where a number, a boolean or one of some words is due, a file may hold a variable or upper case."""
     if isinstance(node, list):
@@ -47,6 +52,8 @@ def _lenient(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     node = {key: _lenient(value) for key, value in node.items() if key != "required"}
+    if isinstance(node.get("additionalProperties"), dict):
+        node["additionalProperties"] = _or_null(node["additionalProperties"])
     if "enum" in node or node.get("type") in ("integer", "number", "boolean"):
         notes = {key: node.pop(key) for key in ("title", "description", "default") if key in node}
         shouted = [{"enum": [word.upper() for word in node["enum"]]}] if "enum" in node else []

@@ -68,6 +68,8 @@ class Loader:
             # A slip under another accelerator's `when` is found today, not on the night that runs it.
             for other in others:
                 next(self._expand(other, place), None)
+        if self.overrides.keys() & {"batch_size", "precision", "devices"}:
+            cases = _folded(cases)
         refuse_duplicates(cases, {})
         return cases
 
@@ -107,6 +109,13 @@ class Loader:
                 yield build_case(written, place, matrix.suffix(combination), overridden, self.environ)
         if not found and not self.overrides:
             raise place_of(keys, ("exclude",), place).error("'exclude' leaves no case; remove a rule")
+
+
+def _folded(cases: list[Case]) -> list[Case]:
+    """Cases that an override has given one id become one, as an axis of a matrix does: the file's own, or the first."""
+    own = {case.id for case in cases if not case.origin.overridden}
+    first = {case.id: case for case in reversed(cases)}
+    return [case for case in cases if not case.origin.overridden or (case.id not in own and first[case.id] is case)]
 
 
 def _excludes(rule: Table, written: Table) -> bool:

@@ -69,6 +69,9 @@ class Workload(Generic[P]):
     parts: Callable[[P, Path], Sequence[str]] | None = None
     """Splits a case into parts, each a test of its own, given the params and the case's folder. The program is
     started once, and takes one part after another from `Probe.parts`."""
+    publish: Callable[[Case, Any, Path], None] | None = None
+    """For files of the workload's own that must be true however a case ends. It gets the case, None and the
+    output folder as the case starts, and is called again with the result in place of None. Not yet public."""
     imports: tuple[str, ...] = ()
     """The top-level modules that the program needs."""
     install: str = ""

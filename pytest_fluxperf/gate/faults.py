@@ -72,6 +72,10 @@ def shortfall(case: Case, measurement: Measurement, expected: tuple[int, str] | 
     if measurement.last_step is None:
         if owed.steps and (case.workload or expected or not other_work):
             return Fault("no-metrics", "reported no steps", looked_for)
+    elif not (other_work or measurement.series):
+        return Fault(
+            "no-metrics", "reported steps with no loss and no time", "Report either, so that it can be checked."
+        )
     elif expected and not measurement.reached(expected[0]):
         return Fault(
             "incomplete",

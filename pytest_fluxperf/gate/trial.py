@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.gate.assess import Evidence, assess
 from pytest_fluxperf.gate.attempts import Attempt, Plan, counting
@@ -13,6 +14,7 @@ from pytest_fluxperf.launch import diagnosis
 from pytest_fluxperf.launch.command import LOG, STEPS
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.launch.executor import Lease, Run, Stop
+from pytest_fluxperf.launch.supervisor.output import scrub
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.progress import progress_text
 from pytest_fluxperf.metrics.source import Source
@@ -38,7 +40,9 @@ class Trial:
         figures = None if confirming else self.reference.figures
         self._stop_at = min(filter(None, (window_end, case.stop_after)), default=None)
         self._watch = Watch(case, self.lease.accelerator, figures, window_end, self.early_stop and not self.update)
-        self.source = Source(case.reader, self.folder / STEPS, self.folder / LOG)
+        self.source = Source(
+            case.reader, self.folder / STEPS, self.folder / LOG, case.devices, (case.measure.window or (0, 0))[1]
+        )
 
     def watch(self) -> Stop | None:
         readings, figures = self.source.look(), self.reference.figures
@@ -51,7 +55,12 @@ class Trial:
     def finish(self, run: Run, waited: float) -> Attempt:
         case, source, log, plan = self.case, self.source, self.folder / LOG, self.plan
         well = run.ended_by == "exit" and run.exit_code == 0
-        readings = source.finish(cut_short=not well).redacted(redactor_for(case))
+        redactor = redactor_for(case)
+        readings = source.finish(cut_short=not well).redacted(redactor)
+        try:
+            scrub(str(self.folder / STEPS), redactor.names)
+        except OSError as error:
+            raise cannot_write(self.folder / STEPS, error) from error
         measurement = measure(readings, case.measure, case.samples_per_step, self._stop_at)
         cause = None
         if well:

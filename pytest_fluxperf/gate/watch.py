@@ -1,6 +1,7 @@
 """From the steps so far to a reason to stop."""
 
 import math
+import time
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Accelerator
@@ -13,6 +14,8 @@ from pytest_fluxperf.metrics.readings import Readings, Series
 # A loss has gone for good once it has stayed so for this many reports and steps.
 _REPORTS = 4
 _STEPS = 20
+# A run that is over within this many seconds is judged whole, and not by where a race left it.
+_PATIENCE = 1.0
 
 
 class Watch:
@@ -25,6 +28,7 @@ class Watch:
         self._curve = figures.curves.get("loss") if figures else None
         self._walk: Walk | None = None
         self._rewinds = 0
+        self._first_seen: float | None = None
 
     def __call__(self, readings: Readings) -> Stop | None:
         step = readings.last_step
@@ -34,7 +38,8 @@ class Watch:
             return "window"
         if self._case.stop_after and step >= self._case.stop_after:
             return "stop_after"
-        if not self._early:
+        self._first_seen = self._first_seen or time.monotonic()
+        if not self._early or time.monotonic() - self._first_seen < _PATIENCE:
             return None
         if wrong_devices(self._case, self._accelerator, readings.world_size, readings.device):
             return "wrong-devices"

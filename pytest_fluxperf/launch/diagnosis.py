@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fluxperf.errors import Failure
-from pytest_fluxperf.launch.tracebacks import Traceback, find_tracebacks
+from pytest_fluxperf.launch.tracebacks import CHAINED, Traceback, find_tracebacks
 from pytest_fluxperf.wording import printable
 
 _TAIL_BYTES = 2 << 20
@@ -68,7 +68,8 @@ _KNOWN = (
 _LAUNCHERS = re.compile(r"ChildFailedError|CalledProcessError.*(?:exit status|died with)|SignalException")
 # What the other ranks raise once the first has gone.
 _ECHOES = re.compile(r"Connection (?:closed|reset) by (?:peer|remote)|Broken ?[Pp]ipe|KeyboardInterrupt")
-_RANK_SIGNAL = re.compile(r"exitcode ?: -(\d+)|died with <Signals\.\w+: (\d+)>|failed exitcode -(\d+)")
+_LAST_WORD = re.compile(r"^(?:[\w.-]+: )?error: (.*)\Z", re.IGNORECASE | re.MULTILINE)
+_RANK_SIGNAL = re.compile(r"exitcode *: -(\d+)|died with <Signals\.\w+: (\d+)>|failed exitcode -(\d+)")
 _FAULTS = re.compile(r"Segmentation fault|Bus error|Illegal instruction|Floating.point exception")
 
 
@@ -92,7 +93,7 @@ def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Cause | None:
     `went_on` says whether the text after the last traceback shows that training carried on.
     """
     data = _tail(log)
-    if b"Traceback (most" not in data and b"Fatal Python error" not in data:
+    if not any(start in data for start in (b"Traceback (most", b"Fatal Python error", b"FatalError")):
         return None
     lines = _lines(data)
     tracebacks = _last_event(lines)
@@ -118,7 +119,7 @@ def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log
     first = min(own, key=lambda traceback: bool(_ECHOES.search(traceback.error)), default=None)
     if first is None:
         # Above the launcher's noise is what the rank printed last.
-        shown = _excerpt(lines[: tracebacks[0].first] if tracebacks else lines) or _excerpt(lines)
+        shown = _excerpt(_without_echo(lines[: tracebacks[0].first]) if tracebacks else lines) or _excerpt(lines)
         texts = ["\n".join(lines[-200:]), "\n".join(lines)]
     else:
         following = [traceback.first for traceback in tracebacks if traceback.first > first.last]
@@ -137,7 +138,15 @@ def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log
                 return Cause(known.failure, known.headline, shown + proof, known.transient)
     if first is None and whole_log and _mentions(whole_log, b" out of memory."):
         return Cause("out-of-memory", _KNOWN[0].headline, shown)
-    return Cause("crash", f"{ending}: {_shortened(first.error, 160)}" if first and first.error else ending, shown)
+    said = _LAST_WORD.search(shown)
+    error = first.error if first else said and said[1]
+    return Cause("crash", f"{ending}: {_shortened(error, 200)}" if error else ending, shown)
+
+
+def _without_echo(lines: Sequence[str]) -> list[str]:
+    """accelerate repeats a lone child's error output, as the cause of an exception of its own."""
+    said = [line.removeprefix("RuntimeError: ") for line in lines[-200:] if not line.startswith(CHAINED)]
+    return list(dict.fromkeys(said))
 
 
 def _last_event(lines: Sequence[str]) -> list[Traceback]:

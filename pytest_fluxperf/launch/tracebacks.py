@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-_START = re.compile(r"Traceback \(most recent call last\)|Fatal Python error: ")
+_START = re.compile(r"(?<!C\+\+ )Traceback \(most recent call last\)|^FatalError: |Fatal Python error: ")
 # What torch, torchrun's tee and pdsh put before each line.
 _RANK = re.compile(r"\[(?:rank|default)\d+\]: ?")
 _HARMLESS = re.compile(r"Exception ignored|Error in atexit|--- Logging error ---")
-_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _STACK_TITLE = re.compile(r"(?:Current thread|Thread) 0x|Stack \(most|Python runtime state")
 
 
@@ -34,7 +34,7 @@ def find_tracebacks(lines: Sequence[str]) -> list[Traceback]:
         rank, text = (mark[0].strip(), line[mark.end() :]) if mark else ("", line)
         current, is_open = latest.get(rank, (None, False))
         if start := _START.search(text):
-            if not (current and current.lines[-1].startswith(_CHAINED)):
+            if not (current and current.lines[-1].startswith(CHAINED)):
                 before = " ".join(lines[max(number - 1, 0) : number + 1])
                 current = Traceback(number, number, harmless=bool(_HARMLESS.search(before)))
                 current.prefix = text[: start.start()]
@@ -43,7 +43,7 @@ def find_tracebacks(lines: Sequence[str]) -> list[Traceback]:
             current.error = text if text.startswith("Fatal") else ""
         elif current is None or not (text := text.removeprefix(current.prefix)).strip():
             continue
-        elif text.startswith(_CHAINED):
+        elif text.startswith(CHAINED):
             pass
         elif not is_open:
             continue

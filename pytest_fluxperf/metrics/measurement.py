@@ -55,17 +55,23 @@ def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: in
     steps = readings.steps
     end = math.inf if up_to is None else up_to
     series = {name: kept for name, whole in readings.series.items() if (kept := whole.between(0, end))}
+    timed = readings.series.get("seconds")
+    if up_to is not None and timed and timed.steps[-1] > up_to and timed.at(up_to) is None:
+        # An entry stands for the steps before it, so the first one past the end has their time.
+        before = timed.between(0, up_to)
+        series["seconds"] = Series([*before.steps, up_to], [*before.values, timed.values[len(before)]])
     loss, memory = series.get("loss", Series()), series.get("peak_memory_bytes")
     tail = how.tail or (min(max((loss.steps[-1] - loss.steps[0] + 1) // 10, 1), LONGEST_TAIL) if loss else 1)
-    gaps = {later - earlier for earlier, later in pairwise(steps[-3:])}
+    unreadable = bool(loss) and loss.steps[-1] < (readings.unreadable_loss or 0) <= end
     peak = max(memory.values) if memory else readings.metrics.get("peak_memory_bytes")
     return Measurement(
         first_step=steps[0] if steps else None,
         last_step=int(min(steps[-1], end)) if steps else None,
-        interval=gaps.pop() if len(gaps) == 1 else 1,
+        # A bar skips steps as it pleases, and always shows its last.
+        interval=1 if readings.printed_rates else _interval(steps[-4:]),
         total=readings.total,
         speed=_speed(readings, series, how, samples_per_step),
-        last_loss=loss.values[-1] if loss else None,
+        last_loss=loss.values[-1] if loss and not unreadable else None,
         final_loss=mean(loss.values[bisect_right(loss.steps, loss.steps[-1] - tail) :]) if loss else None,
         tail=tail,
         first_non_finite=next((s for s, v in zip(loss.steps, loss.values, strict=True) if not math.isfinite(v)), None),
@@ -87,6 +93,16 @@ def mean(values: Sequence[float]) -> float:
         return math.fsum(values) / len(values)
     except (ValueError, OverflowError):
         return math.nan
+
+
+def _interval(last: Sequence[int]) -> int:
+    # Many scripts log step 1 as well as every tenth.
+    later = [step for step in last if step > 1]
+    gaps = {after - before for before, after in pairwise(later)}
+    if len(later) == 1:
+        return later[0] if later[0] in (5, 10, 20, 25, 50, 100) else 1
+    gap = gaps.pop() if len(gaps) == 1 else 1
+    return gap if len(later) > 2 or (later and later[-1] % gap == 0) else 1
 
 
 def _speed(readings: Readings, series: Mapping[str, Series], how: Measure, samples_per_step: float) -> Speed | None:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
@@ -14,8 +14,10 @@ _WARM = 1.1
 _LONGEST_WARM_UP = 10
 _STALL = 1.25
 # One step in this many may be set aside, up to a limit.
-_STALL_SHARE = 15
+_STALL_SHARE = 12
 _MOST_STALLS = 8
+_LONG_STALL = 2.5
+_MOST_LONG_STALLS = 3
 
 
 @dataclass(frozen=True)
@@ -91,23 +93,31 @@ def _warm_up(times: Sequence[float], slack: Sequence[float]) -> int:
 
 
 def _stalls(seconds: Series, entries: range, slack: Sequence[float]) -> set[int]:
-    """The few slowest entries. Those that come on a beat are part of the run's speed, and stay."""
-    times = seconds.values
+    """The few slowest entries. Those that recur are part of the run's speed, and stay."""
+    steps, times = seconds.steps, seconds.values
     if len(entries) < 4:
         return set()
     usual = median(times[entries.start : entries.stop])
-    slow = [entry for entry in entries if times[entry] > usual * _STALL + slack[entry]]
-    recurring = _on_a_beat([entry for entry in slow if times[entry] > usual * 1.5 + slack[entry]])
-    slowest = sorted((entry for entry in slow if entry not in recurring), key=times.__getitem__, reverse=True)
-    return set(slowest[: min(max(len(entries) // _STALL_SHARE, 1), _MOST_STALLS)])
+
+    def slower(factor: float, among: Iterable[int]) -> list[int]:
+        return [entry for entry in among if times[entry] > usual * factor + slack[entry]]
+
+    slow = slower(_STALL, entries)
+    recurring = _on_a_beat([steps[entry] for entry in slower(1.5, slow)])
+    slowest = sorted((entry for entry in slow if steps[entry] not in recurring), key=times.__getitem__, reverse=True)
+    # In a short run a beat cannot show, so a second stall counts as recurring.
+    allowed = min(len(entries) // _STALL_SHARE, _MOST_STALLS) if len(entries) >= 3 * _STALL_SHARE else 1
+    # Long stalls recur even off a beat, once there are more than a few.
+    long = slower(_LONG_STALL, slowest)
+    return set(slowest[: min(allowed, _MOST_LONG_STALLS) if len(long) > _MOST_LONG_STALLS else allowed])
 
 
-def _on_a_beat(entries: Sequence[int]) -> set[int]:
+def _on_a_beat(steps: Sequence[int]) -> set[int]:
     """Those in a row of three or more at one distance. Noise may put other stalls between them."""
-    distances = Counter(b - a for index, a in enumerate(entries) for b in entries[index + 1 : index + 4] if b - a > 2)
-    known = set(entries)
+    distances = Counter(b - a for index, a in enumerate(steps) for b in steps[index + 1 : index + 4] if b - a > 2)
+    known = set(steps)
     for beat, _ in distances.most_common(3):
-        rows = [(a, a + beat, a + 2 * beat) for a in entries if a + beat in known and a + 2 * beat in known]
-        if len(on_beat := {entry for row in rows for entry in row}) * 2 > len(entries):
+        rows = [(a, a + beat, a + 2 * beat) for a in steps if a + beat in known and a + 2 * beat in known]
+        if len(on_beat := {step for row in rows for step in row}) * 2 > len(steps):
             return on_beat
     return set()

@@ -2,12 +2,10 @@
 
 import hashlib
 import json
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest_fluxperf
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case, Settings
 from pytest_fluxperf.cases.values import Accelerator
@@ -15,6 +13,7 @@ from pytest_fluxperf.cases.workload import params_of
 from pytest_fluxperf.devices import cpu
 from pytest_fluxperf.launch import environment
 from pytest_fluxperf.launch.executor import Launch
+from pytest_fluxperf.prepare.scripts import script_texts
 
 _SHORTEST_STALL: float = Settings.model_fields["stall_timeout"].default
 
@@ -67,19 +66,6 @@ def _is_of_the_run(cwd: str | None, done: dict[str, Path]) -> bool:
 def _key(argv: Sequence[str], cwd: Path, earlier: Sequence[Stage]) -> str:
     digest = hashlib.sha256(json.dumps([argv, str(cwd), [stage.home.name for stage in earlier]]).encode())
     # An edit to the script that a stage runs is a change of its command.
-    for script in _scripts(argv, cwd):
-        try:
-            digest.update(script.read_bytes())
-        except OSError:
-            continue
+    for text in script_texts(argv, cwd):
+        digest.update(text)
     return digest.hexdigest()[:16]
-
-
-def _scripts(argv: Sequence[str], cwd: Path) -> Iterator[Path]:
-    roots = (cwd, Path(pytest_fluxperf.__file__).parent.parent, *map(Path, sys.path))
-    for before, word in zip(("", *argv), argv, strict=False):
-        if word.endswith((".py", ".sh")):
-            yield cwd / word
-        elif before == "-m" and word.replace(".", "").isidentifier():
-            modules = (root / f"{word.replace('.', '/')}.py" for root in roots)
-            yield from [module for module in modules if module.is_file()][:1]

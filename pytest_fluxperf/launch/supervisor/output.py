@@ -1,6 +1,8 @@
 """Writes a child's output to its log, without the secrets."""
 
+import json
 import os
+import re
 from collections.abc import Mapping
 
 
@@ -13,7 +15,10 @@ class Log:
     def write(self, data: bytes) -> None:
         data = self._held + data
         for secret, name in self._secrets:
-            data = data.replace(secret, name)
+            if secret in data:
+                # A password of digits must not be cut out of the middle of a loss.
+                pattern = rb"(?<![\d.])%s(?!\.?\d)" if secret.isdigit() else b"%s"
+                data = re.sub(pattern % re.escape(secret), name, data)
         # An end that may be the start of a secret waits for the next piece.
         keep = max((_overlap(data, secret) for secret, _ in self._secrets), default=0)
         self._held = data[len(data) - keep :]
@@ -37,6 +42,24 @@ def _overlap(data: bytes, secret: bytes) -> int:
     return len(data) - start if start >= 0 else 0
 
 
+def _copy(source: str, target: str, secrets: Mapping[str, str]) -> None:
+    log = Log(target, secrets)
+    try:
+        with open(source, "rb") as file:
+            while data := file.read(1 << 20):
+                log.write(data)
+    finally:
+        log.close()
+
+
+def scrub(steps_file: str, secrets: Mapping[str, str]) -> None:
+    """The program writes this file itself, so its secrets go afterwards."""
+    if secrets and os.path.exists(steps_file):
+        escaped = {json.dumps(value)[1:-1]: name for value, name in secrets.items()}
+        _copy(steps_file, f"{steps_file}.tmp", {**escaped, **secrets})
+        os.replace(f"{steps_file}.tmp", steps_file)
+
+
 def tidy(folder: str, scratch: str | None, secrets: Mapping[str, str]) -> None:
     """Keep the ranks' logs from Paddle's launcher, and none of its dumps of the environment."""
     if scratch:
@@ -45,11 +68,7 @@ def tidy(folder: str, scratch: str | None, secrets: Mapping[str, str]) -> None:
         try:
             for name in os.listdir(scratch):
                 if name.startswith("workerlog."):
-                    log = Log(os.path.join(folder, name), secrets)
-                    with open(os.path.join(scratch, name), "rb") as file:
-                        while data := file.read(1 << 20):
-                            log.write(data)
-                    log.close()
+                    _copy(os.path.join(scratch, name), os.path.join(folder, name), secrets)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     # A script may call that launcher itself.

@@ -1,0 +1,39 @@
+"""The code that a command runs, as far as it can be told without running it."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import pytest_fluxperf
+
+_IMPORT = re.compile(rb"^[ \t]*(?:from [\w.]+ import \([^)]*|(?:from|import) .*)", re.MULTILINE)
+
+
+def script_texts(argv: Sequence[str], cwd: Path) -> Iterator[bytes]:
+    """Of each script or `-m` module that is named, and of the modules beside it that it imports."""
+    pending = list(_named(argv, cwd))
+    seen = set(pending)
+    while pending:
+        script = pending.pop()
+        try:
+            text = script.read_bytes()
+        except OSError:
+            continue
+        yield text
+        words = dict.fromkeys(re.findall(rb"\w+", b" ".join(_IMPORT.findall(text))))
+        beside = [path for word in words if (path := script.with_name(f"{word.decode()}.py")) not in seen]
+        seen.update(beside)
+        pending += beside
+
+
+def _named(argv: Sequence[str], cwd: Path) -> Iterator[Path]:
+    roots = (cwd, Path(pytest_fluxperf.__file__).parent.parent, *map(Path, sys.path))
+    for before, word in pairwise(("", *argv)):
+        if word.endswith((".py", ".sh")):
+            yield cwd / word
+        elif before == "-m" and word.replace(".", "").isidentifier():
+            name = word.replace(".", "/")
+            modules = (root / f"{name}{end}" for root in roots for end in (".py", "/__main__.py"))
+            yield from [module for module in modules if module.is_file()][:1]
