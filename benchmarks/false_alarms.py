@@ -1,0 +1,70 @@
+"""False alarms and slowdowns caught on real reruns, beside Megatron-LM's rule and MindSpeed's.
+
+Each pair is a run and its rerun at one commit. A slowdown is the rerun with every step 10% longer.
+"""
+
+import json
+import math
+import random
+from collections.abc import Callable, Sequence
+from statistics import fmean, median
+
+from harness import Row, real_data, report
+
+from pytest_fluxperf.cases.schema import DEFAULT_TOLERANCES
+from pytest_fluxperf.gate.checks import check_figure
+from pytest_fluxperf.metrics.readings import Series
+from pytest_fluxperf.metrics.speed import speed_of
+
+SLOWDOWN = 1.1
+NIGHTS = 200_000
+Times = Sequence[float]
+
+
+def throughput(times: Times) -> float:
+    speed = speed_of(Series(range(1, len(times) + 1), times), 1)
+    assert speed
+    return speed.throughput
+
+
+def fails(measured: float, baseline: float) -> bool:
+    return not check_figure("", measured, baseline, DEFAULT_TOLERANCES["throughput"], "throughput", "higher").passed
+
+
+RULES: dict[str, Callable[[Times, Times], bool]] = {
+    "fluxperf": lambda baseline, run: fails(throughput(run), throughput(baseline)),
+    "Megatron": lambda baseline, run: median(run[29:45]) > 1.05 * median(baseline[29:45]),
+    "MindSpeed": lambda baseline, run: fmean(run[5:]) > 1.05 * fmean(baseline[5:]),
+}
+
+
+def red_nights(noise: Sequence[float], slowdown: float) -> float:
+    """Three baseline runs, and up to three of the night, of which the majority decides."""
+    chance, red = random.Random(0), 0
+    for _ in range(NIGHTS):
+        baseline = median(chance.choices(noise, k=3))
+        red += fails(median(chance.choices(noise, k=3)) / slowdown, baseline)
+    return red / NIGHTS
+
+
+def main() -> None:
+    lines = (real_data() / "series" / "rerun_pairs.jsonl").read_text().splitlines()
+    pairs = [(pair["first"], pair["second"]) for pair in map(json.loads, lines)]
+    rows = []
+    for what, factor, better in (("false alarms", 1.0, min), ("10% slowdowns caught", SLOWDOWN, max)):
+        counts = {name: sum(rule(a, [time * factor for time in b]) for a, b in pairs) for name, rule in RULES.items()}
+        ours = counts.pop("fluxperf")
+        beside = ", ".join(f"{name} {count}" for name, count in counts.items())
+        met = better(ours, *counts.values()) == ours
+        rows.append(Row(f"single runs: {what}", f"{ours} of {len(pairs)}", beside, "as good as both", met))
+    # One run's noise is that of a pair over the root of 2, in either direction.
+    ratios = [math.log(throughput(b) / throughput(a)) / math.sqrt(2) for a, b in pairs]
+    noise = [math.exp(sign * ratio) for ratio in ratios for sign in (1, -1)]
+    alarms, caught = red_nights(noise, 1.0), red_nights(noise, SLOWDOWN)
+    rows.append(Row("nights: false alarms", f"{alarms:.2%}", "", "at most 0.5%", alarms <= 0.005))
+    rows.append(Row("nights: 10% slowdowns caught", f"{caught:.2%}", "", "at least 95%", caught >= 0.95))
+    report(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Up to the driver's boundary: nvidia-ml-py is real, and its calls into the driver are replaced."""
+
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from pytest_fluxperf.devices import cpu, cuda
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    def handle(index):
+        if index == 3:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return index
+
+    calls = {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlSystemGetDriverVersion": lambda: "580.1",
+        "nvmlSystemGetCudaDriverVersion": lambda: 13020,
+        "nvmlDeviceGetCount": lambda: 4,
+        "nvmlDeviceGetHandleByIndex": handle,
+        "nvmlDeviceGetName": lambda gpu: "NVIDIA H100 80GB HBM3",
+        "nvmlDeviceGetUUID": lambda gpu: f"GPU-{'abc'[gpu] * 8}",
+        "nvmlDeviceGetMemoryInfo": lambda gpu: SimpleNamespace(total=80 << 30, used=500 << 20),
+        "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [object()] * (gpu == 0),
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(pynvml, name, call)
+
+
+def test_inventory_has_state_versions_and_platform(gpus):
+    inventory = cuda.inventory()
+    assert [(d.health, d.busy) for d in inventory.devices] == [
+        ("OK", True),
+        ("OK", False),
+        ("OK", False),
+        ("Critical", False),
+    ]
+    assert inventory.versions == {"driver": "580.1", "cuda": "13.2"}
+    assert cuda.family.platform(inventory.devices[:2]) == "nvidia-h100-80gb-hbm3"
+
+
+@pytest.mark.parametrize(
+    ("mask", "ids"), [("2,0", [0, 2]), ("GPU-b,GPU-cc", [1, 2]), ("1,-1,2", [1]), ("", []), ("GPU-", [])]
+)
+def test_inherited_mask_bounds_the_inventory(gpus, monkeypatch, mask, ids):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask)
+    assert [device.id for device in cuda.inventory().devices] == ids
+
+
+def test_child_gets_idle_gpus_by_uuid(gpus, project):
+    project.case(devices=2, env={"BEFORE": "print(os.environ['CUDA_VISIBLE_DEVICES'])"})
+    project.record("--gpus", "2")
+    assert (project.output / "net_bs1_fp32_2p/train.log").read_text() == "GPU-bbbbbbbb,GPU-cccccccc\n"
+    assert project.baselines[0].parent.name == "nvidia-h100-80gb-hbm3"
+
+
+def test_cpu_run_on_a_gpu_host_hides_one_gpu_for_each_of_paddles_ranks(monkeypatch):
+    monkeypatch.setattr(cpu, "_NVIDIA_NODES", ("/dev/null",))
+    variables = cpu.variables(cpu.inventory().devices[:1] * 2)
+    assert (variables["CUDA_VISIBLE_DEVICES"], variables["PADDLE_DISTRI_BACKEND"]) == ("-1,-1", "gloo")
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("AMD EPYC 9654 96-Core Processor", "AMD EPYC 9654"),
+        ("Intel(R) Xeon(R) Gold 6248 CPU @ 2.50GHz", "Intel Xeon Gold 6248"),
+    ],
+)
+def test_cpu_is_named_without_filler(line, name):
+    assert cpu.model_name(f"processor\t: 0\nmodel name\t: {line}\n") == name

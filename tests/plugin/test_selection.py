@@ -1,0 +1,140 @@
+import subprocess
+import sys
+
+import pytest
+
+
+def collected(project, *arguments):
+    return [
+        line.partition("::")[2] for line in project.run("--collect-only", "-q", *arguments).outlines if "::" in line
+    ]
+
+
+def test_cases_are_selected_by_k_m_and_node_id(project):
+    project.case("Flux-Net", marks=["nightly"], matrix={"precision": ["fp32", "bf16"]})
+    project.case("other")
+    assert collected(project, "-k", "flux-net and bf16") == ["Flux-Net_bs1_bf16_1p"]
+    assert collected(project, "--strict-markers", "-W", "error", "-m", "not nightly") == ["other_bs1_fp32_1p"]
+    assert collected(project, "cases/Flux-Net.yaml::Flux-Net_bs1_fp32_1p") == ["Flux-Net_bs1_fp32_1p"]
+
+
+def test_only_case_files_below_the_option_are_collected(project):
+    project.case()
+    for name in ("cases/_base.yaml", "cases/_data/x.yaml", "cases/notes.txt", "elsewhere/x.yaml"):
+        project.write(name, "not: [a case")
+    assert collected(project) == ["net_bs1_fp32_1p"]
+
+
+def test_baselines_and_results_below_the_cases_folder_are_no_cases(project):
+    project.ini(fluxperf_cases=".")
+    project.case()
+    project.record()
+    project.run().assert_outcomes(passed=1)
+
+
+def test_error_in_a_file_is_shown_with_no_traceback(project):
+    project.write("cases/bad.yaml", "network: x\ncommand: [ls]\nbatchsize: 2\n")
+    done = project.run()
+    assert done.ret == pytest.ExitCode.INTERRUPTED
+    done.stdout.fnmatch_lines(["cases/bad.yaml:3: unknown key 'batchsize'; did you mean 'batch_size'?"])
+    done.stdout.no_fnmatch_line("*.py:*")
+
+
+def test_one_id_in_two_files_is_an_error_that_names_both(project):
+    project.case("a"), project.case("b", network="a")
+    project.run().stdout.fnmatch_lines(["cases/b.yaml:1: duplicate case id 'a_bs1_fp32_1p', also at cases/a.yaml:1*"])
+
+
+def test_unset_variable_fails_only_a_case_that_is_to_run(project):
+    (
+        project.case("plain"),
+        project.case("npu", accelerator="npu", cwd="${NOWHERE}"),
+        project.case("needy", cwd="${NOWHERE}"),
+    )
+    project.record("-k", "not needy").assert_outcomes(passed=1, skipped=1, deselected=1)
+    done = project.run()
+    done.assert_outcomes(passed=1, skipped=1, failed=1)
+    done.stdout.fnmatch_lines(["*cases/needy.yaml:*: the variable NOWHERE is not set; export it*"])
+
+
+def test_skip_and_xfail_carry_their_reasons(project):
+    project.case("later", skip="no data yet"), project.case("known", xfail="driver bug", env={"LOSS": "nan"})
+    project.run("-rsx").stdout.fnmatch_lines(["SKIPPED*cases/later.yaml*no data yet", "XFAIL*driver bug*"])
+    assert [(r["outcome"], r["failures"]) for r in project.results().values()] == [
+        ("xfailed", ["non-finite"]),
+        ("skipped", []),
+    ]
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_run_that_selected_cases_and_ran_none_exits_5(project, workers):
+    project.case(accelerator=["npu", "cuda"])
+    done = project.run("-n", workers)
+    assert done.ret == 5
+    done.stdout.fnmatch_lines(["skipped net*: runs on npu or cuda*use --npus or --gpus", "error: nothing was checked*"])
+
+
+@pytest.mark.parametrize("flag", ["--collect-only", "--fluxperf-dry-run"])
+def test_listing_and_dry_run_need_no_devices_and_write_nothing(project, flag):
+    project.case(accelerator="npu", devices=8, prepare={"data": "touch made"})
+    assert project.run(flag, "--npus", "8", "-p", "no:cacheprovider").ret == 0
+    assert {path.name for path in project.path.iterdir()} <= {"cases", "pytest.ini", ".benchmarks"}
+
+
+def test_dry_run_prints_each_command_and_its_variables(project, npus):
+    command = "python train.py --bs={batch_size} {params.x} {prepare.data} {other}"
+    keys = {"params": {"x": "a b"}, "prepare": {"data": "make {output_dir}"}, "when": {"npu": {"env": {"QUEUE": 2}}}}
+    project.case(command=command, launcher="torchrun", devices=2, **keys)
+    project.run("--fluxperf-dry-run", "--npus", "4,5", "--fluxperf-set", "batch_size=4").stdout.fnmatch_lines(
+        [
+            "make */data-*/output",
+            "export QUEUE=2",
+            "export ASCEND_RT_VISIBLE_DEVICES=4,5",
+            "* torch.distributed.run *--nproc_per_node=2 * train.py --bs=4 'a b' */data-*/output '{other}'",
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--fluxperf-set", "batchsize=4"], "*did you mean 'batch_size'?"),
+        (["--fluxperf-set", "batch_size"], "*write KEY=VALUE*"),
+        (["--baseline-runs", "3"], "*add --update-baselines"),
+        (["--update-baselines", "--baseline-runs", "0"], "*write 1 or more"),
+    ],
+)
+def test_wrong_flag_is_a_usage_error(project, arguments, message):
+    project.case()
+    done = project.run(*arguments)
+    assert done.ret == pytest.ExitCode.USAGE_ERROR
+    done.stderr.fnmatch_lines([message])
+
+
+def test_unrelated_project_is_left_alone_and_loads_next_to_nothing(pytester):
+    pytester.makefile(".yaml", case="network: net")
+    heavy = "{'pydantic', 'yaml', 'pytest_fluxperf.runner', 'pytest_fluxperf.cases'}"
+    pytester.makepyfile(f"import sys\ndef test_it():\n    assert not {heavy} & set(sys.modules)")
+    done = pytester.runpytest_subprocess("-p", "no:hypothesispytest")
+    done.assert_outcomes(passed=1)
+    assert not (pytester.path / "fluxperf-results").exists()
+    pytester.runpytest("--npus", "8").stderr.fnmatch_lines(["*--npus needs to know*fluxperf_cases = cases*"])
+
+
+def test_conftest_may_list_the_plugin_and_xdist_may_be_off(project):
+    project.write("conftest.py", "pytest_plugins = ['pytest_fluxperf.plugin']")
+    project.case()
+    project.record("-p", "no:xdist").assert_outcomes(passed=1)
+
+
+def test_pytest_process_imports_no_framework_for_any_workload_or_command():
+    script = """if True:
+        import sys
+        import pytest_fluxperf.plugin.roles
+        from pytest_fluxperf import registry
+        for kind in ("workload", "reader", "command"):
+            for name in registry.names(kind):
+                registry.load(kind, name)
+        print(sorted({"torch", "torch_npu", "paddle", "numpy"} & set(sys.modules)))
+    """
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
