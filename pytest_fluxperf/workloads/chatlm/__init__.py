@@ -1,0 +1,38 @@
+"""The life of a small T5 chat model: pretraining, SFT, DPO, batch inference and an HTTP API."""
+
+from pytest_fluxperf.workloads import FluxperfError, Job, Metric, Owed, Workload
+from pytest_fluxperf.workloads.chatlm.params import LATENCIES, PREFERENCE_FIGURES, TRAINING, Params
+
+
+def _command(job: Job[Params]) -> list[str]:
+    params = job.params
+    trains = params.stage in TRAINING
+    if job.precision == "fp8" and not (job.accelerator == "cuda" and trains and not params.lora_rank):
+        what = f"on {job.accelerator}" if job.accelerator != "cuda" else "with LoRA" if trains else "for inference"
+        raise FluxperfError(f"the workload 'chatlm' has no fp8 {what}; set 'precision' to bf16, fp16 or fp32")
+    if not trains and (job.devices, job.grad_accum) != (1, 1):
+        raise FluxperfError(
+            f"the stage '{params.stage}' runs on one device and trains nothing; remove 'devices' and 'grad_accum'"
+        )
+    return ["python", "-m", "pytest_fluxperf.workloads.chatlm", job.model_dump_json()]
+
+
+def _owes(params: Params) -> Owed:
+    metrics = {"tokens_per_second": Metric("throughput", "higher")}
+    if params.stage not in TRAINING:
+        metrics |= dict.fromkeys(LATENCIES, Metric("throughput", "lower"))
+        return Owed(metrics=metrics, outputs=True, checks=params.stage == "serve")
+    figures = PREFERENCE_FIGURES if params.stage == "dpo" else ("loss",)
+    metrics |= {f"{split}_{figure}": Metric() for split in params.held_out for figure in figures}
+    return Owed(metrics=metrics, checks=params.lora_rank is not None)
+
+
+workload = Workload(
+    params=Params,
+    command=_command,
+    launcher="accelerate",
+    unit="samples/s",
+    owes=_owes,
+    imports=("torch", "accelerate", "transformers", "peft", "pyarrow", "fastapi", "uvicorn"),
+    install="run pip install '.[chatlm]' in a checkout of fluxperf",
+)

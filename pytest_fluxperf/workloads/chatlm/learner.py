@@ -1,0 +1,90 @@
+"""A stage's model with its optimizer, on the devices: one update, and one evaluation."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from itertools import islice
+
+import torch
+from accelerate import Accelerator
+from transformers.optimization import Adafactor
+
+from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads.chatlm import adapter, model
+from pytest_fluxperf.workloads.chatlm.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.objectives import Likelihood, Preference
+from pytest_fluxperf.workloads.chatlm.params import Params
+from pytest_fluxperf.workloads.chatlm.rows import Row, Rows
+
+
+class Learner:
+    def __init__(self, job: Job[Params], accelerator: Accelerator) -> None:
+        params = self._params = job.params
+        self.accelerator, self._batch_size = accelerator, job.batch_size
+        self.tokenizer = model.load_tokenizer(params.tokenizer or str(params.model))
+        self.encoder = Encoder(self.tokenizer, params.max_length, accelerator.device)
+
+        torch.manual_seed(params.seed)
+        if params.model:
+            network = model.load_model(params.model, self.tokenizer, dropout=params.dropout)
+        else:
+            network = model.new_model(params, self.tokenizer)
+        self.model = adapter.attach(network, params) if params.lora_rank else network
+        if params.stage == "dpo":
+            objective = Preference(self.model, params.beta, adapted=bool(params.lora_rank))
+        else:
+            objective = Likelihood(self.model)
+        self._objective = objective.to(accelerator.device).train()
+        self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        self._parallel, self.optimizer = accelerator.prepare(self._objective, _optimizer(self._weights, params))
+
+    def update(self, step: int, rows: Sequence[Row], rate: float) -> dict[str, float]:
+        """`rows` are those of all devices. Returns the step's figures, which waits for the device."""
+        accelerator, objective = self.accelerator, self._objective
+        rank, world_size, size = accelerator.process_index, accelerator.num_processes, self._batch_size
+        # Dropout then depends on no earlier step, and a checkpoint needs no random state.
+        torch.manual_seed((self._params.seed + step * world_size + rank + 1) * 0x9E3779B1 % 2**32)
+        own = rows[rank::world_size]
+        batches = [self.encoder.batch(own[start : start + size]) for start in range(0, len(own), size)]
+        counts = [sum(map(objective.count, batches)), sum(batch.tokens for batch in batches)]
+        count, tokens = accelerator.reduce(self._tensor(counts), "sum")
+
+        totals = self._tensor([0] * len(objective.figures))
+        for batch in batches:
+            with nullcontext() if batch is batches[-1] else accelerator.no_sync(self._parallel):
+                sums = self._parallel(batch)
+                # Gradients are averaged over the devices, and what is wanted is their sum.
+                accelerator.backward(sums[0] * world_size / count)
+            totals += sums.detach()
+        norm = accelerator.clip_grad_norm_(self._weights, self._params.max_grad_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+        values = torch.stack([*accelerator.reduce(totals, "sum") / count, norm, tokens]).tolist()
+        return dict(zip((*objective.figures, "grad_norm", "tokens"), values, strict=True))
+
+    @torch.no_grad()
+    def evaluate(self, rows: Rows) -> dict[str, float]:
+        """Each row counts once, whatever the number of devices. Every rank must call it."""
+        accelerator, objective = self.accelerator, self._objective.eval()
+        own = islice(rows, accelerator.process_index, None, accelerator.num_processes)
+        totals, count = self._tensor([0] * len(objective.figures)), 0
+        while chunk := list(islice(own, self._batch_size)):
+            batch = self.encoder.batch(chunk)
+            totals += objective(batch)
+            count += objective.count(batch)
+        objective.train()
+        means = accelerator.reduce(totals, "sum") / accelerator.reduce(self._tensor([count]), "sum")
+        return dict(zip(objective.figures, means.tolist(), strict=True))
+
+    def _tensor(self, values: Sequence[int]) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.accelerator.device)
+
+
+def _optimizer(weights: list[torch.nn.Parameter], params: Params) -> torch.optim.Optimizer:
+    settings = {"lr": params.learning_rate, "weight_decay": params.weight_decay}
+    if params.optimizer == "adafactor":
+        # Its rate is a share of each weight's own size, which is why it bears the peak of one-cycle.
+        return Adafactor(weights, scale_parameter=True, relative_step=False, **settings)
+    return torch.optim.AdamW(weights, **settings)

@@ -1,0 +1,84 @@
+"""Makes, loads and saves a T5 and its tokenizer."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, T5Config, T5ForConditionalGeneration
+from transformers.utils import logging
+
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.chatlm.params import SHAPE, Params
+
+logging.disable_progress_bar()
+
+
+def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
+    tokenizer = _fetch("tokenizer", AutoTokenizer, name)
+    # Given a model's folder with no tokenizer files, transformers makes one that knows no word.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise FluxperfError(f"'{name}' has no tokenizer; save one there, or name another as the tokenizer")
+    for token in ("pad_token", "eos_token"):
+        if getattr(tokenizer, token) is None:
+            raise FluxperfError(f"the tokenizer '{name}' has no {token}; set one in its tokenizer_config.json")
+    return tokenizer
+
+
+def new_model(params: Params, tokenizer: PreTrainedTokenizerBase) -> T5ForConditionalGeneration:
+    config = T5Config(
+        vocab_size=len(tokenizer),
+        pad_token_id=tokenizer.pad_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        decoder_start_token_id=tokenizer.pad_token_id,
+        **{name: getattr(params, name) for name in SHAPE},
+        **({} if params.dropout is None else {"dropout_rate": params.dropout}),
+    )
+    return T5ForConditionalGeneration(config)
+
+
+def load_model(
+    name: str, tokenizer: PreTrainedTokenizerBase, dtype: torch.dtype = torch.float32, dropout: float | None = None
+) -> T5ForConditionalGeneration:
+    config = _fetch("model", AutoConfig, name)
+    if not isinstance(config, T5Config):
+        raise FluxperfError(f"the model '{name}' is a {config.model_type}; name a T5")
+    if len(tokenizer) > config.vocab_size:
+        raise FluxperfError(
+            f"the tokenizer has {len(tokenizer)} tokens, and the model '{name}' {config.vocab_size}; "
+            "use the tokenizer that the model was trained with"
+        )
+    if dropout is not None:
+        config.dropout_rate = dropout
+    if getattr(config, "decoder_start_token_id", None) is None:
+        config.decoder_start_token_id = tokenizer.pad_token_id
+    model, report = _fetch(
+        "model", T5ForConditionalGeneration, name, config=config, dtype=dtype, output_loading_info=True
+    )
+    # transformers would go on with random values in their place.
+    if missing := sorted(report["missing_keys"]):
+        raise FluxperfError(f"the model '{name}' lacks {len(missing)} weights, such as {missing[0]}; save it again")
+    return model
+
+
+def save(model: Any, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """Of a model with an adapter, it saves the adapter alone."""
+    try:
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    except (OSError, SafetensorError) as error:
+        raise FluxperfError(f"cannot write {folder}: {error}; check the free space there") from error
+
+
+def _fetch(what: str, source: Any, name: str, **options: Any) -> Any:
+    path = os.path.expanduser(name)
+    if path.startswith(("/", ".")) and not os.path.isdir(path):
+        raise FluxperfError(f"cannot load the {what}: there is no folder {os.path.abspath(path)}; correct the path")
+    try:
+        return source.from_pretrained(path, trust_remote_code=False, **options)
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise FluxperfError(
+            f"cannot load the {what} '{name}'; give a hub name, or a folder that was saved with save_pretrained. "
+            f"A case that passes keeps its weights only with --fluxperf-keep ({' '.join(str(error).split())})"
+        ) from error

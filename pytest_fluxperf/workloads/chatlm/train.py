@@ -1,0 +1,56 @@
+"""The one training loop, for pretraining, SFT and DPO."""
+
+from itertools import islice
+from pathlib import Path
+
+from pytest_fluxperf.probe import Probe
+from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads.chatlm import adapter, checkpoints, model, ranks
+from pytest_fluxperf.workloads.chatlm.learner import Learner
+from pytest_fluxperf.workloads.chatlm.meter import Meter
+from pytest_fluxperf.workloads.chatlm.objectives import Likelihood, Preference
+from pytest_fluxperf.workloads.chatlm.params import Params
+from pytest_fluxperf.workloads.chatlm.plan import Plan
+from pytest_fluxperf.workloads.chatlm.rows import Rows
+
+
+def run(job: Job[Params]) -> None:
+    params = job.params
+    accelerator = ranks.join(job)
+    columns = (Preference if params.stage == "dpo" else Likelihood).columns
+    plan = Plan.of(job, Rows(str(params.train_file), columns), accelerator.num_processes)
+    held_out = {split: Rows(file, columns) for split, file in params.held_out.items()}
+    learner = Learner(job, accelerator)
+    done = checkpoints.resume(learner, plan, Path(params.resume_from).expanduser()) if params.resume_from else 0
+    accelerator.print(f"{params.stage}: steps {done + 1} to {plan.last}, {plan.per_epoch} to an epoch")
+
+    meter = Meter(accelerator.num_processes, accelerator.device)
+    for step, rows in plan.steps(done):
+        figures = {**learner.update(step, rows, plan.rate(step)), "learning_rate": plan.rate(step)}
+        seconds = meter.step(step, len(rows), **figures)
+        if step % params.log_every == 0 or step in (done + 1, plan.last):
+            figures |= {"samples/s": len(rows) / seconds, "tokens/s": figures.pop("tokens") / seconds}
+            accelerator.print(f"step {step}/{plan.last}", *(f"{k} {v:.5g}" for k, v in figures.items()), sep="  ")
+        if params.save_every and step % params.save_every == 0:
+            loss = learner.evaluate(held_out["validation"])["loss"] if "validation" in held_out else None
+            if accelerator.is_main_process:
+                checkpoints.save(learner, plan, step, loss, job.output_dir / "checkpoints")
+            accelerator.wait_for_everyone()
+            meter.restart()
+
+    scores = {f"{split}_{k}": v for split, rows in held_out.items() for k, v in learner.evaluate(rows).items()}
+    if accelerator.is_main_process:
+        meter.finish()
+        for name, value in scores.items():
+            meter.figure(name, value)
+        _save_result(job, learner, plan.rows, meter.probe)
+    accelerator.wait_for_everyone()
+    accelerator.end_training()
+
+
+def _save_result(job: Job[Params], learner: Learner, rows: Rows, probe: Probe) -> None:
+    trained = learner.model
+    if job.params.lora_rank:
+        model.save(trained, learner.tokenizer, job.output_dir / "adapter")
+        trained = adapter.merge(trained, learner.encoder.batch(list(islice(rows, job.batch_size))), probe)
+    model.save(trained, learner.tokenizer, job.output_dir / "model")
