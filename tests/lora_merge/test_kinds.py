@@ -47,6 +47,7 @@ THROUGH_PEFT = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The following rank_pattern keys", "ignore:Found unexpected adapter keys")
 @pytest.mark.parametrize("kind", [*STREAMED, *THROUGH_PEFT])
 def test_weights_agree_with_merge_and_unload(bench, kind):
     bench.train({**STREAMED, **THROUGH_PEFT}[kind])

@@ -50,6 +50,7 @@ def test_every_adapter_tensor_must_fit(bench, changes, text):
         ({"rank_pattern": {"to_(": 2}}, "'to_(' is no regular expression"),
         ({"use_dora": True}, "has no lora_magnitude_vector"),
         ({"target_modules": ["to_q"]}, "does not target"),
+        ({"peft_type": "lora"}, "has no peft_type 'lora'"),
         ({"peft_type": None}, "has no 'peft_type'"),
     ],
 )

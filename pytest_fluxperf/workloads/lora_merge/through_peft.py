@@ -45,6 +45,9 @@ def _adapted(piece: Piece, component: Component) -> Any:
     import peft
     from diffusers import FluxTransformer2DModel
 
+    if (kind := piece.config.get("peft_type", "LORA")) not in list(peft.PeftType):
+        fix = "correct it, such as to LORA, or upgrade PEFT"
+        raise FluxperfError(f"{piece.config_place}: PEFT {peft.__version__} has no peft_type '{kind}'; {fix}")
     with torch.device("meta"):
         model = FluxTransformer2DModel.from_config(read_settings(component.folder / CONFIG))
     model.load_state_dict({name: tensor.whole().float() for name, tensor in component.tensors.items()}, assign=True)
