@@ -3,12 +3,10 @@
 import json
 import os
 import random
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from harness import Row, report
+from harness import PYTEST, Row, project, report, timed
 
 from pytest_fluxperf.wording import duration
 
@@ -18,35 +16,26 @@ CHIP = "| {0} 910B3 | OK | 90 40 0 / 0 |\n| 0 | 0000:0{0}:00.0 | 0 0 / 0 3300 / 
 SCRIPT = """sleep "$1"; echo '{"step": 1, "seconds": 1, "loss": 1}' >> "$FLUXPERF_STEPS" """
 
 
-def make_project(root: Path) -> float:
-    """Returns the lower bound: device-seconds over the devices."""
-    chance = random.Random(SEED)
-    work = [(chance.choice([1, 2, 4, 8]), round(chance.uniform(1, 6), 2)) for _ in range(40)]
-    cases = [
-        {"network": f"case-{number}", "devices": devices, "command": ["sh", "-c", SCRIPT, "sh", str(seconds)]}
-        for number, (devices, seconds) in enumerate(work)
-    ]
-    (root / "cases").mkdir()
-    (root / "cases" / "sleep.yaml").write_text(json.dumps({"cases": cases}))
-    (root / "pytest.ini").write_text("[pytest]\nfluxperf_cases = cases\n")
-    (root / "npu-smi").write_text(f"#!/bin/sh\necho '{''.join(map(CHIP.format, range(DEVICES)))}'\n")
-    (root / "npu-smi").chmod(0o755)
-    return sum(devices * seconds for devices, seconds in work) / DEVICES
-
-
 def makespan(root: Path, *arguments: str) -> float:
     """From the first run's start to the last one's end, which leaves pytest's own start out."""
-    variables = {**os.environ, "PATH": f"{root}{os.pathsep}{os.environ['PATH']}", "FLUXPERF_LOCK_DIR": f"{root}/locks"}
-    command = [sys.executable, "-m", "pytest", "-q", "--npus", str(DEVICES), "-n", "auto", "--fluxperf-output=out"]
-    subprocess.run([*command, *arguments], cwd=root, env=variables, check=True, stdout=subprocess.DEVNULL)
+    command = [*PYTEST, "--npus", DEVICES, "-n", "auto", "--fluxperf-output=out", *arguments]
+    timed(command, root, PATH=f"{root}{os.pathsep}{os.environ['PATH']}", FLUXPERF_LOCK_DIR=f"{root}/locks")
     runs = [run for case in json.loads((root / "out/results.json").read_text())["cases"] for run in case["attempts"]]
     return float(max(run["started"] + run["seconds"] for run in runs) - min(run["started"] for run in runs))
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        bound = make_project(Path(folder))
-        unknown, recorded = makespan(Path(folder), "--update-baselines"), makespan(Path(folder))
+    chance = random.Random(SEED)
+    work = [(chance.choice([1, 2, 4, 8]), round(chance.uniform(1, 6), 2)) for _ in range(40)]
+    bound = sum(devices * seconds for devices, seconds in work) / DEVICES
+    cases = [
+        {"network": f"case-{number}", "devices": devices, "command": ["sh", "-c", SCRIPT, "sh", str(seconds)]}
+        for number, (devices, seconds) in enumerate(work)
+    ]
+    with project({"cases": cases}) as root:
+        (root / "npu-smi").write_text(f"#!/bin/sh\necho '{''.join(map(CHIP.format, range(DEVICES)))}'\n")
+        (root / "npu-smi").chmod(0o755)
+        unknown, recorded = makespan(root, "--update-baselines"), makespan(root)
     beside = f"lower bound {duration(bound)}"
     report(
         [

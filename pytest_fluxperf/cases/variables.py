@@ -41,7 +41,7 @@ class Variables:
         """A command as a list. A string is split first, so a variable's value never adds arguments."""
         if not isinstance(node, Text):
             return self.fill(node)
-        words = ((word, self.fill(Text.at(word, node.place))) for word in _split(node))
+        words = ((word, self.fill(Text.at(word, node.place))) for word in split_command(node))
         # As in a shell, a variable that comes to nothing leaves no empty argument.
         return [filled for word, filled in words if filled or not word]
 
@@ -59,7 +59,7 @@ class Variables:
         return _REFERENCE.sub(value, text)
 
 
-def _split(command: Text) -> list[str]:
+def split_command(command: Text) -> list[str]:
     text = command.replace("\\\n", " ")
     if operator := next((w for w in _QUOTED.sub("_", text).split() if _OPERATOR.fullmatch(w)), None):
         raise command.place.error(

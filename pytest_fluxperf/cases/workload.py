@@ -72,6 +72,8 @@ class Workload(Generic[P]):
     publish: Callable[[Case, Any, Path], None] | None = None
     """For files of the workload's own that must be true however a case ends. It gets the case, None and the
     output folder as the case starts, and is called again with the result in place of None. Not yet public."""
+    example: Path | None = None
+    """A folder with `cases/` and `baselines/`, which `fluxperf init --example` copies."""
     imports: tuple[str, ...] = ()
     """The top-level modules that the program needs."""
     install: str = ""

@@ -4,18 +4,22 @@ import os
 import re
 import shlex
 from argparse import REMAINDER, Namespace
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from pytest_fluxperf import registry
 from pytest_fluxperf.atomic import write_atomically
-from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.cases.loader import Loader
+from pytest_fluxperf.cases.document import Place, Text, shown
+from pytest_fluxperf.cases.loader import Loader, is_case_file
 from pytest_fluxperf.cases.schema import slug
+from pytest_fluxperf.cases.variables import split_command
 from pytest_fluxperf.cli.project import SECTIONS, Project, find_project, project_at
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.errors import FluxperfError, suggest
+from pytest_fluxperf.redaction import is_secret
 
 _HINTS = """\
 # batch_size: 32    # samples per device and step: images/s is worked out from it
@@ -28,49 +32,85 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser(
-        "init", help="write a first case for a training command", usage="fluxperf init [--name NAME] -- COMMAND..."
-    )
+    usage = "fluxperf init [--name NAME] -- COMMAND...\n       fluxperf init --example WORKLOAD"
+    parser = commands.add_parser("init", help="write a first case, for a training command", usage=usage)
     parser.add_argument("--name", help="the case's name (default: the script's)")
+    parser.add_argument("--example", metavar="WORKLOAD", help="copy a workload's own cases and baselines instead")
     parser.add_argument("command", nargs=REMAINDER, help="the command, as you run it in this folder")
     parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace) -> None:
-    words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    words = shlex.split(words[0]) if len(words) == 1 and not os.path.exists(words[0]) else words
-    variables: dict[str, str] = {}
-    while words and _ASSIGNMENT.fullmatch(words[0]):
-        variable, _, variables[variable] = words.pop(0).partition("=")
-    if not words:
-        raise FluxperfError("name the training command: fluxperf init -- python train.py")
-    project, here = find_project(), Path.cwd()
+    project = find_project()
     if not project.path("fluxperf_cases"):
-        project = project_at(here) or Project(here)
+        project = project_at(Path.cwd()) or Project(Path.cwd())
     cases = project.path("fluxperf_cases") or project.root / "cases"
-    name = slug(arguments.name or _script_name(words)).lstrip("._-") or "train"
-    path = cases / f"{name}.yaml"
-    if path.exists():
-        raise FluxperfError(f"{shown(path)} exists already; edit it, or choose another name with --name")
+    words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if bool(words) == bool(arguments.example):
+        raise FluxperfError("name either a training command or an example: fluxperf init -- python train.py")
+    files = (
+        _example(arguments.example, cases, project.baselines)
+        if arguments.example
+        else _case(words, arguments.name, cases)
+    )
+    _write(files, project)
+    check = f"pytest {shlex.quote(shown(cases))}"
+    if arguments.example:
+        print(f"\nNext, run the cases that the CPU can, against their baselines:\n\n  {check}")
+    else:
+        print("\nNext, record a baseline, and then check against it. Add --npus N or --gpus N to leave the CPU.")
+        print(f"\n  {check} --update-baselines\n  {check}")
+    print(f"\nCommit {shown(cases)}/ and {shown(project.baselines)}/, and keep fluxperf-results/ out of git.")
+
+
+def _case(words: list[str], name: str | None, cases: Path) -> dict[Path, str]:
+    if len(words) == 1 and not os.path.exists(words[0]):
+        words = split_command(Text.at(words[0], Place("the command", 0, Path.cwd())))
+    variables: dict[str, str] = {}
+    while len(words) > 1 and _ASSIGNMENT.fullmatch(words[0]):
+        variable, _, value = words.pop(0).partition("=")
+        # The file is to be committed.
+        variables[variable] = f"${{{variable}}}" if is_secret(variable) else value.replace("${", "$${")
+    if not words:
+        raise FluxperfError("the command is empty; write: fluxperf init -- python train.py")
+    name = slug(name or _script_name(words)).lstrip("._-") or "train"
     # The words have been through the user's shell, so what looks like a variable is none.
-    case: dict[str, object] = {
-        "network": name,
-        "command": [word.replace("${", "$${") for word in words],
-        "cwd": os.path.relpath(here, cases),
-    }
+    command = [word.replace("${", "$${") for word in words]
+    case: dict[str, object] = {"network": name, "command": command, "cwd": os.path.relpath(Path.cwd(), cases)}
     case |= {"env": variables} if variables else {}
-    write_atomically(path, yaml.safe_dump(case, sort_keys=False, default_flow_style=None, allow_unicode=True) + _HINTS)
+    text = yaml.safe_dump(case, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return {cases / f"{name}.yaml": text + _HINTS}
+
+
+def _example(name: str, cases: Path, baselines: Path) -> dict[Path, str]:
+    example = registry.load("workload", name).example
+    if example is None:
+        others = [other for other in registry.names("workload") if registry.load("workload", other).example]
+        raise FluxperfError(f"the workload '{name}' has no example; {suggest(name, others)}")
+    return {
+        target / file.relative_to(example / kind): file.read_text(encoding="utf-8")
+        for kind, target in (("cases", cases), ("baselines", baselines))
+        for file in sorted((example / kind).rglob("*.yaml"))
+    }
+
+
+def _write(files: dict[Path, str], project: Project) -> None:
+    """All of them, or none."""
+    if taken := next((path for path in files if path.exists()), None):
+        raise FluxperfError(f"{shown(taken)} exists already; edit it, move it away, or choose another --name")
     try:
-        Loader("cpu").load(path)
-        written = [path] if project.path("fluxperf_cases") else [path, _add_option(project)]
+        for path, text in files.items():
+            write_atomically(path, text)
+        for path in files:
+            if is_case_file(path, project.path("fluxperf_cases") or project.root / "cases", project.not_cases):
+                Loader("cpu").load(path)
+        written = [*files] if project.path("fluxperf_cases") else [*files, _add_option(project)]
     except FluxperfError:
-        path.unlink()
+        for path in files:
+            with suppress(OSError):
+                path.unlink()
         raise
     print("\n".join(f"wrote {shown(file)}" for file in written))
-    print("\nNext, record a baseline, and then check against it. Add --npus N or --gpus N to leave the CPU.")
-    target = shlex.quote(shown(cases))
-    print(f"\n  pytest {target} --update-baselines\n  pytest {target}")
-    print(f"\nCommit {shown(cases)}/ and {shown(project.baselines)}/, and keep fluxperf-results/ out of git.")
 
 
 def _script_name(words: list[str]) -> str:

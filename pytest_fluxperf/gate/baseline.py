@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator, model_validator
 
 from pytest_fluxperf.cases.schema import DEFINING_KEYS, Case
-from pytest_fluxperf.cases.values import Model, canonical
+from pytest_fluxperf.cases.values import ACCELERATORS, Model, canonical
 
 VERSION = 1
 
@@ -72,9 +72,11 @@ class Baseline(Figures):
     def _canonical(cls, settings: dict[str, Any]) -> Any:
         return canonical(settings)
 
-    def stale_keys(self, settings: dict[str, Any]) -> list[str]:
+    def stale_keys(self, settings: dict[str, Any], platform: str) -> list[str]:
         """The defining keys that differ from `settings`, each with its old and its new value."""
-        old, new = (_flat({key: tree.get(key) for key in DEFINING_KEYS}) for tree in (self.settings, settings))
+        # A file for any hardware holds no speed, and the loss does not depend on how the ranks are spread.
+        keys = [key for key in DEFINING_KEYS if key != "nodes" or platform not in ACCELERATORS]
+        old, new = (_flat({key: tree.get(key) for key in keys}) for tree in (self.settings, settings))
         return [
             f"{key}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
             for key in {**old, **new}

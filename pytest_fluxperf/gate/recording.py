@@ -53,7 +53,7 @@ def record(
     if old and not provenance.versions:
         # Nothing ran: parts are only being taken out.
         provenance = provenance.model_copy(update={"versions": old.provenance.versions})
-    fitting = old if old and not old.stale_keys(first.settings) else None
+    fitting = old if old and not old.stale_keys(first.settings, first.platform) else None
     before: dict[str | None, Figures] = dict([(None, fitting), *fitting.parts.items()]) if fitting else {}
     same_software = fitting is not None and fitting.provenance.versions == provenance.versions
     kept = {

@@ -70,7 +70,7 @@ class Store:
         # On an accelerator, speed is what the night is for, and a shared file cannot hold it.
         lacks_speed = folder in ("npu", "cuda") and gates_speed(case)
         target = platform if self.chosen_platform or lacks_speed else folder
-        if stale := baseline.stale_keys(settings_of(case)):
+        if stale := baseline.stale_keys(settings_of(case), folder):
             names = ", ".join(key.partition(":")[0] for key in stale)
             detail = "\n".join([f"{where} was recorded with other settings:", *(f"  {key}" for key in stale)])
             return Reference(

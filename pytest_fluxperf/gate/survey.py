@@ -57,6 +57,8 @@ def _entry(path: Path, variants: Variants | None) -> Entry:
         return Entry(case_id, platform, "damaged", str(error).partition("\n")[0], path)
     if variants is None or baseline is None:
         return Entry(case_id, platform, "orphaned", "no case has this id", path)
-    if stale := min((baseline.stale_keys(settings_of(case)) for case in variants_on(platform, variants)), key=len):
+    if stale := min(
+        (baseline.stale_keys(settings_of(case), platform) for case in variants_on(platform, variants)), key=len
+    ):
         return Entry(case_id, platform, "stale", "; ".join(stale), path)
     return Entry(case_id, platform, "ok", f"recorded {baseline.provenance.date}", path)

@@ -74,7 +74,8 @@ def _row(check: Check, unit: str) -> tuple[str, ...]:
 def _attempt_lines(result: Result) -> Iterator[str]:
     for index, attempt in enumerate(result.attempts if len(result.attempts) > 1 else (), 1):
         speed = "" if attempt.throughput is None else f"{number(attempt.throughput)} {result.unit}, "
-        yield f"attempt {index}: {speed}{duration(attempt.seconds)}, {', '.join(attempt.failures) or 'ok'}"
+        waited = f" after a wait of {duration(attempt.waited_seconds)}" if attempt.waited_seconds >= 1 else ""
+        yield f"attempt {index}: {speed}{duration(attempt.seconds)}{waited}, {', '.join(attempt.failures) or 'ok'}"
 
 
 def _pointers(result: Result, output: Path, record_command: str) -> Iterator[str]:
@@ -82,9 +83,10 @@ def _pointers(result: Result, output: Path, record_command: str) -> Iterator[str
         yield f"changed since the baseline: {', '.join(result.changed)}"
     if result.attempts:
         # The run that broke, if one did. Otherwise the first that was judged.
-        broken = [a for a in result.attempts if set(a.failures) - {"throughput"}]
-        folder = output / (broken[-1] if broken else result.attempts[0]).folder
-        for name, file in (("log", "train.log"), ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
+        last, judged = result.attempts[-1], [a for a in result.attempts if "crash" not in a.failures]
+        folder = output / (last if set(last.failures) - {"throughput"} or not judged else judged[0]).folder
+        further = (("log", path.name) for path in sorted(folder.glob("train.*.log")))
+        for name, file in (("log", "train.log"), *further, ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
             if (folder / file).exists():
                 yield f"{name + ':':<7} {shown(folder / file)}"
     if result.candidate:

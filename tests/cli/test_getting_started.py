@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import jsonschema
 import pytest
@@ -44,6 +45,30 @@ def test_init_overwrites_no_case(project, capsys):
     before = path.read_text()
     assert (main(["init", "--", "python", "train.py"]), path.read_text()) == (1, before)
     assert "exists already" in capsys.readouterr().err
+
+
+def test_init_keeps_a_secret_out_of_the_case_and_refuses_a_pipeline(project, capsys):
+    assert main(["init", "--", "python train.py | tee log"]) == 1
+    assert "not run by a shell" in capsys.readouterr().err
+    assert main(["init", "--", "HF_TOKEN=hf_private python train.py"]) == 0
+    assert yaml.safe_load((project.path / "cases/train.yaml").read_text())["env"] == {"HF_TOKEN": "${HF_TOKEN}"}
+
+
+def test_example_is_the_suites_own_cases_with_their_baselines(project, capsys):
+    assert main(["init", "--example", "kontext"]) == 0
+    copied = [*project.path.glob("cases/*"), *project.baselines]
+    assert all(path.read_text() == (REPOSITORY / path.relative_to(project.path)).read_text() for path in copied)
+    capsys.readouterr()
+    main(["baselines", "list", "--json", "--platform", "cpu"])
+    assert {entry["status"] for entry in json.loads(capsys.readouterr().out)} == {"ok"}
+
+
+@pytest.mark.skipif(bool(find_spec("diffusers")), reason="is for an install with no framework")
+def test_workload_whose_extra_is_missing_names_the_extra(project):
+    main(["init", "--example", "kontext"])
+    project.run("-k", "fp32_1p").stdout.fnmatch_lines(
+        ["*the workload 'kontext' needs torch*pip install '.[[]kontext]'*"]
+    )
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """DreamBooth LoRA for FLUX.1 Kontext."""
 
+from pathlib import Path
+
 from pytest_fluxperf.workloads import FluxperfError, Job, Workload
 from pytest_fluxperf.workloads.kontext.params import Params
 
@@ -16,6 +18,7 @@ workload = Workload(
     params=Params,
     command=_command,
     launcher="accelerate",
+    example=Path(__file__).with_name("example"),
     imports=("torch", "accelerate", "datasets", "diffusers", "peft", "transformers", "PIL"),
     install="run pip install '.[kontext]' in a checkout of fluxperf",
 )

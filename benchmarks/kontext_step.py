@@ -1,0 +1,110 @@
+"""The Kontext trainer's step, beside a bare diffusers and peft loop on the same tiny model and shapes.
+
+Both read the loss once a step. A wait for the device is any read of a tensor's value on the host, so they can be
+counted on the CPU too.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import torch
+from diffusers import FluxTransformer2DModel
+from harness import Row, report, timed
+from peft import LoraConfig
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads.kontext.params import Params
+from pytest_fluxperf.workloads.kontext.train import train
+
+STEPS, ROUNDS, BATCH = 40, 10, 2
+READS = ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__")
+
+
+def bare(job: Job[Params]) -> None:
+    """With its batches made beforehand, which no real loop has."""
+    params = job.params
+    transformer = FluxTransformer2DModel.from_pretrained(params.model_name, subfolder="transformer")
+    transformer.requires_grad_(False).train()
+    transformer.add_adapter(LoraConfig(r=params.rank, target_modules=list(params.lora_layers)))
+    weights = [weight for weight in transformer.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, lr=params.learning_rate)
+    config, side = transformer.config, torch.arange(8)
+    clean, condition = torch.randn(2, BATCH, 64, config.in_channels)
+    fixed = {
+        "encoder_hidden_states": torch.randn(BATCH, params.max_sequence_length, config.joint_attention_dim),
+        "pooled_projections": torch.randn(BATCH, config.pooled_projection_dim),
+        "guidance": torch.ones(BATCH) if config.guidance_embeds else None,
+        "img_ids": torch.cartesian_prod(torch.arange(2), side, side).float(),
+        "txt_ids": torch.zeros(params.max_sequence_length, 3),
+    }
+    for _ in range(STEPS):
+        noise, sigma = torch.randn_like(clean), torch.rand(BATCH)
+        noisy = torch.lerp(clean, noise, sigma[:, None, None])
+        output = transformer(torch.cat([noisy, condition], dim=1), timestep=sigma, **fixed).sample
+        loss = torch.nn.functional.mse_loss(output[:, :64], noise - clean)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, params.max_grad_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+
+
+def watched(loop: Callable[[Job[Params]], None], job: Job[Params], count_reads: bool) -> float:
+    """The median time, or number of reads, from one optimizer step to the next."""
+    marks, reads = [], [0]
+    originals = {name: getattr(torch.Tensor, name) for name in READS if count_reads}
+
+    def counting(name: str) -> Callable[..., object]:
+        def read(tensor: torch.Tensor, *arguments: object, **keywords: object) -> object:
+            # Adam's step counts, and the random draws, live on the host on any hardware.
+            caller = sys._getframe(1).f_code
+            reads[0] += "optim" not in caller.co_filename and caller.co_name != "_draws"
+            return originals[name](tensor, *arguments, **keywords)
+
+        return read
+
+    hook = register_optimizer_step_post_hook(lambda *_: marks.append(reads[0] if count_reads else time.perf_counter()))
+    try:
+        for name in originals:
+            setattr(torch.Tensor, name, counting(name))
+        loop(job)
+    finally:
+        hook.remove()
+        for name, original in originals.items():
+            setattr(torch.Tensor, name, original)
+    return median(later - earlier for earlier, later in pairwise(marks[5:]))
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as silence, redirect_stdout(silence):
+        root = Path(folder)
+        for maker in ("tiny", "relighting"):
+            timed([sys.executable, "-m", f"pytest_fluxperf.workloads.kontext.{maker}", root / maker], root)
+        sizes = {"resolution": 32, "max_sequence_length": 8, "rank": 16, "cache_latents": True}
+        params = Params(model_name=f"{root}/tiny", dataset_name=f"{root}/relighting", **sizes)
+        common = {"batch_size": BATCH, "grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu"}
+        job = Job[Params](params=params, steps=STEPS, output_dir=root, port=0, **common)
+        os.environ["FLUXPERF_STEPS"] = f"{root}/steps.jsonl"
+        times = [(watched(train, job, False), watched(bare, job, False)) for _ in range(ROUNDS)]
+        ours, theirs = watched(train, job, True), watched(bare, job, True)
+    ratio, step = median(a / b for a, b in times), median(b for _, b in times)
+    figure = f"{ratio:.3f}x, {(ratio - 1) * step * 1000:+.2f} ms"
+    report(
+        [
+            Row("the Kontext step", figure, f"a bare loop: {step * 1000:.1f} ms", "no slower", ratio <= 1.01),
+            Row("its waits for the device", f"{ours:g} a step", f"a bare loop: {theirs:g}", "no more", ours <= theirs),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+../../../../../../baselines/cpu/Flux-Kontext-tiny_bs2_bf16_1p.yaml

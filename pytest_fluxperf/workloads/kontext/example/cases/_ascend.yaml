@@ -1,0 +1,1 @@
+../../../../../cases/_ascend.yaml
