@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator, folded, keyword
 from pytest_fluxperf.devices import locks
+from pytest_fluxperf.devices.allocation import own_inventory
 from pytest_fluxperf.devices.device import Device, Inventory
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.errors import FluxperfError
@@ -65,7 +66,7 @@ class Pool:
             return dict.fromkeys(keys, str(error))
         leased |= {d.key for d in self.devices if d not in held and is_leased(d)}
         found = {
-            device.key: _trouble(now[device.key], device.key in leased)
+            device.key: trouble_of(now[device.key], device.key in leased)
             if device.key in now
             else f"{device.accelerator} {device.id} has gone from the host"
             for device in self.devices
@@ -77,10 +78,11 @@ def is_leased(device: Device) -> bool:
     return locks.is_locked(locks.host_folder() / f"{device.key}.lock")
 
 
-def choose_pool(request: PoolRequest) -> Pool:
+def choose_pool(request: PoolRequest, resource: str = "") -> Pool:
+    """`resource` is what Slurm calls the devices, should this process be part of a job."""
     family = FAMILIES[request.accelerator]
     try:
-        inventory = family.inventory()
+        inventory = own_inventory(request.accelerator, resource)
     except FluxperfError as error:
         raise FluxperfError(f"cannot use {family.noun}s: {error}") from error
     _refuse_missing(request, inventory)
@@ -88,7 +90,7 @@ def choose_pool(request: PoolRequest) -> Pool:
         named = tuple(device for device in inventory.devices if device.id in request.ids)
         return Pool(request.accelerator, named, True, dict(inventory.versions))
     leased = {device: is_leased(device) for device in inventory.devices}
-    troubles = {device: _trouble(device, leased[device]) for device in inventory.devices}
+    troubles = {device: trouble_of(device, leased[device]) for device in inventory.devices}
     best = sorted(inventory.devices, key=lambda d: (bool(d.sickness), bool(troubles[d]), leased[d], d.id))
     chosen = sorted(best[: request.count], key=lambda device: device.id)
     warnings = tuple(f"{trouble}, so it is passed over" for trouble in troubles.values() if trouble)
@@ -102,7 +104,7 @@ def imagined_pool(request: PoolRequest, why: str) -> Pool:
     return Pool(request.accelerator, devices, True, {}, (f"a real run would stop here: {why}",))
 
 
-def _trouble(device: Device, leased: bool) -> str | None:
+def trouble_of(device: Device, leased: bool) -> str | None:
     if device.sickness:
         return f"{device.accelerator} {device.id}: {device.sickness}"
     if device.busy and not leased:
@@ -119,7 +121,5 @@ def _refuse_missing(request: PoolRequest, inventory: Inventory) -> None:
     found = counted(len(ids), family.noun) + (f" (ids {','.join(map(str, ids))})" if ids else "")
     within = f" within {inventory.mask}" if inventory.mask else ""
     fix = "ask for no more than those" if ids else "run on a host that has them"
-    raise FluxperfError(
-        f"{family.flag} asks for {asked}, and this host has {found}{within}; "
-        f"{fix}{', or widen that variable' if within else ''}"
-    )
+    wider = ", or widen that variable" if "=" in within else ", or ask Slurm for more" if within else ""
+    raise FluxperfError(f"{family.flag} asks for {asked}, and this host has {found}{within}; {fix}{wider}")

@@ -12,7 +12,7 @@ from pytest_fluxperf.launch.executor import Lease, Run
 from pytest_fluxperf.metrics.measurement import Measurement
 
 Purpose = Literal["first", "retry", "confirm", "record"]
-"""`retry`: again, alone on the host. `confirm`: for speed alone. `record`: a further run for a baseline."""
+"""`retry`: again, after a clash or a lost node. `confirm`: for speed alone. `record`: a further run for a baseline."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class Attempt:
         faults = self.verdict.faults
         return len(faults) == 1 and faults[0].transient and all(check.passed for check in self.verdict.checks)
 
+    @property
+    def displaced(self) -> bool:
+        """Its nodes were taken from it before it was done."""
+        return self.run.displaced and not self.sound
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -48,8 +53,11 @@ def next_plan(attempts: Sequence[Attempt], confirmations: int, recordings: int) 
         return Plan("first")
     # A script that clashed once, with a port written into it, would clash again.
     last, alone = attempts[-1], any(attempt.alone for attempt in attempts)
+    again = "retry" if last.purpose == "first" else last.purpose
     if last.transient and not alone:
-        return Plan("retry" if last.purpose == "first" else last.purpose, alone=True)
+        return Plan(again, alone=True)
+    if last.displaced and not any(attempt.displaced for attempt in attempts[-2:-1]):
+        return Plan(again, alone)
     if not last.sound:
         return None
     runs = counting(attempts)
@@ -67,8 +75,8 @@ def next_plan(attempts: Sequence[Attempt], confirmations: int, recordings: int) 
 
 
 def counting(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """All but a clash that was tried again."""
-    return [attempt for attempt in attempts if attempt is attempts[-1] or not attempt.transient]
+    """All but those that were tried again."""
+    return [attempt for attempt in attempts if attempt is attempts[-1] or not (attempt.transient or attempt.displaced)]
 
 
 def conclude(attempts: Sequence[Attempt]) -> Verdict:
@@ -89,9 +97,11 @@ def conclude(attempts: Sequence[Attempt]) -> Verdict:
     )
     failed = tuple(c for run in later if run.purpose == "record" for c in run.verdict.checks if not c.passed)
     retried = tuple(
-        f"attempt {number} {attempt.verdict.faults[0].headline}, so it was retried alone on the host"
+        f"attempt {number}: {attempt.verdict.faults[0].headline}, so it was retried"
+        if attempt.displaced
+        else f"attempt {number} {attempt.verdict.faults[0].headline}, so it was retried alone on the host"
         for number, attempt in enumerate(attempts[:-1], 1)
-        if attempt.transient
+        if attempt.transient or attempt.displaced
     )
     return replace(
         first.verdict,

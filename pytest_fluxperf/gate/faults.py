@@ -22,11 +22,14 @@ def ending_fault(case: Case, run: Run, measurement: Measurement, cause: Cause | 
     where = "" if measurement.last_step is None else f" after step {measurement.last_step}"
     match run.ended_by:
         case "interrupted":
-            return Fault("interrupted", f"was interrupted{where}")
+            return Fault("interrupted", f"{run.detail or 'was interrupted'}{where}")
+        case "lost" if run.displaced:
+            return Fault("no-devices", f"{run.detail}{where}", "That says nothing about the case; run it again.")
         case "error" | "lost":
             return Fault("crash", run.detail, tail)
         case "timeout":
-            return Fault("timeout", f"timed out{where}: its 'timeout' is {duration(case.timeout or 0)}", tail)
+            limit = run.detail or f"its 'timeout' is {duration(case.timeout or 0)}"
+            return Fault("timeout", f"timed out{where}: {limit}", tail)
         case "stall":
             quiet = duration(case.stall_timeout or 0)
             return Fault("stall", f"stalled{where}: no new step and no output for {quiet}, its 'stall_timeout'", tail)

@@ -10,13 +10,14 @@ from pytest_fluxperf.gate.assess import Evidence, assess
 from pytest_fluxperf.gate.attempts import Attempt, Plan, counting
 from pytest_fluxperf.gate.store import Reference
 from pytest_fluxperf.gate.watch import Watch
-from pytest_fluxperf.launch import diagnosis
-from pytest_fluxperf.launch.command import LOG, STEPS
+from pytest_fluxperf.launch import blame, diagnosis
+from pytest_fluxperf.launch.command import STEPS, log_name
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.launch.executor import Lease, Run, Stop
 from pytest_fluxperf.launch.supervisor.output import scrub
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.progress import progress_text
+from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.source import Source
 from pytest_fluxperf.observer import Observer
 
@@ -40,12 +41,13 @@ class Trial:
         figures = None if confirming else self.reference.figures
         self._stop_at = min(filter(None, (window_end, case.stop_after)), default=None)
         self._watch = Watch(case, self.lease.accelerator, figures, window_end, self.early_stop and not self.update)
-        self.source = Source(
-            case.reader, self.folder / STEPS, self.folder / LOG, case.devices, (case.measure.window or (0, 0))[1]
-        )
+        self._logs = [self.folder / log_name(rank) for rank in range(len(self.lease.nodes))]
+        rates = (case.measure.window or (0, 0))[1]
+        self._sources = [Source(case.reader, self.folder / STEPS, log, case.devices, rates) for log in self._logs]
+        self.source = self._sources[0]
 
     def watch(self) -> Stop | None:
-        readings, figures = self.source.look(), self.reference.figures
+        readings, figures = self._look(), self.reference.figures
         whole = self.case.steps or readings.total or (figures.last_step if figures else None)
         end = min(filter(None, (whole, self._stop_at)), default=None)
         attempt = f"attempt {len(self.earlier) + 1}: " if self.earlier else ""
@@ -53,7 +55,10 @@ class Trial:
         return "interrupted" if self.observer.cancelled() else self._watch(readings)
 
     def finish(self, run: Run, waited: float) -> Attempt:
-        case, source, log, plan = self.case, self.source, self.folder / LOG, self.plan
+        if len(self._sources) > 1:
+            self.source = next((one for one in self._sources if one.look(None).steps), self._sources[0])
+        case, source, plan = self.case, self.source, self.plan
+        log = self._logs[self._sources.index(source)]
         well = run.ended_by == "exit" and run.exit_code == 0
         redactor = redactor_for(case)
         readings = source.finish(cut_short=not well).redacted(redactor)
@@ -66,10 +71,18 @@ class Trial:
         if well:
             cause = diagnosis.hidden_crash(log, source.went_on)
         elif run.ended_by == "exit":
-            cause = diagnosis.diagnose(log, run.exit_code or 1)
+            cause = blame.cause_of_crash(self.folder, self.lease, run)
         tail = diagnosis.last_words(log)
         evidence = Evidence(self.lease.accelerator, run, measurement, self._stop_at, cause, tail, source.looked_for)
         verdict, sound = assess(case, evidence, self.reference, plan.purpose, self.update)
         return Attempt(
             plan.purpose, self.folder, self.lease, waited, run, measurement, self.reference, verdict, sound, plan.alone
         )
+
+    def _look(self) -> Readings:
+        """At the first node that shows steps. Megatron prints them on its last rank."""
+        for source in self._sources:
+            if (readings := source.look()).steps:
+                self.source = source
+                return readings
+        return self.source.readings

@@ -19,15 +19,23 @@ LOG = "train.log"
 STEPS = "steps.jsonl"
 
 
+def log_name(rank: int) -> str:
+    """Of the node with that rank."""
+    return f"train.{rank}.log" if rank else LOG
+
+
 def request_for(case: Case, alone: bool = False) -> Request:
+    workload = workload_of(case)
     return Request(
         devices=case.devices,
         nodes=case.nodes,
         exclusive=case.exclusive or alone,
         cooldown=case.cooldown,
-        timeout=case.timeout,
+        # Parts share a lease, and the limit is for each of them.
+        timeout=None if workload and workload.parts else case.timeout,
         python=case.python,
         pythonpath=case.env.get("PYTHONPATH", os.environ.get("PYTHONPATH")),
+        name=case.id,
     )
 
 
@@ -65,7 +73,7 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
                 argv=(*prefix.argv, *program),
                 variables=variables,
                 cwd=cwd,
-                log=folder / (LOG if rank == 0 else f"train.{rank}.log"),
+                log=folder / log_name(rank),
                 steps_file=folder / STEPS,
                 cores=node.devices if lease.accelerator == "cpu" else (),
                 files=prefix.files,
@@ -103,6 +111,9 @@ def _words(case: Case, lease: Lease, folder: Path, placeholders: Placeholders) -
 def _rendezvous(spot: Spot) -> Variables:
     ports = spot.lease.ports
     variables: dict[str, str | None] = {"MASTER_ADDR": spot.master, "MASTER_PORT": str(ports.master)}
+    if spot.nodes > 1:
+        # For a script that calls a launcher itself.
+        variables |= {"NNODES": str(spot.nodes), "NODE_RANK": str(spot.rank)}
     if spot.lease.accelerator == "npu":
         # A range, where one is inherited, would win over the base port.
         variables |= {"HCCL_IF_BASE_PORT": str(ports.hccl.start), "HCCL_HOST_SOCKET_PORT_RANGE": None}

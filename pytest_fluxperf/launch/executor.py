@@ -27,6 +27,8 @@ class Request:
     python: str | None = None
     """The interpreter whose software versions the lease is to give, if it is not pytest's."""
     pythonpath: str | None = None
+    name: str = ""
+    """What a scheduler may list it as."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Node:
     devices: tuple[int, ...]
     variables: Variables
     """Show a child these devices and no others."""
+    address: str = "127.0.0.1"
+    """Where the other nodes reach it."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,10 @@ class Run:
     """Processes that outlived the command and had to be ended."""
     survivors: tuple[int, ...] = ()
     """Processes that KILL has not ended. The devices stay leased until they go."""
+    displaced: bool = False
+    """It was lost through no fault of its own: a node failed, or its devices were taken for other work."""
+    crashes: tuple[tuple[int, int], ...] = ()
+    """Where there are several nodes: the rank and the status of each that exited with a failure, in order."""
 
 
 class Process(Protocol):

@@ -36,7 +36,7 @@ class Spot:
 
     @property
     def master(self) -> str:
-        return self.lease.nodes[0].host if self.nodes > 1 else "127.0.0.1"
+        return self.lease.nodes[0].address if self.nodes > 1 else "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -126,10 +126,13 @@ def _paddle(spot: Spot) -> Prefix:
     argv += [f"--nproc_per_node={spot.processes}"]
     if spot.nodes > 1:
         argv += [f"--nnodes={spot.nodes}", f"--rank={spot.rank}", f"--master={spot.master}:{ports.master}"]
+        # Only a launcher that knows the master's address as its own starts the server that the others wait for.
+        argv += [f"--host={spot.lease.nodes[spot.rank].address}"]
     # Its variables win over its flags.
     overriding = ("DEVICES", "NPROC_PER_NODE", "NNODES", "RANK", "MASTER", "LOG_DIR")
     variables: Variables = {
         **{f"PADDLE_{name}": None for name in overriding},
+        **({"POD_IP": None} if spot.nodes > 1 else {}),
         "PORT_RANGE": f"{ports.paddle.start}:{ports.paddle.stop - 1}",
     }
     return Prefix(tuple(argv), variables, scratch=scratch)

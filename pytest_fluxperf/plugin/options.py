@@ -25,7 +25,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--fluxperf-keep": {"action": "store_true", "help": "keep the weights that passing cases wrote"},
     "--fluxperf-prepare-only": {"action": "store_true", "help": "stop after the prepare stages"},
     "--fluxperf-dry-run": {"action": "store_true", "help": "print each command and its variables, and run nothing"},
-    "--fluxperf-executor": {"choices": ("local",), "help": "where cases run (default: local)"},
+    "--fluxperf-executor": {"choices": ("local", "slurm"), "help": "where cases run (default: local)"},
     "--fluxperf-output": {
         "metavar": "DIR",
         "help": "where the results go (default: a new folder in fluxperf-results/); write it with '='",
@@ -38,6 +38,12 @@ _INI = {
     "fluxperf_device_wait": ("how long a case waits for a sick or busy device", "60s"),
     "fluxperf_history": ("a SQLite file that every run's results are added to", ""),
     "fluxperf_summary_dir": ("a fixed folder that also gets each case's summary log", ""),
+    "fluxperf_slurm_partition": ("the partition of each job", ""),
+    "fluxperf_slurm_account": ("the account of each job", ""),
+    "fluxperf_slurm_resource": ("what Slurm calls the devices, such as gpu:h100 (default: npu or gpu)", ""),
+    "fluxperf_slurm_cpus_per_device": ("the CPUs that a job asks for with each device", "1"),
+    "fluxperf_slurm_flags": ("further flags for srun, such as --qos=nightly --mem=0", ""),
+    "fluxperf_slurm_queue_timeout": ("how long a job may wait in the queue, or 'off'", "12h"),
 }
 
 

@@ -18,14 +18,22 @@ _EXECUTOR = pytest.StashKey[Executor]()
 def executor_of(config: pytest.Config) -> Executor:
     if _EXECUTOR not in config.stash:
         with usage_errors():
-            config.stash[_EXECUTOR] = LocalExecutor(_pool(config), _patience(config))
+            if options.value(config, "--fluxperf-executor") == "slurm":
+                from pytest_fluxperf.plugin.cluster import slurm_executor
+
+                executor: Executor = slurm_executor(config, pool_request(config), _patience(config), _idle(config))
+            else:
+                executor = LocalExecutor(_pool(config), _patience(config))
+            config.stash[_EXECUTOR] = executor
     return config.stash[_EXECUTOR]
 
 
 def for_workers(config: pytest.Config) -> dict[str, str]:
     executor = executor_of(config)
     if not isinstance(executor, LocalExecutor):
-        return {}
+        from pytest_fluxperf.plugin import cluster
+
+        return cluster.for_workers(executor)
     return {"fluxperf_pool": TypeAdapter(Pool).dump_json(executor.pool).decode()}
 
 
@@ -44,13 +52,17 @@ def _pool(config: pytest.Config) -> Pool:
         return TypeAdapter(Pool).validate_json(sent)
     request = pool_request(config)
     try:
-        return choose_pool(request)
+        return choose_pool(request, options.ini_text(config, "fluxperf_slurm_resource"))
     except FluxperfError as error:
-        # These take no device, so they may be tried on any machine.
-        flags = ("--fluxperf-dry-run", "--fluxperf-prepare-only")
-        if config.getoption("collectonly") or any(options.value(config, flag) for flag in flags):
+        if _idle(config):
             return imagined_pool(request, str(error))
         raise
+
+
+def _idle(config: pytest.Config) -> bool:
+    """The run takes no device, so it may be tried on any machine."""
+    flags = ("--fluxperf-dry-run", "--fluxperf-prepare-only")
+    return config.getoption("collectonly") or any(options.value(config, flag) for flag in flags)
 
 
 def _patience(config: pytest.Config) -> float:

@@ -1,0 +1,99 @@
+"""Inside a Slurm job, the devices of this host that are the job's."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.devices import scontrol
+from pytest_fluxperf.devices.device import Device, Inventory
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.wording import counted
+
+RESOURCES: dict[Accelerator, str] = {"npu": "npu", "cuda": "gpu", "cpu": ""}
+"""The usual name of each accelerator as a generic resource."""
+
+
+@dataclass(frozen=True)
+class Share:
+    inventory: Inventory
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    """By key, a device's number on the whole node, where a device cgroup has given it another id."""
+
+
+def own_inventory(accelerator: Accelerator, resource: str = "") -> Inventory:
+    """The host's inventory, less what an enclosing job was not given."""
+    job = os.environ.get("SLURM_JOB_ID")
+    inventory = FAMILIES[accelerator].inventory()
+    # A container in a job seldom has Slurm's commands.
+    if not job or (inventory.mask and not shutil.which("scontrol")):
+        return inventory
+    try:
+        grant = scontrol.grant_here(job)
+    except FluxperfError as error:
+        if accelerator == "cpu":
+            return inventory
+        raise FluxperfError(
+            f"there is no telling which are those of Slurm job {job}: {error}; "
+            "put scontrol on PATH, or unset SLURM_JOB_ID to use all that this host shows"
+        ) from error
+    if grant:
+        return share_of(accelerator, resource, inventory, job, grant).inventory
+    if accelerator == "cpu":
+        return inventory
+    raise FluxperfError(f"this host is no node of Slurm job {job}; start pytest with srun")
+
+
+def share_of(accelerator: Accelerator, resource: str, inventory: Inventory, job: str, grant: scontrol.Grant) -> Share:
+    within = f"Slurm job {job}" + (f" and {inventory.mask}" if inventory.mask else "")
+    if accelerator == "cpu":
+        return Share(replace(inventory, devices=_cores(inventory.devices, grant.cpus), mask=within))
+    name = (resource or RESOURCES[accelerator]).partition(":")[0]
+    held, present = scontrol.units(grant.held, name), _unmasked(accelerator, inventory)
+    if not scontrol.units(grant.offered, name).count:
+        if scontrol.units(grant.held, grant.held.partition(":")[0]).indices:
+            raise FluxperfError(
+                f"Slurm job {job} holds {grant.held}, and {grant.node} has no resource '{name}'; "
+                "name the resource in fluxperf_slurm_resource"
+            )
+        # Slurm does not hand these devices out.
+        return Share(inventory)
+    numbers = {}
+    if len(present) <= held.count:
+        # The job has the whole node, or a device cgroup hides the rest and the ids start at 0.
+        own = present
+        if len(present) == len(held.indices):
+            numbers = {device.key: index for device, index in zip(present, held.indices, strict=True)}
+    elif held.count and not held.indices:
+        raise FluxperfError(
+            f"Slurm gives job {job} {counted(held.count, FAMILIES[accelerator].noun)} of {grant.node}, and does not "
+            f"say which; list the device files of '{name}' in gres.conf, or ask for the whole node"
+        )
+    else:
+        own = tuple(device for device in present if device.id in held.indices)
+    keys = {device.key for device in own}
+    devices = tuple(device for device in inventory.devices if device.key in keys)
+    return Share(replace(inventory, devices=devices, mask=within), numbers)
+
+
+def _cores(visible: tuple[Device, ...], cpus: tuple[int, ...]) -> tuple[Device, ...]:
+    if len(visible) <= len(cpus):
+        return visible
+    # Slurm has not bound the job. A node may be configured with more CPUs than it has.
+    wanted = {cpu % len(visible) for cpu in cpus}
+    places = sorted(range(len(visible)), key=lambda place: place not in wanted)[: len(cpus)]
+    return tuple(visible[place] for place in sorted(places))
+
+
+def _unmasked(accelerator: Accelerator, inventory: Inventory) -> tuple[Device, ...]:
+    """A mask of the user's, which may name another job's devices, must not pass for a cgroup."""
+    name, _, value = inventory.mask.partition("=")
+    if not name:
+        return inventory.devices
+    del os.environ[name]
+    try:
+        return FAMILIES[accelerator].inventory().devices
+    finally:
+        os.environ[name] = value

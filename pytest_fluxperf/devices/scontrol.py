@@ -1,0 +1,89 @@
+"""Asks Slurm what a job holds on a node. The job's environment tells that only of GPUs."""
+
+import os
+import re
+import socket
+import subprocess
+from dataclasses import dataclass
+
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.wording import printable
+
+_ANSWER_SECONDS = 60
+_DETAIL = re.compile(r"^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=\S* GRES(?:_IDX)?=(\S*)", re.MULTILINE)
+# A name, then a type and a count, then notes: `npu:2(IDX:0-1)`, `gpu:a100:4(S:0)`, `npu(CNT:2)`.
+_RESOURCE = re.compile(r"([^:,()]+)([^,()]*)(?:\(([^()]*)\))?")
+
+
+@dataclass(frozen=True)
+class Units:
+    """So much of a generic resource."""
+
+    count: int
+    indices: tuple[int, ...]
+    """Places in the node's list of device files. Empty where gres.conf names no files."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    node: str
+    address: str
+    cpus: tuple[int, ...]
+    """By Slurm's own numbering."""
+    held: str
+    offered: str
+    """The generic resources of the job on this node, and of the node in all."""
+
+
+def ask(*argv: str) -> str:
+    # A user's defaults for these commands would filter or reformat the answer.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
+    try:
+        done = subprocess.run(
+            argv,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_ANSWER_SECONDS,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise FluxperfError(f"cannot run {argv[0]}: {error.strerror}") from error
+    except subprocess.TimeoutExpired:
+        raise FluxperfError(f"{argv[0]} gave no answer in {_ANSWER_SECONDS}s") from None
+    if done.returncode:
+        raise FluxperfError(f"{argv[0]} says '{printable(' '.join((done.stderr or done.stdout).split()))[:300]}'")
+    return done.stdout
+
+
+def grant_here(job: str) -> Grant | None:
+    """None where this host is no node of the job, as in a shell that `salloc` started on a login node."""
+    own, host = os.environ.get("SLURMD_NODENAME"), socket.gethostname().partition(".")[0]
+    for nodes, cpus, held in _DETAIL.findall(ask("scontrol", "--details", "show", "job", job)):
+        for line in ask("scontrol", "--oneliner", "--all", "show", "node", nodes).splitlines():
+            # The first of a name wins, since free text comes late in the line.
+            fields = dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+            name = fields.get("NodeName", "")
+            if name == own if own else host in (name, fields.get("NodeHostName", "").partition(".")[0]):
+                return Grant(name, fields.get("NodeAddr", name), numbers(cpus), held, fields.get("Gres", ""))
+    return None
+
+
+def units(listing: str, resource: str) -> Units:
+    """What a list of generic resources has of one of them. `resource` is a name, or `name:type`."""
+    count, indices = 0, list[int]()
+    for name, rest, notes in _RESOURCE.findall(listing):
+        if f"{name}{rest}:".startswith(f"{resource}:"):
+            own = numbers(notes) if notes.startswith("IDX:") else ()
+            written = re.search(r":([0-9]{1,6})$", notes if notes.startswith("CNT:") else rest)
+            count += len(own) or (int(written[1]) if written else 1)
+            indices += own
+    return Units(count, tuple(sorted(indices)))
+
+
+def numbers(ranges: str) -> tuple[int, ...]:
+    """`0-2,5` is 0, 1, 2 and 5."""
+    pairs = re.findall(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", ranges)
+    return tuple(number for first, last in pairs for number in range(int(first), int(last or first) + 1))

@@ -1,0 +1,11 @@
+"""The executor for a Slurm cluster.
+
+A lease is one `srun`, which starts an agent on each node. The agents say what they found there, and then run the
+ordinary supervisor. Orders and answers travel over srun's standard input and output, so no secret is written to
+the shared file system and no answer waits for its caches. Logs and steps are files, as on one host.
+
+    pytest ── keeper ── srun ═╦═ agent ── supervisor ── training
+                              ╚═ agent ── supervisor ── training
+
+Each link ends what hangs from it when its own input ends.
+"""

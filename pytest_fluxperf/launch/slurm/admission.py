@@ -1,0 +1,69 @@
+"""Waits until a job has started, and its agents have found their devices."""
+
+import re
+import time
+
+from pytest_fluxperf.errors import CaseError
+from pytest_fluxperf.launch.slurm.fate import fate_of
+from pytest_fluxperf.launch.slurm.job import Job
+from pytest_fluxperf.launch.slurm.messages import Order
+from pytest_fluxperf.launch.slurm.submission import Cluster
+from pytest_fluxperf.observer import Observer
+from pytest_fluxperf.wording import duration
+
+# Slurm queues these jobs too, though none can start until someone changes the job or the cluster.
+_HOPELESS = re.compile(r"^Partition|PerJob|PerNode|^QOSMin|^BadConstraints|^Invalid|NotAllowed|NeverSatisfied")
+# A job that starts at once costs no query.
+_FIRST_POLL = 1.0
+_SETTINGS = "Check the case's 'devices', 'nodes' and 'timeout', and the fluxperf_slurm_ options."
+
+
+class DisplacedError(CaseError):
+    """The job was preempted, or lost a node, before its run could start."""
+
+
+def admit(job: Job, cluster: Cluster, what: str, observer: Observer) -> None:
+    start = hoped = time.monotonic()
+    while len(job.greetings) < job.nodes:
+        job.listen(0.2)
+        if job.troubles:
+            raise CaseError("no-devices", f"its job {job.id} has no use of {job.troubles[0]}")
+        if job.gone or job.signals:
+            raise _never_started(job)
+        now = time.monotonic()
+        reason = job.state().reason if now - start > _FIRST_POLL and not job.begun else ""
+        hoped = hoped if _HOPELESS.search(reason) else now
+        why = f" ({reason})" if reason else ""
+        # What was known may be some seconds old.
+        if now - hoped > cluster.patience and _HOPELESS.search(job.state(fresh=True).reason):
+            raise CaseError("no-devices", f"Slurm cannot start its job {job.id}{why}\n{_SETTINGS}")
+        if cluster.queue_timeout and now - start > cluster.queue_timeout:
+            raise CaseError(
+                "no-devices",
+                f"its job {job.id} did not start in {duration(cluster.queue_timeout)}{why}\n"
+                "To wait longer, raise fluxperf_slurm_queue_timeout.",
+            )
+        queued = f", {duration(int(now - start))} in the queue as job {job.id}{why}" if job.id else ""
+        observer.wait_for(what if job.begun else what + queued)
+    job.send(Order())
+
+
+def _never_started(job: Job) -> CaseError:
+    said = job.said
+    errors = [line.partition("error: ")[2] or line for line in said.splitlines()] or ["srun gives no reason"]
+    if job.id is None and (refusal := re.search("Unable to allocate resources: (.*)", said)):
+        return CaseError("no-devices", f"Slurm refused its job: {refusal[1]}\n{said}\n{_SETTINGS}")
+    if "has been revoked" in said:
+        return CaseError("interrupted", f"its job {job.id} was cancelled in the queue")
+    exited = re.search(r"tasks? [0-9,-]+: Exited with exit code", said)
+    if exited and not job.signals:
+        fix = "The nodes need this Python environment at the same path, on a shared file system."
+        return CaseError("no-devices", f"fluxperf cannot start on the nodes of its job\n{said}\n{fix}")
+    if job.id is None and not re.search("launch failed|node failure", said, re.IGNORECASE):
+        return CaseError("no-devices", f"Slurm refused its job: {errors[0]}\n{said}\n{_SETTINGS}")
+    fate = fate_of(job.state(fresh=True), said, job.signals, unanswered=True)
+    assert fate
+    text = f"its job {job.id or ''}".rstrip() + f" {fate.text} before the run began\n{said}"
+    if fate.displaced:
+        return DisplacedError("no-devices", text)
+    return CaseError("interrupted" if fate.ending == "interrupted" else "no-devices", text)

@@ -1,0 +1,96 @@
+"""The program that srun starts on each node: it says what is there, and runs a supervisor when told to."""
+
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.executor import Launch, Run
+from pytest_fluxperf.launch.slurm.keeper import BEAT, SILENCE
+from pytest_fluxperf.launch.slurm.messages import Order, Report, Wish, decode, encode, pieces
+from pytest_fluxperf.launch.slurm.survey import survey
+from pytest_fluxperf.launch.supervised import Supervised
+
+
+class _Agent:
+    def __init__(self) -> None:
+        self._job, self._rank = os.environ["SLURM_JOB_ID"], int(os.environ["SLURM_PROCID"])
+        self._process: Supervised | None = None
+        self._signals: list[int] = []
+        self._told = time.monotonic()
+        # Slurm sends TERM before it takes the node away, and TSTP before it suspends the job.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGTSTP):
+            signal.signal(number, lambda number, _: self._signals.append(number))
+
+    def serve(self, wish: Wish) -> None:
+        """It stays after the run has ended, so that the job's state still tells whether Slurm ended it."""
+        self._tell(Report(self._job))
+        try:
+            self._tell(Report(self._job, greeting=survey(wish, self._job)))
+        except FluxperfError as error:
+            self._tell(Report(self._job, trouble=f"{os.environ['SLURMD_NODENAME']}: {error}"))
+        with ExitStack() as running:
+            for order in _orders():
+                if order.launches:
+                    self._start(order.launches[self._rank], running)
+                if order.stop and self._process:
+                    self._process.stop(order.stop)
+                self._report()
+
+    def _start(self, launch: Launch, running: ExitStack) -> None:
+        try:
+            _refuse_unshared(launch)
+            self._process = Supervised(launch)
+            running.callback(self._process.close)
+        except FluxperfError as error:
+            self._tell(Report(self._job, run=Run("error", None, time.time(), 0.0, str(error))))
+
+    def _report(self) -> None:
+        run = self._process.wait(0) if self._process else None
+        while self._signals:
+            self._tell(Report(self._job, signal=self._signals.pop(0)))
+        if run:
+            self._process = None
+            self._tell(Report(self._job, run=run))
+        if time.monotonic() - self._told > BEAT:
+            self._tell(Report(self._job))
+
+    def _tell(self, report: Report) -> None:
+        self._told = time.monotonic()
+        with suppress(OSError):
+            for piece in pieces(self._rank, encode(report)):
+                os.write(1, piece)
+
+
+def _orders() -> Iterator[Order]:
+    """At least an empty one every moment, until pytest is gone."""
+    rest, heard = b"", time.monotonic()
+    while True:
+        if select.select([0], [], [], 0.1)[0]:
+            if not (data := os.read(0, 1 << 16)):
+                return
+            *lines, rest = (rest + data).split(b"\n")
+            heard = time.monotonic()
+            yield from (decode(Order, line) for line in lines if line)
+        elif time.monotonic() - heard > SILENCE:
+            return
+        yield Order()
+
+
+def _refuse_unshared(launch: Launch) -> None:
+    """pytest has made the log. Listing its folder gets past what NFS remembers of it."""
+    with suppress(OSError):
+        if launch.log.name in os.listdir(launch.log.parent):
+            return
+    raise FluxperfError(
+        f"{os.environ['SLURMD_NODENAME']} cannot see {launch.log.parent}; "
+        "put the results on a shared file system, with --fluxperf-output=DIR"
+    )
+
+
+if __name__ == "__main__":
+    _Agent().serve(decode(Wish, sys.argv[1]))

@@ -1,0 +1,124 @@
+"""Each lease is a job."""
+
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.devices.device import Device
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.ports import Ports
+from pytest_fluxperf.launch.executor import Launch, Lease, Node, Process, Request
+from pytest_fluxperf.launch.slurm import cap, submission
+from pytest_fluxperf.launch.slurm.admission import DisplacedError, admit
+from pytest_fluxperf.launch.slurm.job import Job
+from pytest_fluxperf.launch.slurm.messages import Greeting
+from pytest_fluxperf.launch.slurm.process import JobProcess
+from pytest_fluxperf.observer import Observer
+from pytest_fluxperf.wording import counted
+
+# Lightning, DeepSpeed and others would take Slurm for the launcher, and our one task a node for the ranks.
+_TASK_VARIABLES = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE")
+
+
+@dataclass(frozen=True)
+class SlurmExecutor:
+    cluster: submission.Cluster
+    size: int
+    folder: Path
+    """Private to this pytest run, and shared by its workers."""
+    warnings: Sequence[str] = ()
+    _jobs: dict[int, Job] = field(default_factory=dict)
+    """By the identity of the lease."""
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return self.cluster.accelerator
+
+    @property
+    def platform(self) -> str | None:
+        return None
+
+    def refusal(self, request: Request) -> str | None:
+        if request.devices > self.size:
+            return f"needs {counted(request.devices, FAMILIES[self.accelerator].noun)}, and the pool has {self.size}"
+        return None
+
+    @contextmanager
+    def acquire(self, request: Request, observer: Observer) -> Iterator[Lease]:
+        with cap.turn(self.folder, request.devices, self.size, FAMILIES[self.accelerator].noun, observer):
+            warnings = []
+            try:
+                job = self._submit(request, observer)
+            except DisplacedError as error:
+                warnings.append(f"{str(error).splitlines()[0]}, so it was submitted again")
+                job = self._submit(request, observer)
+            with closing(job):
+                lease = self._lease([job.greetings[rank] for rank in range(job.nodes)])
+                lease = replace(lease, warnings=(*warnings, *lease.warnings))
+                self._jobs[id(lease)] = job
+                try:
+                    yield lease
+                finally:
+                    del self._jobs[id(lease)]
+                _rest(job, request.cooldown, observer)
+
+    def sample(self, request: Request) -> Lease:
+        numbers = tuple(range(request.devices // request.nodes))
+        devices = tuple(Device(self.accelerator, number, "unknown", str(number)) for number in numbers)
+        hosts = [f"node{rank}" for rank in range(request.nodes)]
+        return Lease(
+            self.accelerator, tuple(self._node(host, host, devices, numbers) for host in hosts), Ports(), "", {}
+        )
+
+    def start(self, lease: Lease, launches: Sequence[Launch]) -> Process:
+        return JobProcess(self._jobs[id(lease)], launches)
+
+    def _submit(self, request: Request, observer: Observer) -> Job:
+        what = counted(request.devices, FAMILIES[self.accelerator].noun)
+        observer.wait_for(what)
+        job = Job(submission.srun_for(self.cluster, request), submission.environment(), request.nodes, self.folder)
+        with ExitStack() as unless_admitted:
+            unless_admitted.callback(job.close, cancel=True)
+            admit(job, self.cluster, what, observer)
+            unless_admitted.pop_all()
+        return job
+
+    def _lease(self, found: Sequence[Greeting]) -> Lease:
+        first = found[0]
+        return Lease(
+            self.accelerator,
+            tuple(self._node(one.host, _resolved(one.address), one.devices, one.numbers) for one in found),
+            Ports(first.port),
+            FAMILIES[self.accelerator].platform([device for one in found for device in one.devices]),
+            first.versions,
+            tuple(
+                f"{name} is {one.versions.get(name, 'absent')} on {one.host}, and {version} on {first.host}"
+                for one in found
+                for name, version in first.versions.items()
+                if one.versions.get(name) != version
+            ),
+        )
+
+    def _node(self, host: str, address: str, devices: Sequence[Device], numbers: tuple[int, ...]) -> Node:
+        variables = {**dict.fromkeys(_TASK_VARIABLES), **FAMILIES[self.accelerator].variables(devices)}
+        return Node(host, numbers, variables, address)
+
+
+def _resolved(address: str) -> str:
+    """Here and not on the node, which may know its own name as a loopback address."""
+    try:
+        return socket.gethostbyname(address)
+    except OSError:
+        return address
+
+
+def _rest(job: Job, seconds: float, observer: Observer) -> None:
+    """Slurm would hand the devices on at once, so the job holds them while they cool."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not (job.closed or job.gone or job.signals or observer.cancelled()):
+        observer.show("waiting", "letting its devices cool down")
+        job.listen(0.2)

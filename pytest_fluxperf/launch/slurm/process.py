@@ -1,0 +1,121 @@
+"""A run on the nodes of one job, as one process."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_fluxperf.atomic import cannot_write
+from pytest_fluxperf.launch.executor import Ending, Launch, Run
+from pytest_fluxperf.launch.slurm.fate import fate_of
+from pytest_fluxperf.launch.slurm.job import Job
+from pytest_fluxperf.launch.slurm.messages import Order
+from pytest_fluxperf.launch.slurm.states import POLL_EVERY
+
+# Once one node has failed, the others get this long to fail by themselves. The first to end is often not the cause.
+_LAST_WORDS = 5.0
+_ALIVE = ("RUNNING", "UNKNOWN", "PENDING", "CONFIGURING", "RESIZING", "SIGNALING")
+
+
+class JobProcess:
+    def __init__(self, job: Job, launches: Sequence[Launch]) -> None:
+        self._job = job
+        self._files = [launch.log for launch in launches] + list(filter(None, [launches[0].steps_file]))
+        # NFS remembers for up to a minute that a file was missing, so they are there before the first look.
+        for path in self._files:
+            try:
+                path.touch()
+            except OSError as error:
+                raise cannot_write(path, error) from error
+        # A node may well be quiet all along. The run has stalled only when they all are, which is seen from here.
+        self._stall_timeout = launches[0].stall_timeout if len(launches) > 1 else None
+        job.send(Order(tuple(replace(one, stall_timeout=None) if self._stall_timeout else one for one in launches)))
+        self._started, self._start = time.time(), time.monotonic()
+        self._active = self._polled = self._start
+        self._sizes: list[int] = []
+        self._failed_at: float | None = None
+        self._reason: Ending | None = None
+        self._run: Run | None = None
+
+    def wait(self, seconds: float) -> Run | None:
+        deadline = time.monotonic() + seconds
+        while self._run is None:
+            self._job.listen(min(max(deadline - time.monotonic(), 0), 0.25))
+            self._run = self._look()
+            if time.monotonic() >= deadline:
+                break
+        return self._run
+
+    def stop(self, reason: Ending) -> None:
+        if not self._reason:
+            self._reason = reason
+            self._job.send(Order(stop=reason))
+
+    def close(self) -> None:
+        """The job ends with the lease."""
+        if self._run is None:
+            self._job.close()
+
+    def _look(self) -> Run | None:
+        job, now = self._job, time.monotonic()
+        if len(job.runs) == job.nodes or job.gone or job.signals or job.silent:
+            return self._conclude()
+        if now - self._polled > POLL_EVERY:
+            self._polled = now
+            if job.state().name not in _ALIVE:
+                return self._conclude()
+        if failed := next(filter(_failed, job.runs.values()), None):
+            self._failed_at = self._failed_at or now
+            if failed.ended_by != "exit" or now - self._failed_at > _LAST_WORDS:
+                self.stop("timeout" if failed.ended_by == "timeout" else "lost")
+        elif self._stall_timeout:
+            if self._sizes != (sizes := list(map(_size, self._files))):
+                self._sizes, self._active = sizes, now
+            if now - self._active > self._stall_timeout:
+                self.stop("stall")
+        return None
+
+    def _conclude(self) -> Run:
+        job = self._job
+        answered = len(job.runs) == job.nodes
+        as_meant = all(run.ended_by == self._reason or not _failed(run) for run in job.runs.values())
+        if answered and as_meant and not job.signals:
+            return self._merged()
+        state = job.state(fresh=True)
+        job.listen(0)
+        fate = fate_of(state, job.said, job.signals, unanswered=len(job.runs) < job.nodes)
+        if fate is None:
+            return self._merged()
+        hosts = ", ".join(job.greetings[rank].host for rank in range(job.nodes))
+        detail, seconds = f"its job {job.id} on {hosts} {fate.text}", time.monotonic() - self._start
+        job.close(cancel=True)
+        if self._reason == "interrupted":
+            return Run("interrupted", None, self._started, seconds)
+        return Run(fate.ending, None, self._started, seconds, detail, displaced=fate.displaced)
+
+    def _merged(self) -> Run:
+        runs = self._job.runs
+        # As the nodes are stopped, one may crash for want of another.
+        stopped = [run for run in runs.values() if run.ended_by == self._reason and not self._failed_at]
+        first = next(filter(_failed, [*stopped, *runs.values()]), runs[0])
+        crashes = {rank: run.exit_code or 1 for rank, run in runs.items() if run.ended_by == "exit" and _failed(run)}
+        return replace(
+            first,
+            seconds=max(run.seconds for run in runs.values()),
+            leftovers=sum(run.leftovers for run in runs.values()),
+            survivors=tuple(pid for run in runs.values() for pid in run.survivors),
+            crashes=tuple(crashes.items()),
+        )
+
+
+def _failed(run: Run) -> bool:
+    return run.ended_by != "exit" or run.exit_code != 0
+
+
+def _size(path: Path) -> int:
+    # Opening a file makes NFS ask its server, which `stat` does not.
+    with suppress(OSError), path.open("rb") as file:
+        return file.seek(0, os.SEEK_END)
+    return 0

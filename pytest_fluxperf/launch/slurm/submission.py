@@ -1,0 +1,89 @@
+"""From a request to the srun that asks for it."""
+
+import math
+import os
+import sys
+from dataclasses import dataclass
+
+from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.devices import ascend, cuda, scontrol
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.executor import Request
+from pytest_fluxperf.launch.slurm.messages import Wish, encode
+
+# Beyond the case's own limit: for the agents to start, and for the supervisor to save a hung run's stacks.
+_MARGIN = 120.0
+_REACH_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The settings for it."""
+
+    accelerator: Accelerator
+    resource: str
+    """Empty for CPU cores."""
+    partition: str = ""
+    account: str = ""
+    cpus_per_device: int = 1
+    flags: tuple[str, ...] = ()
+    patience: float = 60.0
+    """How long a case waits for a sick or busy device, or for a job that cannot start as things are."""
+    queue_timeout: float | None = None
+
+
+def srun_for(cluster: Cluster, request: Request) -> list[str]:
+    count = request.devices // request.nodes
+    wish = Wish(cluster.accelerator, cluster.resource, count, cluster.patience, request.python, request.pythonpath)
+    minutes = request.timeout and math.ceil((request.timeout + request.cooldown + cluster.patience + _MARGIN) / 60)
+    optional = {
+        "partition": cluster.partition,
+        "account": cluster.account,
+        "gres": cluster.resource and f"{cluster.resource}:{count}",
+        "time": minutes,
+    }
+    # The last of two flags wins. So the user's may replace those before them, and not those after.
+    return [
+        *("srun", f"--job-name=fluxperf-{request.name}", f"--cpus-per-task={count * cluster.cpus_per_device}"),
+        *cluster.flags,
+        *(f"--{name}={value}" for name, value in optional.items() if value),
+        *(["--exclusive"] if request.exclusive else []),
+        *(f"--nodes={request.nodes}", f"--ntasks={request.nodes}", "--ntasks-per-node=1"),
+        *("--export=ALL", "--input=all", "--mpi=none", "--kill-on-bad-exit=0", "--wait=10"),
+        *(sys.executable, "-m", "pytest_fluxperf.launch.slurm.agent", encode(wish)),
+    ]
+
+
+def environment() -> dict[str, str]:
+    """What srun, and through it the nodes, inherit."""
+    # From inside a job, srun would start a step of that job, in its shape.
+    outer = ("SLURM_", "SLURMD_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
+    unwanted = (ascend.MASK, cuda.MASK, "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_UNBUFFEREDIO")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _REACH_THE_CLUSTER or not (name in unwanted or name.startswith(outer))
+    }
+
+
+def capacity(cluster: Cluster) -> int:
+    """How many devices the partition has."""
+    chosen = [f"--partition={cluster.partition}"] if cluster.partition else []
+    try:
+        listing = scontrol.ask("sinfo", "--noheader", "--Node", "--Format=NodeList:|,Partition:|,CPUs:|,Gres:", *chosen)
+    except FluxperfError as error:
+        raise FluxperfError(f"cannot count the cluster's devices: {error}; give the pool as a count") from error
+    rows = [cells for line in listing.splitlines() if len(cells := line.split("|")) == 4]
+    counts = {
+        node: scontrol.units(resources, cluster.resource).count if cluster.resource else int(cpus.rstrip("+"))
+        for node, partition, cpus, resources in rows
+        if chosen or partition.endswith("*")
+    }
+    if not any(counts.values()):
+        where = f"the partition {cluster.partition}" if chosen else "the default partition"
+        raise FluxperfError(
+            f"sinfo lists no {FAMILIES[cluster.accelerator].noun} in {where}; "
+            "check fluxperf_slurm_partition and fluxperf_slurm_resource"
+        )
+    return sum(counts.values())
