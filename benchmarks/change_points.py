@@ -137,7 +137,7 @@ def rows(python: str) -> Iterator[Row]:
     yield Row("quiet nights to a false alarm", *shown, ">= 200", own >= 200)
     own, *shown = cells(found, simulated(noise, 200, 34, lambda night: 1 - night / 700), finding)
     yield Row("1% a week, found before it is 5%", *shown, ">= 90%", own[0] >= 0.9)
-    _, *shown = cells(found, simulated(differences, 500, 10, lambda night: 0.97), finding)
+    _, *shown = cells(found, simulated(differences, 500, 10, lambda night: 0.97), "{0[0]:.0%}")
     yield Row("3% step, with 1.4 times the noise", *shown)
     noisier = simulated([3 * one for one in noise], 100, 60, lambda night: 1.0)
     _, *shown = cells(nights_to_a_false_alarm, noisier, "{:.0f}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pytest_fluxperf.report import overview
 from pytest_fluxperf.report.overview import clipped
-from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import check_table, figure, label
 
 _BUILT_IN = ("throughput", "final_loss", "last_loss", "step_seconds", "peak_memory_bytes", "wall_seconds")
@@ -19,6 +19,7 @@ def properties(result: Result) -> list[tuple[str, str]]:
         "failures": ",".join(result.failures),
         "unit": result.unit if result.metrics.get("throughput") is not None else None,
         **{name: result.metrics.get(name) for name in _BUILT_IN},
+        "waited_seconds": round(result.waited_seconds, 3) if result.waited_seconds > NOTABLE_WAIT else None,
     }
     for check in sorted(result.checks, key=lambda check: check.passed)[:_MOST_FURTHER]:
         values.setdefault(check.metric, check.measured)

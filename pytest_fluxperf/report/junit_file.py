@@ -41,7 +41,8 @@ def write_junit(path: Path, output: Path, results: Sequence[Result]) -> None:
         suite.set("timestamp", datetime.fromtimestamp(start).astimezone().isoformat())
     for result in results:
         classname, name = _address(result, None)
-        seconds = sum(attempt.waited_seconds + attempt.seconds for attempt in result.attempts)
+        # With the wait, as pytest counts it. That is taken off below.
+        seconds = result.waited_seconds + sum(attempt.seconds for attempt in result.attempts)
         case = SubElement(suite, "testcase", classname=classname, name=name, time=f"{seconds:.3f}")
         if result.outcome == "failed":
             SubElement(case, "failure", message=first_line(result)).text = explain(result, output)
@@ -72,6 +73,7 @@ def _complete(suite: Element, results: Sequence[Result], prefix: str | None) -> 
 
 
 def _complete_case(case: Element, result: Result) -> None:
+    case.set("time", f"{max(float(case.get('time', 0)) - result.waited_seconds, 0):.3f}")
     _set_properties(case, junit.properties(result))
     if result.outcome != "skipped":
         if (output := case.find("system-out")) is None:

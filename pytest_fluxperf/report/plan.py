@@ -57,13 +57,13 @@ def read_all_results(output: Path) -> list[Result]:
 def _unfinished(subject: Subject, plan: _Plan, output: Path) -> Result:
     folder = output / Path(subject.case).name
     # The runner empties a case's folder as the case begins.
-    begun = subject.part is None and folder.is_dir() and not (folder / RESULT).exists()
+    emptied = folder.is_dir() and folder.stat().st_mtime >= plan.started - 1 and not (folder / RESULT).exists()
     return Result.of(
         subject,
         outcome="failed",
         failures=["interrupted"],
         headline="has no result: pytest was killed, or is still running",
-        folder=folder.name if begun else None,
+        folder=folder.name if emptied and subject.part is None else None,
         commit=plan.commit,
     )
 

@@ -11,6 +11,8 @@ from pytest_fluxperf.gate.candidate import Candidate
 from pytest_fluxperf.gate.verdict import Check
 
 VERSION = 1
+NOTABLE_WAIT = 1.0
+"""In seconds. Reports leave out a shorter one."""
 Outcome = Literal["passed", "failed", "skipped", "xfailed"]
 _OF_SOUND_RUNS = {"throughput", "loss", "memory", "accuracy", "no-baseline", "stale-baseline"}
 
@@ -118,6 +120,11 @@ class Result(Subject):
     """Only a case's own result.json holds them."""
     candidate: Candidate | None = None
     """What `accept` would record. Only a case's own result.json holds it."""
+
+    @property
+    def waited_seconds(self) -> float:
+        """For devices, or in a cluster's queue. It is no part of the run's time."""
+        return sum(attempt.waited_seconds for attempt in self.attempts)
 
     @property
     def measured(self) -> bool:

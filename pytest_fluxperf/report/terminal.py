@@ -6,7 +6,7 @@ from itertools import groupby
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.gate.recording import Change
 from pytest_fluxperf.report import scaling
-from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import change, counted, duration, number, size, table
 
@@ -96,6 +96,7 @@ def result_row(result: Result) -> tuple[str, ...]:
         *(["noisy"] if result.noisy else []),
         *([_runs(result)] if len(result.attempts) > 1 else []),
         *([f"{counted(stalls, 'stall')} set aside"] if stalls else []),
+        *_waited(result.waited_seconds),
     ]
     return (
         *(result.id, result.outcome, speed, moved("throughput"), number(metrics.get("final_loss"))),
@@ -104,10 +105,15 @@ def result_row(result: Result) -> tuple[str, ...]:
     )
 
 
+def _waited(seconds: float) -> list[str]:
+    return [f"waited {duration(seconds)}"] if seconds > NOTABLE_WAIT else []
+
+
 def _runs(result: Result) -> str:
     return f"{len(result.attempts)} attempts ({' / '.join(number(a.throughput) for a in result.attempts)})"
 
 
 def _of_parts(passed: Sequence[Result]) -> str:
     known = sum(any(check.metric == "verdicts" and check.detail for check in result.checks) for result in passed)
-    return counted(len(passed), "part") + (f", {known} with known failures" if known else "")
+    notes = [counted(len(passed), "part"), *([f"{known} with known failures"] if known else [])]
+    return ", ".join([*notes, *_waited(max(result.waited_seconds for result in passed))])

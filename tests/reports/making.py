@@ -12,7 +12,7 @@ DAY = 24 * 3600
 FIRST_NIGHT = 1_767_268_800
 
 
-def result(name="net", speed=100.0, devices=1, night=0, seconds=600, first_device=0, **fields):
+def result(name="net", speed=100.0, devices=1, night=0, seconds=600, first_device=0, waited=0, **fields):
     """It is judged against a baseline of 100 images/s a device."""
     case = f"{name}_bs1_fp32_{devices}p"
     check = check_figure("throughput", speed, 100.0 * devices, Tolerance(rel=0.05), "throughput", "higher")
@@ -27,7 +27,7 @@ def result(name="net", speed=100.0, devices=1, night=0, seconds=600, first_devic
         devices=leased,
         started=FIRST_NIGHT + night * DAY,
         seconds=seconds,
-        waited_seconds=0,
+        waited_seconds=waited,
         throughput=speed,
         window=(2, 50),
         set_aside=[],

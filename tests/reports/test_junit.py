@@ -4,6 +4,9 @@ import re
 from junitparser import Error, Failure, JUnitXml, Properties, Skipped
 
 from kit.project import wait_until
+from reports.making import folder, result
+
+VARYING = ("wall_seconds", "waited_seconds", "devices")
 
 
 def read(path):
@@ -21,7 +24,7 @@ def timeless(suite):
         (
             *(case.classname, case.name, case.system_out),
             [(type(one), one.message.partition("\n")[0]) for one in case.result],
-            {name: value for name, value in properties(case).items() if name not in ("wall_seconds", "devices")},
+            {name: value for name, value in properties(case).items() if name not in VARYING},
         )
         for case in suite
     ]
@@ -84,6 +87,14 @@ def test_case_whose_worker_died_has_its_failure_kind(project):
     project.run("-n", "1", "--max-worker-restart=0", "--junitxml=j.xml")
     (case,) = read("j.xml")[1].values()
     assert (type(case.result[0]), properties(case)["failures"]) == (Error, "crash")
+
+
+def test_wait_for_devices_is_shown_apart_from_the_time(project, fluxperf):
+    _, text, _ = fluxperf("report", folder(project.output, [result(seconds=600, waited=90)]), "--junit")
+    (case,) = read("out/junit.xml")[1].values()
+    assert (case.time, properties(case)["waited_seconds"]) == (600, "90.0")
+    assert "10m00s   waited 1m30s" in text
+    assert "after a wait of 1m30s" in (project.output / "report.html").read_text()
 
 
 def test_killed_run_is_rebuilt_and_is_not_green(project, fluxperf):

@@ -1,15 +1,16 @@
 """report.html, in Chromium."""
 
+import json
 import os
 import shutil
 
 import pytest
 
+from kit.extension import install
 from kit.project import wait_until
-from pytest_fluxperf import registry
+from plugin.test_parts import WORKLOAD
 from pytest_fluxperf.report.history.store import nights_of, open_history
 from pytest_fluxperf.report.result import CurvePlot, Plots
-from reports import parted
 from reports.making import folder, nights, result
 
 pytestmark = pytest.mark.xdist_group("chromium")
@@ -90,21 +91,22 @@ def test_failed_case_shows_what_broke_and_its_log_stays_text(project, page):
 
 
 def test_verdicts_are_shown_by_api(project, page, monkeypatch):
-    load, names = registry.load, registry.names
-    monkeypatch.setattr(registry, "load", lambda kind, name: parted.workload if name == "ops" else load(kind, name))
-    monkeypatch.setattr(registry, "names", lambda kind: [*names(kind), *["ops"] * (kind == "workload")])
-    project.write("cases/ops.yaml", "{network: ops, workload: ops}")
-    project.record()
-    project.run(BROKEN="ops.tanh")
+    install(project, monkeypatch, "apis", WORKLOAD, "fluxperf.workloads", "apis", "workload")
+    project.write("cases/apis.yaml", "{network: apis, workload: apis}")
+    for flags, tanh in ((["--update-baselines"], "pass"), ([], "wrong")):
+        apis = {"ops.abs": ("pass", "pass"), "ops.sum": ("pass", "segfault"), "ops.tanh": (tanh, "pass")}
+        lines = {api: {"float32": single, "float16": half} for api, (single, half) in apis.items()}
+        project.write("cases/lines.json", json.dumps(lines))
+        project.run(*flags, subprocess=True)
     page.open(project.output)
-    assert page.texts(".verdicts th") == ["outcome", "API", "pass", "error", "mismatch", ""]
+    assert page.texts(".verdicts th") == ["outcome", "API", "pass", "segfault", "wrong", ""]
     cells = [text.strip() for text in page.texts(".verdicts td")]
     assert [cells[start : start + 5] for start in range(0, len(cells), 6)] == [
         ["failed", "ops.tanh", "1", "", "1"],
         ["passed", "ops.sum", "1", "1", ""],
         ["passed", "ops.abs", "2", "", ""],
     ]
-    assert page.texts(".case pre") == ["verdicts: float32: pass -> mismatch"]
+    assert page.texts(".case pre") == ["verdicts: float32: pass -> wrong"]
 
 
 def test_run_has_its_trends_timeline_and_scaling(project, page, fluxperf):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 
-from pytest_fluxperf.report.history.trends import Onset, Shift, Trend
+from pytest_fluxperf.report.history.trends import Onset, Shift, Trend, higher_is_better
 from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import counted
 
@@ -31,7 +31,8 @@ def shift_text(shift: Shift) -> str:
     else:
         doubt = f" (or another night from {earliest} to {latest})" if earliest != latest else ""
         what = f"{'rose' if shift.after > shift.before else 'fell'} {amount} on {day(shift.night)}{doubt}"
-    passed = ", though every night since passed its gate" if shift.every_night_passed else ""
+    worse = (shift.after < shift.before) == higher_is_better(shift.metric)
+    passed = ", though every night since passed its gate" if shift.every_night_passed and worse else ""
     return f"{name} {what}{passed}{_causes(shift)}"
 
 

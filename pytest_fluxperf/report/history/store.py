@@ -92,7 +92,7 @@ def open_history(path: Path, create: bool = False) -> Iterator[History]:
         ) from error
     except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
         raise FluxperfError(
-            f"the history {shown(path)} is damaged ({error}); move it away, and add the result folders to a new one"
+            f"the history {shown(path)} is damaged, or is none ({error}); name another file, and add the results to it"
         ) from error
 
 

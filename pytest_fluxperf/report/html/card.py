@@ -13,7 +13,7 @@ from pytest_fluxperf.report.history.findings import failing_text, recent_shifts,
 from pytest_fluxperf.report.history.trends import Trend
 from pytest_fluxperf.report.html.charts import charts_of
 from pytest_fluxperf.report.html.markup import Content, Markup, anchor, grid, row, tag
-from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.terminal import result_row
 from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import change, duration, number
@@ -59,15 +59,24 @@ def _body(result: Result, output: Path, trend: Trend | None) -> Iterator[Content
     checks = grid(("check", "measured", "baseline", "change", "limit", ""), _check_rows(result), _CHECKS)
     facts = ([tag("dt", name), tag("dd", value)] for name, value in _facts(result, output, trend) if value)
     yield tag("div.columns", checks, tag("dl", facts))
-    details = [*result.details, *(f"{check.metric}: {check.detail}" for check in result.checks if check.detail)]
+    details = [*result.details, *(_detail(check) for check in result.checks if check.detail)]
     yield (tag("pre", detail) for detail in details[:_MOST_ROWS])
     yield tag("div.charts", charts_of(result, trend))
-    # The run that broke, if one did.
-    broken = (attempt for attempt in reversed(result.attempts) if set(attempt.failures) - {"throughput"})
-    folder = next((attempt.folder for attempt in broken), result.folder)
-    if folder and (tail := last_words(output / folder / LOG)):
+    if (folder := _telling_folder(result)) and (tail := last_words(output / folder / LOG)):
         yield tag("h4", "The end of ", tag("a", f"{folder}/{LOG}", href=f"./{quote(folder)}/{LOG}"))
         yield tag("pre.log", tail)
+
+
+def _telling_folder(result: Result) -> str | None:
+    """That of the last attempt if it broke, and otherwise that of the first which was not tried again."""
+    broken = [attempt for attempt in result.attempts[-1:] if set(attempt.failures) - {"throughput"}]
+    judged = [attempt for attempt in result.attempts if "crash" not in attempt.failures]
+    return next((attempt.folder for attempt in (*broken, *judged)), result.folder)
+
+
+def _detail(check: Check) -> str:
+    """That of a curve names its series itself."""
+    return check.detail if check.metric.endswith("_curve") else f"{check.metric}: {check.detail}"
 
 
 def _check_rows(result: Result) -> Iterator[Markup]:
@@ -95,6 +104,7 @@ def _facts(result: Result, output: Path, trend: Trend | None) -> Iterator[tuple[
         where = f"{result.accelerator} {','.join(map(str, attempt.devices))} of {', '.join(attempt.hosts)}"
         speed = "" if attempt.throughput is None else f", {number(attempt.throughput)} {result.unit}"
         faults = "".join(f", {failure}" for failure in attempt.failures)
-        yield f"attempt {index}", f"{duration(attempt.seconds)} on {where}{speed}{faults}"
+        wait = f", after a wait of {duration(attempt.waited_seconds)}" if attempt.waited_seconds > NOTABLE_WAIT else ""
+        yield f"attempt {index}", f"{duration(attempt.seconds)} on {where}{wait}{speed}{faults}"
     if result.outcome == "failed" and result.candidate:
         yield "accept", tag("code", shlex.join(["fluxperf", "baselines", "accept", shown(output), result.id]))

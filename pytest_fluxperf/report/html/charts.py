@@ -8,7 +8,6 @@ from pytest_fluxperf.report.html.markup import Markup, anchor, chart
 from pytest_fluxperf.report.overview import moment
 from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.report.text import label
-from pytest_fluxperf.wording import counted
 
 
 def charts_of(result: Result, trend: Trend | None) -> Iterator[Markup]:
@@ -21,10 +20,9 @@ def charts_of(result: Result, trend: Trend | None) -> Iterator[Markup]:
             yield chart("steps", "seconds a step", times)
     if trend and len(trend.times) > 1:
         shifted = {shift.metric for shift in trend.shifts} | {c.metric for c in result.checks if not c.passed}
-        for index, metric in enumerate(trend.metrics):
-            if index == 0 or metric in shifted:
-                caption = f"{label(metric, result.unit)} over the last {counted(len(trend.times), 'run')}"
-                yield chart("trend", caption, _trend(result, trend, metric))
+        for metric in [metric for metric in trend.metrics if metric in shifted] or list(trend.metrics)[:1]:
+            caption = f"{label(metric, result.unit)} over the last {len(trend.times)} runs"
+            yield chart("trend", caption, _trend(result, trend, metric))
 
 
 def timeline(results: Sequence[Result]) -> Markup | None:

@@ -4,7 +4,7 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 // Plotly reads tags and entities in its labels.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 // Plotly has no time zones, and shows a date as it is written.
-const local = (seconds) => new Date((seconds - new Date(seconds * 1000).getTimezoneOffset() * 60) * 1000).toISOString();
+const local = (seconds) => new Date((Math.floor(seconds) - new Date(seconds * 1000).getTimezoneOffset() * 60) * 1000).toISOString();
 const percent = (share) => `${share > 0 ? "+" : ""}${(share * 100).toFixed(1)}%`;
 
 const axis = (more) => ({ gridcolor: colour("rule"), zeroline: false, automargin: true, ...more });
