@@ -3,6 +3,9 @@ BIN := .venv/bin
 # The stamp is newer than what the environment is built from, or it is built again.
 VENV := .venv/.built
 
+# Without cached bytecode, each of the tests' many processes takes a second longer to start.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: smoke test suite check bench venv
 
 # The Kontext CPU cases, against the checked-in baselines.
@@ -31,5 +34,5 @@ venv: $(VENV)
 $(VENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --upgrade pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-compile --editable '.[kontext,chatlm,paddle]' --group dev
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[kontext,chatlm,paddle]' --group dev
 	touch $@

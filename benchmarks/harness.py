@@ -50,9 +50,10 @@ def peer_programs(package: str) -> Path:
 
 
 def timed(command: Sequence[object], folder: Path, **variables: str) -> float:
-    """The wall time of a command that must succeed."""
+    """The wall time of a command that must succeed. Python may cache bytecode, as it does for users."""
+    variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
     start = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), cwd=folder, env={**os.environ, **variables}, capture_output=True)
+    done = subprocess.run(list(map(str, command)), cwd=folder, env=variables, capture_output=True)
     seconds = time.perf_counter() - start
     if done.returncode:
         sys.exit(f"{command} failed:\n{(done.stdout + done.stderr).decode(errors='replace')[-3000:]}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 # Whole words only: TOKENIZERS_PARALLELISM and max_tokens are no secrets.
 _SECRET_NAME = re.compile(
@@ -15,6 +16,7 @@ _SHORTEST = 6
 _PLAIN = {"false", "enabled", "disabled", "default"}
 
 
+@lru_cache(maxsize=4096)
 def is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not name.lower().endswith(("_file", "_path", "_dir", "_sock"))
 

@@ -42,8 +42,9 @@ def take_ports() -> tuple[Ports, int]:
     folder, ephemeral = locks.host_folder(), _ephemeral()
     outside = [base for base in _BASES if base + _BLOCK <= ephemeral.start or base >= ephemeral.stop]
     bases = outside or list(_BASES)
-    # In random order, so that containers with one network and separate locks seldom meet.
-    for base in random.SystemRandom().sample(bases, len(bases)):
+    # From a random place, so that containers with one network and separate locks seldom meet.
+    start = random.SystemRandom().randrange(len(bases))
+    for base in bases[start:] + bases[:start]:
         if (lock := locks.try_lock(folder / f"ports-{base}.lock")) is None:
             continue
         if all(map(_is_free, range(base, base + _BLOCK))):

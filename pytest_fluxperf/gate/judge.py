@@ -1,14 +1,17 @@
 """A sound run's measurement against its baseline."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.values import Tolerance
 from pytest_fluxperf.cases.workload import Metric
 from pytest_fluxperf.gate import checks
-from pytest_fluxperf.gate.baseline import Figures
+from pytest_fluxperf.gate.baseline import Curve, Figures
 from pytest_fluxperf.gate.metric_rules import Rule, rules_for
 from pytest_fluxperf.gate.verdict import Check, Fault, Verdict
 from pytest_fluxperf.metrics.measurement import Measurement
+from pytest_fluxperf.metrics.readings import Series
 
 _LARGE_GAIN = 1.2
 _GATED_BY_DEFAULT = ("throughput", "final_loss", "peak_memory_bytes")
@@ -57,7 +60,8 @@ class _Judging:
             self.checks.append(
                 checks.check_final_loss(run.final_loss, figures.final_loss, tolerance, loss, curve, run.tail)
             )
-            self.checks += [checks.check_curve("loss", loss, curve, tolerance)] if curve else []
+            if curve:
+                self._curve("loss", loss, curve, tolerance)
 
     def named_figures(self) -> None:
         run, figures = self.run, self.figures
@@ -67,7 +71,7 @@ class _Judging:
         for name, rule in rules_for(self.case, further).items():
             series, curve = run.series.get(name), figures.curves.get(name)
             if self._comparable(name, series, curve, rule) and series and curve and rule.tolerance:
-                self.checks.append(checks.check_curve(name, series, curve, rule.tolerance))
+                self._curve(name, series, curve, rule.tolerance)
         if run.outputs or figures.outputs:
             self.checks.append(checks.check_outputs(run.outputs, figures.outputs))
         if run.verdicts or figures.verdicts:
@@ -89,6 +93,13 @@ class _Judging:
             )
             faults.append(Fault("no-metrics", "nothing was checked", detail))
         return Verdict(tuple(faults), tuple(self.checks), self.not_gated, tuple(self.warnings))
+
+    def _curve(self, name: str, series: Series, curve: Curve, tolerance: Tolerance) -> None:
+        self.checks.append(checks.check_curve(name, series, curve, tolerance))
+        # A series that dries up in mid-run would pass on the points that it has.
+        longest_gap = max((later - earlier for earlier, later in pairwise(series.steps)), default=series.steps[0])
+        if series.steps[-1] + max(longest_gap, 1) < curve.points[-1][0]:
+            self.unreported.append(f"the {name} after step {series.steps[-1]}")
 
     def _figure(self, name: str, measured: float | None, baseline: float | None, rule: Rule) -> None:
         comparable = self._comparable(name, measured, baseline, rule)

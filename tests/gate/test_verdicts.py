@@ -104,6 +104,13 @@ def test_run_must_reach_the_baselines_last_step_when_the_case_names_none(recorde
     assert project.result["failures"] == ["incomplete"]
 
 
+def test_loss_that_dries_up_in_mid_run_fails_even_where_the_curve_is_flat(project):
+    project.case()
+    project.record(LOSS="1")
+    assert project.run(LOSS="1 if step % 15 == 0 else None").ret == 0
+    project.run(LOSS="1 if step <= 25 else None").stdout.fnmatch_lines(["*lacks the loss after step 25*"])
+
+
 def test_stop_after_ends_an_endless_run_and_counts_it_complete(recorded):
     project = recorded(steps=None, stop_after=30, env={"STEPS": "range(1, 10**6)", "EACH": "time.sleep(0.002)"})
     assert project.run(LOSS="usual if step <= 30 else nan").ret == 0

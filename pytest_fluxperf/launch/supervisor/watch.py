@@ -1,5 +1,7 @@
 """The supervisor's program: start the command, copy its output, enforce its limits, end what is left."""
 
+from __future__ import annotations
+
 import ctypes
 import json
 import os
@@ -8,10 +10,14 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from typing import Any
 
 from pytest_fluxperf.launch import supervisor
 from pytest_fluxperf.launch.supervisor.output import Log, tidy
+
+# Importing typing would add a fifth to the start of every run.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LIFELINE = 0
