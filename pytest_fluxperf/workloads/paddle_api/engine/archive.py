@@ -1,0 +1,55 @@
+"""Values in a NumPy archive: plain arrays, and JSON that describes them. It holds no pickle."""
+
+import io
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+import torch
+
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.paddle_api.engine.comparing import dtype_name
+from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES
+
+VERSION = 1
+
+
+def as_array(tensor: Any) -> Any:
+    """NumPy has neither bfloat16 nor float8, and float32 holds both exactly."""
+    lacking = dtype_name(tensor).startswith(("bfloat", "float8"))
+    return (tensor.float() if lacking else tensor).cpu().numpy()
+
+
+def pack(content: dict[str, Any]) -> bytes:
+    arrays: dict[str, Any] = {}
+
+    def describe(value: Any) -> Any:
+        if torch.is_tensor(value):
+            arrays[f"array_{len(arrays)}"] = as_array(value)
+            return {"$array": f"array_{len(arrays) - 1}", "dtype": dtype_name(value)}
+        return {"$complex": [value.real, value.imag]} if isinstance(value, complex) else repr(value)
+
+    text = json.dumps({"version": VERSION, **content}, default=describe)
+    buffer = io.BytesIO()
+    np.savez(buffer, content=np.frombuffer(text.encode(), np.uint8), **arrays)
+    return buffer.getvalue()
+
+
+def unpack(data: bytes, source: str, device: str) -> dict[str, Any]:
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+
+            def restore(node: dict[str, Any]) -> Any:
+                if "$array" in node:
+                    dtype = getattr(torch, DTYPES[DTYPES.index(node["dtype"])])
+                    return torch.from_numpy(arrays[node["$array"]]).to(device, dtype)
+                return complex(*node["$complex"]) if "$complex" in node else node
+
+            content: dict[str, Any] = json.loads(arrays["content"].tobytes(), object_hook=restore)
+            version = content["version"]
+    except (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile) as error:
+        raise FluxperfError(f"{source} is damaged, or is no result of fluxperf ({error}); upload it again") from error
+    if version != VERSION:
+        raise FluxperfError(f"{source} has the format {version}, which a later fluxperf wrote; upgrade this one")
+    return content

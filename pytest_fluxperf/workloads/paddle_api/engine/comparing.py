@@ -1,0 +1,162 @@
+"""Two trials of a line, result by result and gradient by gradient."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pytest_fluxperf.workloads.paddle_api.engine.side import Trial
+from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+from pytest_fluxperf.workloads.paddle_api.engine.tolerance import Bounds, relative, typical
+
+# Elements at a time, so that comparing stays in the cache and takes little memory.
+_CHUNK = 2**16
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    got: Any
+    expected: Any
+    backward: bool = False
+
+    @property
+    def floating(self) -> bool:
+        return torch.is_tensor(self.expected) and (self.expected.is_floating_point() or self.expected.is_complex())
+
+    def chunks(self) -> Iterator[tuple[int, Any, Any]]:
+        wide = torch.complex128 if self.expected.is_complex() else torch.float64 if self.floating else torch.int64
+        got, expected = self.got.reshape(-1), self.expected.reshape(-1)
+        step = _CHUNK if expected.is_cpu else _CHUNK << 8
+        for start in range(0, len(expected), step):
+            yield start, got[start : start + step].to(wide), expected[start : start + step].to(wide)
+
+
+def pairs_of(got: Trial, expected: Trial) -> list[Pair]:
+    if len(got.results) != len(expected.results):
+        return [Pair("the number of results", len(got.results), len(expected.results))]
+    several = len(got.results) > 1
+    both = enumerate(zip(got.results, expected.results, strict=True))
+    pairs = [Pair(f"result {position}" if several else "the result", *values) for position, values in both]
+    for name, wanted in (expected.gradients or {}).items() if not got.refusal else ():
+        found = (got.gradients or {}).get(name)
+        if wanted is not None:
+            # No gradient and one of zeros say the same.
+            found = torch.zeros_like(wanted) if found is None and not (wanted != 0).any() else found
+            pairs.append(Pair(f"the gradient of {name}", found, wanted, True))
+        elif found is not None:
+            pairs.append(Pair(f"the gradient of {name}", found, torch.zeros_like(found), True))
+    return pairs
+
+
+def misshapen(pair: Pair, any_float: bool = False) -> str | None:
+    """How the two differ in anything but the values of their tensors."""
+    got, expected = pair.got, pair.expected
+    if not (torch.is_tensor(got) and torch.is_tensor(expected)):
+        return None if _same_plain(got, expected) else f"{pair.name} is {_shown(got)}, not {_shown(expected)}"
+    if got.shape != expected.shape:
+        return f"{pair.name} has the shape {list(got.shape)}, not {list(expected.shape)}"
+    if got.dtype != expected.dtype and not (any_float and got.is_floating_point() and expected.is_floating_point()):
+        return f"{pair.name} has the dtype {dtype_name(got)}, not {dtype_name(expected)}"
+    return None
+
+
+def epsilon_of(subject: Subject, pair: Pair, trial: Trial, amp: str | None) -> float:
+    """Of the coarsest dtype that the value may have passed through."""
+    dtypes = {
+        pair.expected.dtype,
+        *(getattr(torch, spec.dtype) for spec in subject.tensors if subject.differentiable(spec)),
+    }
+    dtypes |= {result.dtype for result in trial.results if torch.is_tensor(result)} if pair.backward else set()
+    dtypes |= {getattr(torch, amp)} if amp and pair.expected.dtype != torch.float64 else set()
+    return float(max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point or dtype.is_complex))
+
+
+def allowance(subject: Subject, pair: Pair, trial: Trial, bounds: Bounds, amp: str | None) -> tuple[float, float]:
+    """`(atol, rtol)`. Integers and booleans are exact."""
+    if not pair.floating:
+        return 0, 0
+    reduces, size = subject.reference is None or subject.reference.reduces, max(pair.expected.numel(), 1)
+    sizes = [spec.size for spec in subject.tensors] if reduces else []
+    sizes += [result.numel() for result in trial.results if torch.is_tensor(result)] if pair.backward else []
+    lengths = [length for spec in subject.tensors for length in spec.shape] if reduces else []
+    # The shapes do not show the steps inside a convolution or a decomposition, so there are never taken to be few.
+    terms = max([256 if reduces else 1, *lengths, *(count / size for count in sizes)])
+    rtol = relative(epsilon_of(subject, pair, trial, amp), terms)
+    scale = typical(pair.expected)
+    # Below the smallest normal number a dtype has fewer digits, or a kernel flushes to zero.
+    atol = rtol / 2 * (scale if reduces or pair.backward else min(scale, 1)) + _floor(pair.expected.dtype)
+    return atol if bounds.atol is None else bounds.atol, rtol if bounds.rtol is None else bounds.rtol
+
+
+def identical(pair: Pair) -> bool:
+    if not torch.is_tensor(pair.expected):
+        return True
+    return (
+        pair.got.dtype == pair.expected.dtype and pair.got.dtype.itemsize > 1 and torch.equal(pair.got, pair.expected)
+    )
+
+
+def apart(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None:
+    """How the values differ. NaN equals NaN, and an infinity only itself."""
+    count, worst = 0, (-1.0, "")
+    for start, got, expected in pair.chunks():
+        limit = atol + rtol * expected.abs() + (0 if slack is None else slack.reshape(-1)[start : start + len(got)])
+        error = (got - expected).abs()
+        close = (error <= limit) & expected.isfinite() if pair.floating else got == expected
+        if close.all():
+            continue
+        wrong = ~(close | (got == expected) | (got.isnan() & expected.isnan()))
+        count += int(wrong.sum())
+        excess = torch.where(wrong, (error - limit).double().nan_to_num(math.inf).clamp(min=0), -1)
+        at = int(excess.argmax())
+        where = [int(index) for index in torch.unravel_index(torch.tensor(start + at), pair.expected.shape or (1,))]
+        worst = max(
+            worst, (float(excess[at]), f"at {where} it is {got[at].item():.10g}, not {expected[at].item():.10g}")
+        )
+    if not count:
+        return None
+    within = f" (atol {atol:.2g}, rtol {rtol:.2g})" if pair.floating else ""
+    return f"{pair.name} differs in {count} of {pair.expected.numel()} elements{within}: {worst[1]}"
+
+
+def largest_errors(pairs: list[Pair]) -> dict[str, Any]:
+    """The columns that `tol.csv` and `stable.csv` share."""
+    tensors = [pair for pair in pairs if torch.is_tensor(pair.expected)]
+    absolute = share = 0.0
+    for pair in tensors:
+        for _, got, expected in pair.chunks():
+            same = (got == expected) | (got.isnan() & expected.isnan())
+            error = torch.where(same, 0, (got - expected).abs().double().nan_to_num(math.inf, math.inf))
+            absolute = max(absolute, float(error.max()))
+            share = max(share, float(torch.where(same, 0, error / expected.abs()).nan_to_num(math.inf, math.inf).max()))
+    return {
+        "dtype": dtype_name(tensors[0].expected) if tensors else "",
+        "max_abs_diff": absolute,
+        "max_rel_diff": share,
+    }
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _floor(dtype: Any) -> float:
+    info = torch.finfo(dtype)
+    return float(info.tiny * (info.eps if info.tiny > 1e-30 else 1))
+
+
+def _same_plain(got: Any, expected: Any) -> bool:
+    if isinstance(got, list | tuple) and isinstance(expected, list | tuple):
+        return len(got) == len(expected) and all(map(_same_plain, got, expected))
+    if torch.is_tensor(got) or torch.is_tensor(expected) or type(got) is not type(expected):
+        return False
+    return bool(got == expected or (got != got and expected != expected))
+
+
+def _shown(value: Any) -> str:
+    if torch.is_tensor(value):
+        return f"a {dtype_name(value)} tensor of the shape {list(value.shape)}"
+    return "missing" if value is None else repr(value)[:100]

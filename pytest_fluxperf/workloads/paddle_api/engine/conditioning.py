@@ -1,0 +1,69 @@
+"""A second opinion on values that are too far apart: is the problem itself that sensitive to rounding?
+
+The reference is run in double precision, and again with its inputs moved by one rounding of the line's dtype.
+No kernel can be expected to be nearer to the exact result than those runs are to each other.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair, apart, pairs_of
+from pytest_fluxperf.workloads.paddle_api.engine.side import Trial
+from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+from pytest_fluxperf.workloads.paddle_api.engine.tolerance import typical
+from pytest_fluxperf.workloads.paddle_api.engine.torch_side import TorchSide
+from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES
+
+_NUDGES = 3
+_MARGIN = 4
+
+
+class SecondOpinion:
+    def __init__(self, subject: Subject, side: TorchSide, got: Trial) -> None:
+        self._subject, self._got = subject, got
+        self._side = replace(side, wide=True, amp=None)
+        self._nudged: dict[float, list[dict[str, Any]]] = {}
+
+    def excuses(self, pair: Pair, epsilon: float, atol: float, rtol: float) -> bool:
+        exact = self._exact.get(pair.name)
+        if not _fits(exact, pair):
+            return False
+        if epsilon not in self._nudged:
+            self._side.seed(self._subject.seed)
+            self._nudged[epsilon] = [self._values(replace(self._side, nudge=epsilon * 0.75)) for _ in range(_NUDGES)]
+        others = [run[pair.name] for run in self._nudged[epsilon] if _fits(run.get(pair.name), pair)]
+        exact = _wide(exact)
+        noise = torch.stack([(_wide(other) - exact).abs() for other in (exact, *others)]).nan_to_num(0, 0, 0).amax(0)
+        # A nudge may also cross a step of the function, and that is no rounding.
+        slack = (_MARGIN * noise.maximum(noise.median())).minimum(epsilon ** (1 / 3) * exact.abs().clamp(min=1))
+        if typical(exact) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels):
+            # What is 0 on paper, as the gradient of a sum of shares, is whatever is left of its terms.
+            slack = slack + rtol
+        candidates = [exact]
+        difference = DIFFERENCES.get(self._subject.name)
+        if difference and difference.single_attributes:
+            candidates.append(self._values(replace(self._side, single_attributes=True)).get(pair.name, exact))
+        return any(apart(replace(pair, expected=value), atol, rtol, slack) is None for value in candidates)
+
+    @property
+    def _cancels(self) -> bool:
+        return bool(self._subject.reference and self._subject.reference.reduces)
+
+    @cached_property
+    def _exact(self) -> dict[str, Any]:
+        return self._values(self._side)
+
+    def _values(self, side: TorchSide) -> dict[str, Any]:
+        trial = side.run(self._subject, self._got.gradients is not None)
+        return {pair.name: pair.expected for pair in pairs_of(self._got, trial)}
+
+
+def _fits(value: Any, pair: Pair) -> bool:
+    return bool(torch.is_tensor(value) and value.shape == pair.expected.shape)
+
+
+def _wide(value: Any) -> Any:
+    return value.to(torch.complex128 if value.is_complex() else torch.float64)

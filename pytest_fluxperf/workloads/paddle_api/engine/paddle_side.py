@@ -1,0 +1,181 @@
+"""A line in Paddle."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+import torch
+
+from pytest_fluxperf.workloads.paddle_api.engine.side import Side, Trial
+from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject, storage_of
+from pytest_fluxperf.workloads.paddle_api.lines.values import DType, Place, TensorSpec, mapped, specs_in
+from pytest_fluxperf.workloads.paddle_api.references.sparse import SPARSE, WITH_DENSE_CHANNELS
+
+_NAN_FLAG = "FLAGS_check_nan_inf"
+LEGACY_NAMES = {"bfloat16": "BF16", "float16": "FP16", "float32": "FP32", "float64": "FP64"} | {
+    f"float8_{form}": f"FP8_{form.upper()}" for form in ("e4m3fn", "e5m2")
+}
+# APIs that return nothing, and the argument that they change.
+WRITTEN = {"nn.utils.vector_to_parameters": "parameters"}
+
+
+@dataclass
+class PaddleSide(Side):
+    device: str = "cpu"
+    store: str = "cpu"
+    """The Torch device that results go to."""
+    amp: str | None = None
+    who: str = "Paddle"
+    framework = paddle
+
+    def run(self, subject: Subject, backward: bool = True, seed: int = 0) -> Trial:
+        self.activate()
+        trial = super().run(subject, backward, seed)
+        if trial.refusal and "NAN OR INF" in trial.refusal.text.upper():
+            # The check stops at any NaN or infinity, a rightful one too. The results have to decide.
+            said = trial.refusal.text
+            paddle.set_flags({_NAN_FLAG: False})
+            try:
+                trial = super().run(subject, backward, seed)
+            finally:
+                paddle.set_flags({_NAN_FLAG: True})
+            trial.non_finite = said
+        return trial
+
+    def activate(self) -> None:
+        if paddle.get_device() != self.device:
+            paddle.set_device(self.device)
+
+    def leaves(self, subject: Subject, backward: bool) -> dict[TensorSpec, Any]:
+        tensors = {}
+        for spec, values in subject.inputs.items():
+            place = self._place(spec.place) if spec.place else None
+            if spec.strides and spec.size:
+                tensor = self._tensor(storage_of(spec, values), place).as_strided(spec.shape, spec.strides).detach()
+            else:
+                tensor = self._tensor(values, place)
+            tensor.stop_gradient = not (backward and subject.differentiable(spec))
+            tensors[spec] = tensor
+        return tensors
+
+    def call(self, subject: Subject, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
+        call, operands = subject.call, dict(tensors)
+        for name in SPARSE.get(subject.name, ()):
+            for spec in specs_in(subject.given.get(name)):
+                operands[spec] = tensors[spec].to_sparse_coo(len(spec.shape) - (subject.name in WITH_DENSE_CHANNELS))
+        first = next(iter((*call.args, *call.kwargs.values())), None)
+        changed = subject.given.get(WRITTEN[subject.name]) if subject.name in WRITTEN else None
+        changed = first if call.in_place else changed
+        # Autograd lets no leaf be written to.
+        for spec in tensors if call.in_place or subject.given.get("inplace") or "output" in subject.given else ():
+            operands[spec] = operands[spec] if tensors[spec].stop_gradient else operands[spec].clone()
+        args, values, changed = mapped(
+            (call.args, tuple(call.kwargs.values()), changed), lambda value: self._argument(value, operands)
+        )
+        function, kwargs = subject.function, dict(zip(call.kwargs, values, strict=True))
+        if changed is None or "._C_ops." in call.api:
+            return lambda: function(*args, **kwargs)
+        return lambda: (function(*args, **kwargs), changed)[1]
+
+    def backward(
+        self, subject: Subject, tensors: dict[TensorSpec, Any], results: list[Any]
+    ) -> Callable[[], Any] | None:
+        outputs, cotangents = [], []
+        for position, result in enumerate(results):
+            if isinstance(result, paddle.Tensor) and not result.stop_gradient and _has_data(result):
+                dtype = getattr(torch, result.dtype.name.lower())
+                if dtype.is_floating_point or dtype.is_complex:
+                    result = result.to_dense() if result.is_sparse() else result
+                    # Paddle refuses a result that is an input, or that comes twice.
+                    again = result.is_leaf or any(result is other for other in outputs)
+                    outputs.append(result.clone() if again else result)
+                    cotangents.append(self._tensor(subject.cotangent(position, result.shape, dtype), result.place))
+        inputs = [tensor for tensor in tensors.values() if not tensor.stop_gradient]
+        if not outputs or not inputs:
+            return None
+
+        def differentiate() -> list[Any]:
+            found = iter(paddle.grad(outputs, inputs, cotangents, retain_graph=True, allow_unused=True))
+            return [None if tensor.stop_gradient else next(found) for tensor in tensors.values()]
+
+        return differentiate
+
+    def export(self, value: Any) -> Any:
+        if not isinstance(value, paddle.Tensor):
+            return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        if not _has_data(value):
+            return None
+        value = value.to_dense() if value.is_sparse() else value
+        if value.is_selected_rows():
+            return _dense_rows(value)
+        if self.store != "cpu" and value.place.is_gpu_place() and value.size:
+            self.synchronize()
+            return torch.from_dlpack(value.detach().contiguous()).to(self.store, copy=True)
+        array, dtype = value.numpy(), getattr(torch, value.dtype.name.lower())
+        # NumPy has neither bfloat16 nor float8, so Paddle gives their bits.
+        tensor = torch.from_numpy(
+            array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy()
+        )
+        return (tensor if tensor.dtype == dtype else tensor.view(dtype)).to(self.store)
+
+    def mixed_precision(self) -> AbstractContextManager[Any]:
+        context: AbstractContextManager[Any] = paddle.amp.auto_cast(dtype=self.amp) if self.amp else nullcontext()
+        return context
+
+    def seed(self, seed: int) -> None:
+        paddle.seed(seed)
+
+    def synchronize(self) -> None:
+        if self.device != "cpu":
+            paddle.device.synchronize()
+
+    def _tensor(self, values: Any, place: Any = None) -> Any:
+        if values.is_cuda and values.numel() and place is None and self.device.startswith("gpu"):
+            copy = values.to("cuda:0", copy=True)
+            torch.cuda.synchronize()
+            return paddle.from_dlpack(copy)
+        values = values.cpu()
+        if values.dtype.is_floating_point and values.dtype.itemsize == 1:
+            return paddle.to_tensor(values.float().numpy(), place=place).astype(
+                str(values.dtype).removeprefix("torch.")
+            )
+        array = (values.view(torch.uint16) if values.dtype == torch.bfloat16 else values).numpy()
+        return paddle.to_tensor(array, place=place)
+
+    def _argument(self, value: Any, operands: dict[TensorSpec, Any]) -> Any:
+        if isinstance(value, TensorSpec):
+            return operands[value]
+        if isinstance(value, Place):
+            return self._place(value)
+        if not isinstance(value, DType):
+            return value
+        if value.form == "VarType":
+            return getattr(paddle.base.core.VarDesc.VarType, LEGACY_NAMES.get(value.name, value.name.upper()))
+        if value.form == "python":
+            return {"bool": bool, "int": int, "float": float, "complex": complex}[value.name]
+        return np.dtype(value.name).type if value.form == "numpy" else getattr(paddle, value.name)
+
+    def _place(self, place: Place) -> Any:
+        """A line that was traced on a GPU means whichever device is under test."""
+        if place.kind not in ("gpu", "npu", "xpu") or self.device == "cpu":
+            return paddle.CPUPlace()
+        if self.device.startswith("gpu"):
+            return paddle.CUDAPlace(place.index % paddle.device.cuda.device_count())
+        return paddle.empty([0]).place
+
+
+def _has_data(tensor: Any) -> bool:
+    """An optional result that was not made is a tensor without a dtype or without memory."""
+    if tensor.dtype.name == "UNDEFINED":
+        return False
+    return bool(tensor.is_sparse() or tensor.is_selected_rows() or tensor._is_initialized() or 0 in tensor.shape)
+
+
+def _dense_rows(gradient: Any) -> Any:
+    """The gradient of a sparse embedding."""
+    rows = gradient.get_selected_rows()
+    values = torch.from_numpy(np.array(rows.get_tensor()))
+    return values.new_zeros(rows.height(), *values.shape[1:]).index_add(0, torch.tensor(rows.rows()), values)

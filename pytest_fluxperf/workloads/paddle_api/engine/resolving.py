@@ -1,0 +1,94 @@
+"""From an API's name to Paddle's function. Only tensor operations resolve, so a line can do nothing else."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import paddle
+
+from pytest_fluxperf.workloads.paddle_api.outcome import Settled
+from pytest_fluxperf.workloads.paddle_api.references import reference_for
+
+_NAMESPACES = frozenset(
+    [
+        "paddle",
+        "paddle.Tensor",
+        "paddle.tensor",
+        "paddle.linalg",
+        "paddle.fft",
+        "paddle.signal",
+        "paddle.geometric",
+        "paddle.sparse",
+        "paddle.nn.functional",
+        "paddle.nn.quant",
+        "paddle.nn.utils",
+        "paddle.sparse.nn.functional",
+        "paddle.vision.ops",
+        "paddle.autograd",
+        "paddle.incubate",
+        "paddle.incubate.nn.functional",
+        "paddle.audio.functional",
+        "paddle.compat",
+        "paddle._C_ops",
+    ]
+)
+# Where the operations that have no reference are defined. The namespaces also hold `load`, `seed` and the like.
+_HOMES = re.compile(
+    r"paddle\.(tensor\.(?!to_string)|nn\.functional|nn\.quant|fft|signal|geometric|sparse|vision\.ops|compat$"
+    r"|incubate\.(nn\.functional|operators|tensor)|audio\.functional|autograd\.autograd)"
+)
+_METHODS = frozenset(
+    [
+        "__dir__",
+        "is_coalesced",
+        "is_contiguous",
+        "is_dense",
+        "is_sparse",
+        "is_same_shape",
+        "numpy",
+        "cpu",
+        "to",
+        "type_as",
+        "to_dense",
+        "to_sparse_coo",
+        "to_sparse_csr",
+        "copy_",
+        "detach_",
+        "new_empty",
+        "new_full",
+        "new_ones",
+        "new_zeros",
+    ]
+)
+# Operators that touch files, the network, other processes or Python itself.
+_BEYOND_TENSORS = re.compile(
+    r"save|load|file|print|^py_|pylayer|program|dlpack|feed|fetch|engine|^(c_|p_|mp_|dist_|partial_|global_|push_|pull_)"
+    r"|^(all_|send$|recv$|send_v2|recv_v2|barrier|broadcast_?$|reduce_?$|reduce_scatter|comm_|nop)|distributed|nccl"
+)
+
+
+@cache
+def resolve(api: str) -> Callable[..., Any]:
+    namespace, _, name = api.rpartition(".")
+    refusal = Settled("config_parse", f"column 1: {api} is not a tensor operation of Paddle {paddle.__version__}")
+    if namespace not in _NAMESPACES or (_BEYOND_TENSORS.search(name) and not reference_for(api)):
+        raise refusal
+    owner = paddle
+    for part in namespace.split(".")[1:]:
+        owner = getattr(owner, part)
+    function: Any = getattr(owner, name, None)
+    if function is None and reference_for(api):
+        raise Settled("paddle_error", f"Paddle {paddle.__version__} has no {api}")
+    if not (inspect.isroutine(function) and (reference_for(api) or _is_operation(namespace, name, function))):
+        raise refusal
+    return function  # type: ignore[no-any-return]
+
+
+def _is_operation(namespace: str, name: str, function: Any) -> bool:
+    if namespace == "paddle._C_ops":
+        return inspect.isbuiltin(function) and (name == "_run_custom_op" or not name.startswith("_"))
+    if namespace == "paddle.Tensor" and name in _METHODS:
+        return True
+    return not name.startswith("_") and bool(_HOMES.match(getattr(function, "__module__", None) or ""))

@@ -1,0 +1,173 @@
+"""One line, ready to be run: its function, its reference and its data."""
+
+import hashlib
+import inspect
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from pytest_fluxperf.workloads.paddle_api.engine.binding import bind, with_receiver
+from pytest_fluxperf.workloads.paddle_api.engine.resolving import resolve
+from pytest_fluxperf.workloads.paddle_api.inputs import rules_for
+from pytest_fluxperf.workloads.paddle_api.inputs.draw import Draw, Rule, anything, between
+from pytest_fluxperf.workloads.paddle_api.lines.parser import parse
+from pytest_fluxperf.workloads.paddle_api.lines.values import TensorSpec, specs_in
+from pytest_fluxperf.workloads.paddle_api.names import candidates
+from pytest_fluxperf.workloads.paddle_api.references import reference_for
+from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES
+from pytest_fluxperf.workloads.paddle_api.references.sampling import is_random
+from pytest_fluxperf.workloads.paddle_api.settings import Settings
+
+# What a rule raises when the call is invalid, as with an axis that the tensor lacks.
+_INVALID = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+_LARGEST_CACHED = 2**24
+PLAIN = frozenset(
+    [
+        "axis",
+        "axes",
+        "shape",
+        "repeat_times",
+        "num_rows",
+        "num_columns",
+        "shifts",
+        "size",
+        "output_size",
+        "out_size",
+        "out_shape",
+        "num",
+        "num_classes",
+        "pad",
+        "padding",
+        "scale_factor",
+        "starts",
+        "ends",
+        "strides",
+        "offsets",
+        "num_or_sections",
+        "maxlen",
+        "minlength",
+        "start",
+        "stop",
+        "end",
+        "step",
+        "base",
+    ]
+)
+"""Parameters that are numbers, even where a line gives them as tensors."""
+
+
+class Subject:
+    def __init__(self, line: str, settings: Settings, device: str = "cpu") -> None:
+        """`device` is where the data is kept."""
+        self.line, self._settings, self._device = line, settings, device
+        self.call = with_receiver(parse(line))
+        self.function = resolve(self.call.api)
+        self.reference = reference_for(self.call.api)
+        self.name = self.reference.name if self.reference else next(candidates(self.call.api))
+        self.tensors = self.call.tensors
+        digest = hashlib.sha256(f"{settings.random_seed} {line}".encode(errors="replace")).digest()
+        self.seed = int.from_bytes(digest[:7], "big")
+        self.given: dict[str, Any] = {}
+        self.misfit = ""
+        """Why the arguments could not be named, if they could not."""
+        try:
+            self.given = bind(
+                self.reference.signature if self.reference else inspect.signature(self.function), self.call
+            )
+        except (TypeError, ValueError) as error:
+            self.misfit = str(error)
+        self.parameters = {spec: name for name, value in self.given.items() for spec in specs_in(value)}
+        self._arrays: dict[TensorSpec, Any] = {}
+        self._cotangents: dict[tuple[Any, ...], Any] = {}
+
+    @cached_property
+    def random(self) -> bool:
+        return is_random(self.name, self.given)
+
+    @cached_property
+    def inputs(self) -> dict[TensorSpec, Any]:
+        """As Torch tensors, which have every dtype. Neither framework is handed these themselves."""
+        rules = rules_for(self.name)
+        return {
+            spec: _overlaid(spec, self._tensor(spec, rules.get(self.parameters.get(spec, "")))) for spec in self.tensors
+        }
+
+    def differentiable(self, spec: TensorSpec) -> bool:
+        name = self.parameters.get(spec, "")
+        difference = DIFFERENCES.get(self.name)
+        constant = name in PLAIN or (difference is not None and name in difference.constant)
+        return spec.floating and not constant and not spec.dtype.startswith("float8")
+
+    def label(self, spec: TensorSpec) -> str:
+        name = self.parameters.get(spec)
+        if name is None:
+            return f"tensor {self.tensors.index(spec)}"
+        return name if self.given[name] is spec else f"{name}[{specs_in(self.given[name]).index(spec)}]"
+
+    def cotangent(self, position: int, shape: Any, dtype: Any) -> Any:
+        """The gradient that is fed to a result. Whoever asks first sets its precision."""
+        key = (position, tuple(shape), dtype.is_complex)
+        if key not in self._cotangents:
+            generator = torch.Generator(self._device).manual_seed(self.seed + position + 1)
+            wide = dtype if dtype.itemsize >= 4 else torch.float32
+            values = torch.rand(key[1], generator=generator, dtype=wide, device=self._device)
+            self._cotangents[key] = values.mul_(2).sub_(1 + 1j if dtype.is_complex else 1).to(dtype)
+        return self._cotangents[key].to(dtype)
+
+    def _tensor(self, spec: TensorSpec, rule: Rule | None) -> Any:
+        dtype = getattr(torch, spec.dtype)
+        if rule is None and self._settings.on_device and spec.dtype.startswith(("float", "bfloat")):
+            generator = torch.Generator(self._device).manual_seed(self.seed - self.tensors.index(spec))
+            wide = torch.float64 if spec.dtype == "float64" else torch.float32
+            return (
+                torch.empty(spec.shape, dtype=wide, device=self._device).uniform_(-2, 2, generator=generator).to(dtype)
+            )
+        return torch.from_numpy(self._array(spec)).to(self._device, dtype)
+
+    def _array(self, spec: TensorSpec) -> Any:
+        if spec not in self._arrays:
+            parameter, position = self.parameters.get(spec, ""), self.tensors.index(spec)
+            rule = rules_for(self.name).get(parameter)
+            if rule is None and self._settings.use_cached_numpy and spec.size <= _LARGEST_CACHED:
+                values = _cached(spec.shape, spec.dtype, position, self._settings.random_seed)
+            else:
+                rng = np.random.default_rng([self.seed, position])
+                values = _drawn(Draw(spec, parameter, self.given, rng, self._array, self.seed), rule or anything)
+            self._arrays[spec] = values
+        return self._arrays[spec]
+
+
+def _drawn(draw: Draw, rule: Rule) -> Any:
+    dtype = "float32" if draw.spec.dtype.startswith(("bfloat", "float8")) else draw.spec.dtype
+    if not draw.spec.size:
+        return np.zeros(draw.shape, dtype)
+    with suppress(*_INVALID):
+        values = np.asarray(rule(draw))
+        values = values.reshape(draw.shape) if values.size == draw.spec.size else np.broadcast_to(values, draw.shape)
+        return np.require(values.astype(dtype, copy=False), requirements="CW")
+    # Both frameworks still get the chance to refuse the call.
+    return np.asarray(between(0, 1)(draw)).astype(dtype)
+
+
+@lru_cache(maxsize=64)
+def _cached(shape: tuple[int, ...], dtype: str, position: int, seed: int) -> Any:
+    """Seeded by its key, so that a line's data does not depend on the lines before it."""
+    rng = np.random.default_rng([seed, position, *shape])
+    return _drawn(Draw(TensorSpec(shape, dtype), "", {}, rng, lambda spec: None, seed), anything)
+
+
+def storage_of(spec: TensorSpec, values: Any) -> Any:
+    """A buffer that is just large enough, which holds the values at the tensor's strides."""
+    steps = list(zip(spec.shape, spec.strides or (), strict=True))
+    size = 1 + sum((count - 1) * stride for count, stride in steps) if spec.size else 0
+    places = torch.arange(size, device=values.device).as_strided(spec.shape, spec.strides).flatten()
+    # Where strides overlap, the last value for a place stands.
+    order = torch.arange(spec.size, device=values.device)
+    return values.flatten()[order.new_zeros(size).scatter_reduce(0, places, order, "amax")]
+
+
+def _overlaid(spec: TensorSpec, values: Any) -> Any:
+    return storage_of(spec, values).as_strided(spec.shape, spec.strides).contiguous() if spec.strides else values

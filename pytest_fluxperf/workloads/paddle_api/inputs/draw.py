@@ -1,0 +1,143 @@
+"""What a rule knows as it makes one tensor, and the plainest rules."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_fluxperf.workloads.paddle_api.lines.values import COMPLEXES, TensorSpec, leaves, mapped
+
+
+@dataclass(frozen=True)
+class Draw:
+    spec: TensorSpec
+    parameter: str
+    given: Mapping[str, Any]
+    """The call's arguments by name, as the line has them."""
+    rng: Any
+    data_of: Callable[[TensorSpec], Any]
+    seed: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
+
+    @property
+    def first(self) -> tuple[int, ...]:
+        """The shape of the call's first tensor."""
+        return next(leaf.shape for leaf in leaves(list(self.given.values())) if isinstance(leaf, TensorSpec))
+
+    def shape_of(self, parameter: str) -> tuple[int, ...]:
+        given = self.given[parameter]
+        return given.shape if isinstance(given, TensorSpec) else ()
+
+    def value(self, parameter: str) -> Any:
+        """Another argument, with arrays for its tensors."""
+        return mapped(self.given.get(parameter), lambda v: self.data_of(v) if isinstance(v, TensorSpec) else v)
+
+    def numbers(self, parameter: str) -> list[Any]:
+        return [n for leaf in leaves(self.value(parameter)) if leaf is not None for n in np.ravel(leaf).tolist()]
+
+    def axis(self, default: int = 0) -> int:
+        return int([*self.numbers("axis"), default][0])
+
+    def common_rng(self) -> Any:
+        """The same stream for every tensor of the line, for what they must agree on."""
+        return np.random.default_rng(self.seed)
+
+
+Rule = Callable[[Draw], Any]
+Rules = dict[str, dict[str, Rule]]
+
+
+def between(low: float, high: float) -> Rule:
+    """Both ends count for integers. A complex number has both parts in the range."""
+
+    def rule(draw: Draw) -> Any:
+        dtype, shape = draw.spec.dtype, draw.shape
+        if dtype == "bool":
+            return draw.rng.random(shape) < 0.5
+        if not draw.spec.floating:
+            limits = np.iinfo(dtype)
+            least, most = max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
+            return draw.rng.integers(least, max(least, most), shape, endpoint=True)
+        precision = np.float64 if dtype in ("float64", "complex128") else np.float32
+        real = draw.rng.random(shape, precision) * (high - low) + low
+        return real + 1j * draw.rng.uniform(low, high, shape) if dtype in COMPLEXES else real
+
+    return rule
+
+
+def anything(draw: Draw) -> Any:
+    return (between(-2, 2) if draw.spec.floating else between(-65535, 65535))(draw)
+
+
+def away_from_zero(low: float, high: float) -> Rule:
+    def rule(draw: Draw) -> Any:
+        if draw.spec.dtype == "bool":
+            return True
+        signs = 1 if draw.spec.dtype == "uint8" else draw.rng.integers(0, 2, draw.shape, np.int8) * 2 - 1
+        return between(low, high if draw.spec.floating else 100)(draw) * signs
+
+    return rule
+
+
+def one_of(*values: float) -> Rule:
+    return lambda draw: draw.rng.choice(values, draw.shape)
+
+
+def sprinkled(*values: float, share: float = 0.3, among: Rule = anything) -> Rule:
+    def rule(draw: Draw) -> Any:
+        usable = [value for value in values if draw.spec.floating or math.isfinite(value)]
+        if not usable or draw.spec.dtype == "bool":
+            return among(draw)
+        return np.where(draw.rng.random(draw.shape) < share, draw.rng.choice(usable, draw.shape), among(draw))
+
+    return rule
+
+
+def distinct(draw: Draw) -> Any:
+    """No ties, as far as the dtype has values enough: which of two equals wins is left open by most APIs."""
+    dtype, size = draw.spec.dtype, draw.spec.size
+    if dtype == "bool" or dtype in COMPLEXES or dtype.startswith("float8"):
+        return anything(draw)
+    order = draw.rng.permutation(size)
+    if dtype in ("float16", "bfloat16"):
+        # Neighbouring bit patterns, downwards from 4, with the sign in the lowest bit of the order.
+        top, room = (0x4400, 0x4000) if dtype == "float16" else (0x4080, 0x2000)
+        step = max(min(room // 16 // size, 64), 1)
+        bits = (top - (order // 2 * step) % room) | (order % 2 << 15)
+        return (
+            bits.astype(np.uint16).view(np.float16) if dtype == "float16" else (bits << 16).astype(np.uint32).view("f4")
+        )
+    if draw.spec.floating:
+        return (order + draw.rng.uniform(0.25, 0.75, size)) * (4 / size) - 2
+    return order - size // 3
+
+
+def below(count: Callable[[Draw], int]) -> Rule:
+    return lambda draw: draw.rng.integers(0, max(count(draw), 1), draw.shape)
+
+
+def unrepeated(draw: Draw, count: int, size: int) -> Any:
+    """`size` numbers below `count`, which repeat only if they must."""
+    return np.resize(draw.rng.choice(max(count, 1), min(size, max(count, 1)), replace=False), size)
+
+
+def whole(values: Callable[[Draw, list[Any]], Any]) -> Rule:
+    """For a list of numbers that a line may give as one tensor, or as tensors among literals.
+
+    `values` is given the list with None for each number that is to be drawn, and returns it filled.
+    """
+
+    def rule(draw: Draw) -> Any:
+        slots: list[Any] = []
+        start = 0
+        for leaf in leaves(draw.given[draw.parameter]):
+            start = len(slots) if leaf is draw.spec else start
+            slots += [None] * leaf.size if isinstance(leaf, TensorSpec) else [leaf]
+        return np.asarray(values(draw, slots)[start : start + draw.spec.size])
+
+    return rule

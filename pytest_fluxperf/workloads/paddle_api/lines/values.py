@@ -1,0 +1,83 @@
+"""What a config line is made of, beside Python's own literals."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FLOATS = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32", "float64")
+COMPLEXES = ("complex64", "complex128")
+INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
+DTYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEXES)
+_API = re.compile(r"[A-Za-z0-9_.]{0,200}")
+
+
+@dataclass(frozen=True)
+class Place:
+    kind: str
+    index: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class TensorSpec:
+    """Two that read alike are still two tensors, so each equals only itself."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    place: Place | None = None
+    strides: tuple[int, ...] | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def floating(self) -> bool:
+        return self.dtype in FLOATS or self.dtype in COMPLEXES
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    form: Literal["Dtype", "VarType", "numpy", "python"]
+
+
+@dataclass(frozen=True)
+class Call:
+    api: str
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def tensors(self) -> list[TensorSpec]:
+        return specs_in([self.args, list(self.kwargs.values())])
+
+    @property
+    def in_place(self) -> bool:
+        return self.api.endswith(".__setitem__") or (self.api.endswith("_") and not self.api.endswith("__"))
+
+
+def api_of(line: str) -> str:
+    """Also of a line that does not parse."""
+    match = _API.match(line)
+    return match[0] if match else ""
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def specs_in(value: Any) -> list[TensorSpec]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, TensorSpec)]
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        items = [mapped(item, change) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return change(value)

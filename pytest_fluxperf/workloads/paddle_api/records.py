@@ -1,0 +1,64 @@
+"""The log and the CSV tables, which both a case and `api-check` write."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_fluxperf.atomic import cannot_write
+from pytest_fluxperf.workloads.paddle_api.lines.values import api_of
+from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
+
+TABLES = {
+    "tol.csv": ("dtype", "mode", "max_abs_diff", "max_rel_diff"),
+    "stable.csv": ("dtype", "comp", "max_abs_diff", "max_rel_diff"),
+    "performance.csv": (
+        *("framework", "direction", "elements", "loops", "repeats"),
+        *("median_seconds", "best_seconds", "spread"),
+    ),
+}
+
+
+def log_entry(line: str, outcome: Outcome) -> str:
+    output = outcome.output.rstrip() + "\n" if outcome.output.strip() else ""
+    return f">>> CASE {line}\n{output}[{outcome.verdict}] {outcome.detail}\n<<< CASE {outcome.seconds:.4f}s\n"
+
+
+class Appender:
+    """Files of one folder, each made when it is first written to. Nothing is buffered, so a kill loses nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[str, io.FileIO] = {}
+
+    def write(self, name: str, text: str, heading: str = "") -> None:
+        path = self._folder / name
+        try:
+            if name not in self._files:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self._files[name] = io.FileIO(path, "a")
+                text = text if os.path.getsize(path) else heading + text
+            data = text.encode(errors="replace")
+            while data:
+                data = data[self._files[name].write(data) :]
+        except OSError as error:
+            raise cannot_write(path, error) from error
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
+
+
+class Tables(Appender):
+    def add(self, line: str, outcome: Outcome) -> None:
+        for row in (*outcome.errors, *outcome.timings):
+            name = "stable.csv" if "comp" in row else "tol.csv" if "mode" in row else "performance.csv"
+            cells = (api_of(line), line, *(row[column] for column in TABLES[name]))
+            self.write(name, _csv(cells), _csv(("API", "config", *TABLES[name])))
+
+
+def _csv(cells: Iterable[object]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(cells)
+    return text.getvalue()

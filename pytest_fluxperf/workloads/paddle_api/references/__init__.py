@@ -1,0 +1,65 @@
+"""What each Paddle API means, in Torch.
+
+A reference is a function with the parameters and defaults that Paddle documents. It is given Torch's tensors
+and dtypes. A size, axis or count that the line gives as a tensor arrives as plain numbers.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pytest_fluxperf.workloads.paddle_api.names import candidates
+from pytest_fluxperf.workloads.paddle_api.references import (
+    activations,
+    attention,
+    convolution,
+    creation,
+    detection,
+    elementwise,
+    fused,
+    graphs,
+    indexing,
+    linalg,
+    losses,
+    norms,
+    pooling,
+    reductions,
+    regions,
+    resampling,
+    sampling,
+    searching,
+    sequence_losses,
+    shapes,
+    sparse,
+    spectral,
+)
+
+_POINTWISE = (activations, creation, elementwise, indexing, shapes)
+_REDUCING = (
+    *(attention, convolution, detection, fused, graphs, linalg, losses, norms, pooling, reductions, regions),
+    *(resampling, sampling, searching, sequence_losses, sparse, spectral),
+)
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    name: function for family in (*_POINTWISE, *_REDUCING) for name, function in family.ROWS.items()
+}
+_NOT_REDUCING = {name for family in _POINTWISE for name in family.ROWS}
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    """The key of this API in every table."""
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    reduces: bool
+    """Whether one element of a result may be a sum of many."""
+
+
+@cache
+def reference_for(api: str) -> Reference | None:
+    name = next((name for name in candidates(api) if name in _FUNCTIONS), None)
+    if name is None:
+        return None
+    return Reference(name, _FUNCTIONS[name], inspect.signature(_FUNCTIONS[name]), name not in _NOT_REDUCING)

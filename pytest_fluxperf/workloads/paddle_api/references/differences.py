@@ -1,0 +1,43 @@
+"""Where Paddle differs from Torch on purpose, and a reference cannot simply say so."""
+
+from dataclasses import dataclass
+
+from pytest_fluxperf.workloads.paddle_api.names import rows
+
+
+@dataclass(frozen=True)
+class Difference:
+    reason: str
+    keeps_dtype: bool = False
+    """The result has the dtype of the first input."""
+    constant: tuple[str, ...] = ()
+    """The parameters that have no gradient."""
+    single_attributes: bool = False
+    """Numbers among the arguments may be rounded to float32."""
+
+
+def _no_gradient(*parameters: str) -> Difference:
+    return Difference("Paddle's operator defines no gradient for it", constant=parameters)
+
+
+_TABLE = {
+    "diag_embed": _no_gradient("input"),
+    "nextafter linalg.lstsq linalg.eigvals sparse.coalesce Tensor.coalesce": _no_gradient("x", "y"),
+    "linalg.ormqr": _no_gradient("x", "tau", "y"),
+    "diagonal_scatter Tensor.fill_diagonal_tensor": _no_gradient("y"),
+    "lerp": _no_gradient("weight"),
+    "trapezoid cumulative_trapezoid": _no_gradient("dx"),
+    "nn.utils.parameters_to_vector": _no_gradient("parameters"),
+    "F.gaussian_nll_loss": Difference("Paddle clamps the variance outside the graph", constant=("variance",)),
+    "F.binary_cross_entropy F.binary_cross_entropy_with_logits F.kl_div F.log_loss F.sigmoid_focal_loss "
+    "F.cross_entropy F.softmax_with_cross_entropy": Difference("Paddle takes labels for data", constant=("label",)),
+    "F.dropout F.dropout2d F.dropout3d": Difference(
+        "the rate is a float32 attribute, even when a tensor gives it", constant=("p",), single_attributes=True
+    ),
+    "addmm diag stanh F.celu F.elu F.selu F.hardsigmoid F.hardtanh F.hardshrink F.softshrink F.softplus F.rrelu "
+    "F.thresholded_relu F.leaky_relu F.label_smooth F.batch_norm F.instance_norm F.layer_norm F.group_norm": Difference(
+        "Paddle's operator declares its attributes as float32", single_attributes=True
+    ),
+    "copysign": Difference("Paddle keeps an integer dtype, which Torch promotes", keeps_dtype=True),
+}
+DIFFERENCES = rows("", _TABLE)

@@ -1,0 +1,97 @@
+"""Paddle's conventions, which many references share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Table = dict[str, Callable[..., Any]]
+
+
+class Untranslatable(Exception):
+    """The reference does not cover these arguments."""
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def repeated(value: Any, count: int) -> list[Any]:
+    items = listed(value)
+    return items * count if len(items) == 1 else items
+
+
+def one(value: Any) -> Any:
+    """A number, which Paddle also takes as a list or tensor of one element."""
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
+
+def axes_of(x: Any, axis: Any) -> list[int]:
+    """None and the empty list both mean every axis."""
+    return list(range(x.ndim)) if axis is None or listed(axis) == [] else listed(axis)
+
+
+def like(value: Any, x: Any) -> Any:
+    return value if torch.is_tensor(value) else torch.tensor(value, dtype=torch.result_type(x, value))
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return x if dtype is None else x.to(dtype)
+
+
+def floating(x: Any) -> Any:
+    return x if x.is_floating_point() or x.is_complex() else x.float()
+
+
+def plus(x: Any, bias: Any) -> Any:
+    return x if bias is None else x + bias
+
+
+def times(x: Any, weight: Any) -> Any:
+    return x if weight is None else x * weight
+
+
+def reduced(loss: Any, reduction: str | None) -> Any:
+    return {"mean": loss.mean, "sum": loss.sum, "none": lambda: loss, None: lambda: loss}[reduction]()
+
+
+def channels_first(x: Any, data_format: str | None, function: Callable[[Any], Any]) -> Any:
+    """Applies a function that Torch has for channels in the second axis alone."""
+    if not data_format or data_format.upper().startswith("NC"):
+        return function(x)
+    result = function(x.movedim(-1, 1))
+    return tuple(item.movedim(1, -1) for item in result) if isinstance(result, tuple) else result.movedim(1, -1)
+
+
+def merged(x: Any, axis: Any, keepdim: bool, function: Callable[[Any], Any]) -> Any:
+    """Reduces over several axes with a function that reduces the last one. It may put axes of its own in front."""
+    if x.ndim == 0:
+        return function(x.reshape(1))
+    axes = axes_of(x, axis)
+    result = function(x.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes)))
+    if not keepdim:
+        return result
+    front = result.shape[: result.ndim - (x.ndim - len(axes))]
+    gone = {axis % x.ndim for axis in axes}
+    return result.reshape((*front, *(1 if axis in gone else size for axis, size in enumerate(x.shape))))
+
+
+def paddings(padding: Any, sizes: Any, kernel: Any, stride: Any, data_format: str = "NC") -> list[tuple[int, int]]:
+    """What goes before and after each spatial axis, from any of the five ways to write it."""
+    count = len(sizes)
+    if isinstance(padding, str):
+        if padding.upper() not in ("SAME", "VALID"):
+            raise ValueError(f"unknown padding {padding}")
+        totals = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, kernel, stride, strict=True)]
+        return [(total // 2, total - total // 2) if padding.upper() == "SAME" else (0, 0) for total in totals]
+    items = repeated(padding, count)
+    if isinstance(items[0], list | tuple):
+        spatial = items if len(items) == count else items[2:] if data_format.startswith("NC") else items[1:-1]
+        return [(before, after) for before, after in spatial]
+    if len(items) == 2 * count:
+        return list(zip(items[::2], items[1::2], strict=True))
+    return [(item, item) for item in items]
+
+
+def padded(x: Any, pairs: list[tuple[int, int]], value: float = 0) -> Any:
+    return torch.nn.functional.pad(x, [side for pair in reversed(pairs) for side in pair], value=value)

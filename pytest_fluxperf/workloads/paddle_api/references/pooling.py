@@ -1,0 +1,164 @@
+"""Pooling. Paddle pads unevenly and keeps windows that Torch drops, so the padding is made here."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from pytest_fluxperf.workloads.paddle_api.names import rows
+from pytest_fluxperf.workloads.paddle_api.references.idioms import (
+    Table,
+    Untranslatable,
+    channels_first,
+    padded,
+    paddings,
+    repeated,
+)
+
+
+class _Windows:
+    def __init__(self, x: Any, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str) -> None:
+        rank = x.ndim - 2
+        self.kernel, self.stride = repeated(kernel, rank), repeated(kernel if stride is None else stride, rank)
+        self.pairs = paddings(padding, x.shape[2:], self.kernel, self.stride, data_format)
+        spans = zip(x.shape[2:], self.pairs, self.kernel, self.stride, strict=True)
+        self.overhang = [(0, -(n + sum(pair) - k) % s if ceil_mode else 0) for n, pair, k, s in spans]
+
+    def of(self, x: Any, padding: float, overhang: float) -> Any:
+        """Each window's elements, in a last axis."""
+        x = padded(padded(x, self.pairs, padding), self.overhang, overhang)
+        for axis, (size, step) in enumerate(zip(self.kernel, self.stride, strict=True), 2):
+            x = x.unfold(axis, size, step)
+        return x.flatten(-len(self.kernel))
+
+
+def _average(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NC",
+) -> Any:
+    def apply(x: Any) -> Any:
+        windows = _Windows(x, kernel_size, stride, padding, ceil_mode, data_format)
+        counts = windows.of(x.new_ones(1, 1, *x.shape[2:]), not exclusive, 0).sum(-1)
+        return windows.of(x, 0, 0).sum(-1) / (divisor_override or counts)
+
+    return channels_first(x, data_format, apply)
+
+
+def maximum(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NC",
+) -> Any:
+    def apply(x: Any) -> Any:
+        windows = _Windows(x, kernel_size, stride, padding, ceil_mode, data_format)
+        values, chosen = windows.of(x, -math.inf, -math.inf).max(-1)
+        if not return_mask:
+            return values
+        places = windows.of(torch.arange(x.shape[2:].numel()).reshape(1, 1, *x.shape[2:]), -1, -1)
+        return values, places.take_along_dim(chosen[..., None], -1)[..., 0].int()
+
+    return channels_first(x, data_format, apply)
+
+
+def _power(
+    x: Any,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NC",
+) -> Any:
+    if float(norm_type) == math.inf:
+        return maximum(x, kernel_size, stride, padding, False, ceil_mode, data_format)
+    return _average(x**norm_type, kernel_size, stride, padding, ceil_mode, True, 1, data_format) ** (1 / norm_type)
+
+
+def _sizes(x: Any, output_size: Any) -> list[int]:
+    wanted = repeated(output_size, x.ndim - 2)
+    return [have if size is None else size for size, have in zip(wanted, x.shape[2:], strict=True)]
+
+
+def _adaptive_average(rank: int) -> Callable[..., Any]:
+    pool = getattr(F, f"adaptive_avg_pool{rank}d")
+    return lambda x, output_size, data_format="NC": channels_first(
+        x, data_format, lambda x: pool(x, _sizes(x, output_size))
+    )
+
+
+def _adaptive_maximum(x: Any, output_size: Any, return_mask: bool = False) -> Any:
+    values, places = getattr(F, f"adaptive_max_pool{x.ndim - 2}d")(x, _sizes(x, output_size), True)
+    return (values, places.int()) if return_mask else values
+
+
+def _fractional(
+    x: Any, output_size: Any, kernel_size: Any = None, random_u: float | None = None, return_mask: bool = False
+) -> Any:
+    """Graham's pseudo-random windows, which Torch places by another formula."""
+    if not random_u:
+        raise Untranslatable("without random_u the windows are drawn at random")
+    values, places = x, torch.arange(x.shape[2:].numel()).reshape(x.shape[2:]).expand(x.shape)
+    kernels = repeated(kernel_size or 0, x.ndim - 2)
+    for axis, (count, kernel) in enumerate(zip(_sizes(x, output_size), kernels, strict=True), 2):
+        size, u = x.shape[axis], random_u
+        alpha = (size - kernel) / (count - bool(kernel))
+        if not kernel:
+            base = size // count
+            u *= min((base + 2) / alpha - 1, (size + 1 - base) / alpha - (count - 1))
+        edges = [int((index + u) * alpha) - int(u * alpha) for index in range(count + 1)]
+        spans = [(edges[i], min(edges[i] + kernel if kernel else edges[i + 1], size)) for i in range(count)]
+        best = [start + values.narrow(axis, start, end - start).argmax(axis, True) for start, end in spans]
+        chosen = torch.cat(best, axis)
+        values, places = values.gather(axis, chosen), places.gather(axis, chosen)
+    return (values, places.int()) if return_mask else values
+
+
+def unpooled_sizes(shape: Any, kernel_size: Any, stride: Any, padding: Any, output_size: Any) -> list[int]:
+    rank = len(shape) - 2
+    if output_size is not None:
+        return list(output_size[-rank:])
+    steps = (repeated(value, rank) for value in (kernel_size, stride or kernel_size, padding))
+    return [(n - 1) * s - 2 * p + k for n, k, s, p in zip(shape[2:], *steps, strict=True)]
+
+
+def _unpool(
+    x: Any,
+    indices: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    data_format: str = "NC",
+    output_size: Any = None,
+) -> Any:
+    if x.shape != indices.shape:
+        raise ValueError("the values and the indices differ in shape")
+    sizes = unpooled_sizes(x.shape, kernel_size, stride, padding, output_size)
+    flat = x.new_zeros(*x.shape[:2], math.prod(sizes)).scatter(2, indices.long().flatten(2), x.flatten(2))
+    return flat.unflatten(2, sizes)
+
+
+_TABLE: Table = {
+    "avg_pool1d": lambda x, kernel_size, stride=None, padding=0, exclusive=True, ceil_mode=False: _average(
+        x, kernel_size, stride, padding, ceil_mode, exclusive
+    ),
+    "avg_pool2d avg_pool3d": _average,
+    "max_pool1d max_pool2d max_pool3d": maximum,
+    "lp_pool1d lp_pool2d": _power,
+    **{f"adaptive_avg_pool{rank}d": _adaptive_average(rank) for rank in (1, 2, 3)},
+    "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d": _adaptive_maximum,
+    "fractional_max_pool2d fractional_max_pool3d": _fractional,
+    "max_unpool1d max_unpool2d max_unpool3d": _unpool,
+}
+ROWS = rows("F.", _TABLE)

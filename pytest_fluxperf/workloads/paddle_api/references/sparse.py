@@ -1,0 +1,102 @@
+"""Sparse APIs, as dense ones. A line gives dense shapes; the operands in `SPARSE` are made sparse for Paddle."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from pytest_fluxperf.workloads.paddle_api.names import rows
+from pytest_fluxperf.workloads.paddle_api.references.convolution import convolution
+from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_of, cast, plus
+from pytest_fluxperf.workloads.paddle_api.references.indexing import ROWS as _INDEXING
+from pytest_fluxperf.workloads.paddle_api.references.linalg import low_rank
+from pytest_fluxperf.workloads.paddle_api.references.pooling import maximum
+
+_UNARY = "abs asin asinh atan atanh deg2rad expm1 isnan log1p neg rad2deg sin sinh sqrt square tan tanh"
+
+
+def _stored(x: Any, function: Callable[[Any], Any]) -> Any:
+    """Applies a function to the stored elements alone."""
+    values = function(x[x != 0])
+    return values.new_zeros(x.shape).masked_scatter(x != 0, values)
+
+
+def _unary(function: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda x: _stored(x, function)
+
+
+def _sites(x: Any) -> Any:
+    return (x != 0).any(-1, keepdim=True).to(x.dtype)
+
+
+def _convolution(rank: int, submanifold: bool) -> Callable[..., Any]:
+    def convolve(
+        x: Any,
+        weight: Any,
+        bias: Any = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        data_format: str = "",
+        key: str | None = None,
+    ) -> Any:
+        kernel, dense = weight.permute(-1, -2, *range(rank)), convolution(rank)
+        if submanifold:
+            stride, padding = 1, [size // 2 for size in kernel.shape[2:]]
+        settings = stride, padding, dilation, groups, "N.C"
+        reached = _sites(x) if submanifold else dense(_sites(x), torch.ones_like(kernel[:1, :1]), None, *settings)
+        return plus(dense(x, kernel, None, *settings), bias) * (reached != 0)
+
+    return convolve
+
+
+def _max_pool(
+    x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False, data_format: str = ""
+) -> Any:
+    pooled = maximum(x.masked_fill(_sites(x) == 0, -math.inf), kernel_size, stride, padding, False, ceil_mode, "N.C")
+    return pooled.masked_fill(pooled.isneginf(), 0)
+
+
+def _softmax(x: Any, axis: int = -1) -> Any:
+    return x.masked_fill(x == 0, torch.finfo(x.dtype).min).softmax(axis) * (x != 0)
+
+
+_TABLE: Table = {
+    **{name: _unary(getattr(torch, name)) for name in _UNARY.split()},
+    "pow": lambda x, factor: _stored(x, lambda values: values**factor),
+    "cast": lambda x, index_dtype=None, value_dtype=None: cast(x, value_dtype),
+    "coalesce": lambda x: x.clone(),
+    "add": lambda x, y: x + y,
+    "subtract": lambda x, y: x - y,
+    "multiply": lambda x, y: x * y,
+    "divide": lambda x, y: x / y,
+    "matmul": lambda x, y: x @ y,
+    "mv": lambda x, vec: x @ vec,
+    "addmm": lambda input, x, y, beta=1.0, alpha=1.0: beta * input + alpha * (x @ y),
+    "masked_matmul": lambda x, y, mask: (x @ y) * (mask != 0),
+    "mask_as": lambda x, mask: x * (mask != 0),
+    "reshape": lambda x, shape: x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)]),
+    "transpose": lambda x, perm: x.permute(perm),
+    "slice": lambda x, axes, starts, ends: _INDEXING["slice"](x, axes, starts, ends),
+    "sum": lambda x, axis=None, dtype=None, keepdim=False: torch.atleast_1d(
+        x.sum(axes_of(x, axis), keepdim, dtype=dtype)
+    ),
+    "pca_lowrank": lambda x, q=None, center=True, niter=2: low_rank(x, q, center),
+    "F.relu": _unary(F.relu),
+    "F.relu6": _unary(F.relu6),
+    "F.leaky_relu": lambda x, negative_slope=0.01: F.leaky_relu(x, negative_slope),
+    "F.softmax": _softmax,
+    "F.max_pool3d": _max_pool,
+    **{f"F.conv{rank}d": _convolution(rank, False) for rank in (2, 3)},
+    **{f"F.subm_conv{rank}d F.subm_conv{rank}d_igemm": _convolution(rank, True) for rank in (2, 3)},
+}
+ROWS = rows("sparse.", _TABLE) | {"Tensor.coalesce": lambda x: x.clone()}
+
+SPARSE: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(ROWS, ("x",)),
+    **rows("sparse.", {"add subtract multiply divide": ("x", "y"), "masked_matmul mask_as": ("mask",)}),
+}
+WITH_DENSE_CHANNELS = frozenset(name for name in ROWS if "conv" in name or "pool" in name)

@@ -1,0 +1,1 @@
+"""The processes that lines run in, and what is made of their deaths."""

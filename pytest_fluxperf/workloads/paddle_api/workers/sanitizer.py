@@ -1,0 +1,52 @@
+"""One line under compute-sanitizer, which gives its finding only as its process exits."""
+
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
+from pytest_fluxperf.workloads.paddle_api.settings import Orders
+
+# The line's own limit is kept inside. This is for the imports, which the sanitizer slows.
+_START = 900.0
+
+
+def check_sanitized(line: str, orders: Orders) -> Outcome:
+    settings = orders.settings
+    plain = settings.model_copy(update={"use_compute_sanitizer": False, "generate_failed_tests": False})
+    request = json.dumps([orders.model_copy(update={"settings": plain}).model_dump_json(), line]).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "outcome.json")
+        command = [*shlex.split(settings.sanitizer_command), sys.executable, "-m", __name__, str(answer)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+            try:
+                output = run.communicate(request, settings.timeout + _START)[0][-200_000:].decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                for process in (*psutil.Process(run.pid).children(recursive=True), run):
+                    with suppress(psutil.Error):
+                        process.kill()
+                return Outcome("timeout", "the sanitizer did not end")
+        outcome = Outcome.decode(answer.read_bytes()) if answer.exists() else None
+    if run.returncode == settings.sanitizer_error_exitcode:
+        findings = (
+            text.strip("= ") for text in output.splitlines() if "COMPUTE-SANITIZER" not in text and "==" in text
+        )
+        return Outcome("paddle_cuda", f"the sanitizer found a fault: {next(findings, 'see the log')}", output=output)
+    if outcome is None or run.returncode:
+        return Outcome("paddle_crash", f"the sanitizer exited with status {run.returncode}", output=output)
+    return replace(outcome, output=outcome.output + output)
+
+
+if __name__ == "__main__":
+    from pytest_fluxperf.workloads.paddle_api.workers.keeper import Keeper
+
+    given, text = json.load(sys.stdin)
+    with closing(Keeper(Orders.model_validate_json(given))) as keeper:
+        Path(sys.argv[1]).write_bytes(keeper.check(text).encode())
