@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.gate.assess import Evidence, assess
 from pytest_fluxperf.gate.attempts import Attempt, Plan, counting
 from pytest_fluxperf.gate.store import Reference
@@ -36,6 +37,8 @@ class Trial:
 
     def __post_init__(self) -> None:
         case, confirming = self.case, self.plan.purpose == "confirm"
+        if self.plan.purpose in ("confirm", "record"):
+            _refuse_other_platform(counting(self.earlier)[0].reference.platform, self.reference.platform)
         speed = counting(self.earlier)[0].measurement.speed if confirming else None
         window_end = (case.measure.window or speed.window)[1] if speed else None
         figures = None if confirming else self.reference.figures
@@ -69,7 +72,7 @@ class Trial:
         measurement = measure(readings, case.measure, case.samples_per_step, self._stop_at)
         cause = None
         if well:
-            cause = diagnosis.hidden_crash(log, source.went_on)
+            cause = diagnosis.hidden_crash(log, source.went_on) or blame.crash_hidden_on_a_node(self.folder, self.lease)
         elif run.ended_by == "exit":
             cause = blame.cause_of_crash(self.folder, self.lease, run)
         tail = diagnosis.last_words(log)
@@ -86,3 +89,10 @@ class Trial:
                 self.source = source
                 return readings
         return self.source.readings
+
+
+def _refuse_other_platform(first: str, now: str) -> None:
+    """A run on faster hardware would outvote a slow one."""
+    if now != first:
+        fix = "Keep the pool to devices of one model."
+        raise CaseError("no-devices", f"its first run was on {first}, and the next was given {now}\n{fix}")

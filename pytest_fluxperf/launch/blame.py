@@ -20,6 +20,18 @@ def cause_of_crash(folder: Path, lease: Lease, run: Run) -> Cause:
     if len(lease.nodes) == 1:
         return diagnose(folder / log_name(0), run.exit_code or 1)
     rank, cause = min(_suspects(folder, lease, run), key=lambda suspect: _is_bereft(suspect[1]))
+    return _on_node(cause, lease, rank)
+
+
+def crash_hidden_on_a_node(folder: Path, lease: Lease) -> Cause | None:
+    """Of a run that exited with 0 everywhere. A node may log no steps, so only its launcher's word counts."""
+    for rank in range(len(lease.nodes)) if len(lease.nodes) > 1 else ():
+        if cause := hidden_crash(folder / log_name(rank), lambda after: True):
+            return _on_node(cause, lease, rank)
+    return None
+
+
+def _on_node(cause: Cause, lease: Lease, rank: int) -> Cause:
     return replace(cause, headline=f"{cause.headline} (on {lease.nodes[rank].host}, in {log_name(rank)})")
 
 

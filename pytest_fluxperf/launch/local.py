@@ -45,7 +45,7 @@ class LocalExecutor:
 
     def refusal(self, request: Request) -> str | None:
         if request.nodes > 1:
-            return f"needs {request.nodes} nodes, and the local executor has one"
+            return f"needs {request.nodes} nodes, and the local executor has one; use --fluxperf-executor slurm"
         if request.devices > self.size:
             return f"needs {counted(request.devices, FAMILIES[self.accelerator].noun)}, and the pool has {self.size}"
         return None

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
+from pytest_fluxperf.devices.scontrol import ask
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.slurm.keeper import BEAT, SILENCE
@@ -35,6 +36,11 @@ class _Agent:
             self._tell(Report(self._job, trouble=f"{os.environ['SLURMD_NODENAME']}: {error}"))
         with ExitStack() as running:
             for order in _orders():
+                if order is None:
+                    running.close()
+                    # srun is gone with its host, and Slurm would keep the empty job until its time limit.
+                    ask("scancel", self._job)
+                    return
                 if order.launches:
                     self._start(order.launches[self._rank], running)
                 if order.stop and self._process:
@@ -66,8 +72,8 @@ class _Agent:
                 os.write(1, piece)
 
 
-def _orders() -> Iterator[Order]:
-    """At least an empty one every moment, until pytest is gone."""
+def _orders() -> Iterator[Order | None]:
+    """At least an empty one every moment, until the keeper closes its end. None once it has fallen silent."""
     rest, heard = b"", time.monotonic()
     while True:
         if select.select([0], [], [], 0.1)[0]:
@@ -77,7 +83,7 @@ def _orders() -> Iterator[Order]:
             heard = time.monotonic()
             yield from (decode(Order, line) for line in lines if line)
         elif time.monotonic() - heard > SILENCE:
-            return
+            yield None
         yield Order()
 
 

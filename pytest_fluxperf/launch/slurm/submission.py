@@ -15,6 +15,7 @@ from pytest_fluxperf.launch.slurm.messages import Wish, encode
 # Beyond the case's own limit: for the agents to start, and for the supervisor to save a hung run's stacks.
 _MARGIN = 120.0
 _REACH_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_REDIRECT = ("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_UNBUFFEREDIO", "SRUN_OUTPUT", "SRUN_ERROR")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def environment() -> dict[str, str]:
     """What srun, and through it the nodes, inherit."""
     # From inside a job, srun would start a step of that job, in its shape.
     outer = ("SLURM_", "SLURMD_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
-    unwanted = (ascend.MASK, cuda.MASK, "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_UNBUFFEREDIO")
+    unwanted = (ascend.MASK, cuda.MASK, *_REDIRECT)
     return {
         name: value
         for name, value in os.environ.items()

@@ -1,0 +1,163 @@
+"""Cases as jobs on a real cluster."""
+
+import itertools
+import json
+
+import pytest
+
+from kit.extension import install
+from kit.npus import info_table
+from kit.project import wait_until
+from plugin.test_parts import LINES, WORKLOAD
+from slurm.cluster import SLURM
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+SHOW_DEVICES = "report(output='devices', value=os.environ['ASCEND_RT_VISIBLE_DEVICES'])"
+
+
+def seen(project, case):
+    return json.loads((project.output / case / "steps.jsonl").read_text().splitlines()[0])["value"]
+
+
+def test_baseline_is_chosen_by_the_platform_of_the_node_and_a_slow_run_is_confirmed(project, cluster):
+    project.ini(
+        fluxperf_slurm_partition="short",
+        fluxperf_slurm_account="vision",
+        fluxperf_slurm_cpus_per_device=2,
+        fluxperf_slurm_flags="--nodelist=n2 --comment='two words'",
+    )
+    show = "print(subprocess.getoutput('scontrol show job $SLURM_JOB_ID'), os.environ['HF_TOKEN'])"
+    project.case(devices=2, timeout="90s", env={"BEFORE": f"{show}; assert 'SLURM_NTASKS' not in os.environ"})
+    project.record(*SLURM, "--npus", "all", HF_TOKEN="hf_not_for_the_log")
+    assert [path.parent.name for path in project.baselines] == ["ascend-910b3"]
+    assert project.baseline["provenance"]["versions"]["driver"] == "24.1.0"
+    log = (project.output / "net_bs1_fp32_2p/train.log").read_text()
+    settings = ("Partition=short", "Account=vision", "TimeLimit=00:05:00", "NumCPUs=4", "Comment=two words", "npu:2")
+    assert all(text in log for text in (*settings, "JobName=fluxperf-net_bs1_fp32_2p", "${HF_TOKEN}")), log
+
+    done = project.run(*SLURM, "--npus", "2", SECONDS=0.6, HF_TOKEN="hf_not_for_the_log")
+    done.stdout.fnmatch_lines(["*on ascend-910b3: slower than its baseline, in 2 of 2 runs*"])
+    assert [attempt["hosts"] for attempt in project.result["attempts"]] == [["n2"], ["n2"]]
+    assert "hf_not_for_the_log" not in "".join(cluster.commands("srun"))
+    assert not cluster.jobs("PENDING,RUNNING")
+
+
+def test_slow_run_is_not_outvoted_by_runs_on_other_hardware(project, cluster, npus):
+    project.case(env={"AFTER": "exec(os.environ.get('SWAP', ''))"})
+    project.record(*SLURM, "--npus", "1")
+    swap = f"Path('{npus.folder}/info').write_text({info_table(4, name='910B1')!r})"
+    done = project.run(*SLURM, "--npus", "1", SECONDS="0.6 if run == 1 else 0.1", SWAP=swap)
+    done.stdout.fnmatch_lines(["*its first run was on ascend-910b3, and the next was given ascend-910b1*"])
+    assert (project.result["outcome"], project.starts) == ("failed", 1)
+
+
+def test_cases_run_side_by_side_on_distinct_devices_and_within_the_pool(project, cluster):
+    project.ini(fluxperf_slurm_flags="--nodelist=n1")
+    cluster.occupy("--nodelist=n1", "--gres=npu:1")
+    meet = "while len(Path(os.environ['STARTS']).read_text()) < 2: time.sleep(0.05)\ntime.sleep(1)"
+    project.case(matrix={"batch_size": [1, 2, 3]}, timeout="2m", env={"BEFORE": f"{SHOW_DEVICES}\n{meet}"})
+    # The login node's mask means nothing on another host.
+    project.record(*SLURM, "--npus", "2", "-n", "3", ASCEND_RT_VISIBLE_DEVICES="0")
+    runs = sorted(((r["attempts"][0], seen(project, name)) for name, r in project.results().items()), key=started)
+    assert {mask for _, mask in runs[:2]} == {"1", "2"}
+    assert all(attempt["devices"] == [int(mask)] for attempt, mask in runs)
+    first, second, third = (attempt for attempt, _ in runs)
+    assert second["started"] < first["started"] + first["seconds"]
+    # The node had a third device free all along.
+    assert third["started"] > min(attempt["started"] + attempt["seconds"] for attempt in (first, second))
+
+
+def started(run):
+    return run[0]["started"]
+
+
+def test_under_a_device_cgroup_the_ids_start_at_zero(project, cluster, npus):
+    project.ini(fluxperf_slurm_flags="--nodelist=n1")
+    cluster.occupy("--nodelist=n1", "--gres=npu:2")
+    table = info_table(2).replace("| 0     910B3", "| 2     910B3").replace("| 1     910B3", "| 3     910B3")
+    npus.answer(table, "NPU ID  Chip ID  Chip Logic ID  Chip Name\n 2 0 0 Ascend 910B3\n 3 0 1 Ascend 910B3\n")
+    project.case(devices=2, env={"BEFORE": SHOW_DEVICES})
+    project.record(*SLURM, "--npus", "2")
+    assert (seen(project, "net_bs1_fp32_2p"), project.result["devices"]) == ("0,1", [2, 3])
+
+
+def test_time_in_the_queue_is_shown_and_is_no_run_time(project, cluster):
+    other = cluster.occupy("--nodes=2", "--gres=npu:4")
+    project.case(matrix={"batch_size": [1, 2]})
+    pytest_run = project.start(*SLURM, "--npus", "8", "-n", "2", "--update-baselines")
+    shown = project.path / "out.txt"
+    for case in ("net_bs1_fp32_1p", "net_bs2_fp32_1p"):
+        wait_until(lambda case=case: any(case in line and "in the queue" in line for line in shown.open()), 120)
+    polls = wait_until(lambda: [line for line in cluster.commands("squeue") if "--user" in line])
+    cluster.ask("scancel", other)
+    assert pytest_run.wait(120) == 0
+    attempts = [result["attempts"][0] for result in project.results().values()]
+    longest = max(attempt["waited_seconds"] for attempt in attempts)
+    assert len(polls) <= 1 + longest / 10
+    for result, attempt in zip(project.results().values(), attempts, strict=True):
+        assert result["metrics"]["wall_seconds"] == attempt["seconds"] < attempt["waited_seconds"]
+
+
+def test_diverged_run_is_stopped_early(project, cluster):
+    project.case(steps=2000, env={"LOSS": "nan", "EACH": "time.sleep(0.2)"})
+    project.run(*SLURM, "--npus", "1")
+    assert project.result["failures"] == ["non-finite"]
+    assert project.result["attempts"][0]["ended_by"] == "non-finite"
+
+
+def test_stalled_run_is_ended_on_its_node(project, cluster):
+    project.case(stall_timeout="1s", env={"BEFORE": "time.sleep(600)"})
+    project.run(*SLURM, "--npus", "1")
+    assert project.result["failures"] == ["stall"]
+    assert (project.output / "net_bs1_fp32_1p/stacks.txt").exists()
+
+
+def test_lost_supervisor_is_a_crash_on_a_cluster_too(project, cluster):
+    project.case(env={"AFTER": "os.kill(os.getppid(), 9); time.sleep(600)"})
+    project.run(*SLURM, "--npus", "1")
+    assert (project.result["failures"], project.starts) == (["crash"], 1)
+
+
+def test_parts_share_one_job_that_has_no_part_s_time_limit(project, cluster, monkeypatch):
+    install(project, monkeypatch, "apis", WORKLOAD, "fluxperf.workloads", "apis", "workload")
+    project.write("cases/apis.yaml", "network: apis\nworkload: apis\ntimeout: 1m\n")
+    project.write("cases/lines.json", json.dumps(LINES))
+    project.record(*SLURM, "--npus", "1", subprocess=True).assert_outcomes(passed=3)
+    (job,) = cluster.commands("srun")
+    assert "--time" not in job
+
+
+REFUSALS = [
+    ({"fluxperf_slurm_partition": "nowhere"}, {}, "Slurm refused its job: Invalid partition name specified"),
+    ({"fluxperf_slurm_resource": "davinci"}, {}, "Slurm refused its job: Invalid generic resource"),
+    ({}, {"devices": 5}, "Slurm refused its job: Requested node configuration is not available"),
+    ({"fluxperf_slurm_flags": "--no-such-flag"}, {}, "Slurm refused its job: *unrecognized option"),
+    ({"fluxperf_slurm_partition": "short"}, {"timeout": "1h"}, "Slurm cannot start its job * (PartitionTimeLimit)"),
+    ({"fluxperf_slurm_flags": "--hold", "fluxperf_slurm_queue_timeout": "1s"}, {}, "its job * did not start in 1s"),
+]
+
+
+@pytest.mark.parametrize(("options", "keys", "reason"), REFUSALS, ids=map(str, itertools.count()))
+def test_job_that_cannot_run_fails_with_the_reason_and_leaves_the_queue(project, cluster, options, keys, reason):
+    project.ini(fluxperf_device_wait=0, **options)
+    project.case(**keys)
+    project.run(*SLURM, "--npus", "8").stdout.fnmatch_lines([f"*{reason}*"])
+    assert project.result["failures"] == ["no-devices"]
+    assert not cluster.jobs("PENDING,RUNNING")
+
+
+def test_sick_device_is_named_with_its_node(project, cluster, npus):
+    project.ini(fluxperf_device_wait=0)
+    npus.set(4, health={0: "Critical"})
+    project.case()
+    project.run(*SLURM, "--npus", "1").stdout.fnmatch_lines(["*n?: npu 0: its health is Critical*"])
+    assert (project.result["failures"], project.starts) == (["no-devices"], 0)
+
+
+def test_node_that_cannot_import_fluxperf_says_so(project, cluster):
+    project.write("broken/pydantic.py", "raise ImportError('built for another machine')")
+    project.case()
+    done = project.run(*SLURM, "--npus", "1", PYTHONPATH=project.path / "broken")
+    done.stdout.fnmatch_lines(["*cannot start on the nodes*", "*ImportError: built for another machine*"])
+    assert len(cluster.commands("srun")) == 1
