@@ -1,5 +1,8 @@
 """The processes of a training job, and the precision that they compute in."""
 
+import gc
+import os
+
 import torch
 from accelerate import Accelerator
 from accelerate.utils import AORecipeKwargs, check_cuda_fp8_capability, is_torchao_available
@@ -10,20 +13,31 @@ from pytest_fluxperf.workloads.chatlm.params import Params
 
 def join(job: Job[Params]) -> Accelerator:
     torch_device.require(job.accelerator)
+    # The launcher's variables are asked, since on the CPU accelerate would drop these and say nothing.
+    for kind in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):
+        if os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true":
+            raise FluxperfError(
+                f"the workload 'chatlm' is data-parallel, and cannot use {kind}; remove the launcher's 'config_file'"
+            )
     accelerator = Accelerator(
         cpu=job.accelerator == "cpu",
         mixed_precision="no" if job.precision == "fp32" else job.precision,
         kwargs_handlers=[_fp8_recipe()] if job.precision == "fp8" else [],
     )
-    kind = accelerator.distributed_type.value
-    if kind != "NO" and not kind.startswith("MULTI_"):
-        raise FluxperfError(
-            f"the workload 'chatlm' is plain data-parallel, and cannot use {kind}; remove the launcher's 'config_file'"
-        )
     if job.precision == "fp16" and job.accelerator == "cpu":
         # Left to itself, accelerate would compute in fp32 here and say nothing.
         accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
     return accelerator
+
+
+def leave(accelerator: Accelerator) -> None:
+    """Call it once nothing else refers to what `accelerator.prepare` returned."""
+    # The parallel model must go before the process group. As its last owner it would wait for gloo's threads while
+    # it holds the GIL, and one that still has a tensor to free waits for the GIL: now and then a rank never exits.
+    accelerator.free_memory()
+    gc.collect()
+    accelerator.wait_for_everyone()
+    accelerator.end_training()
 
 
 def _fp8_recipe() -> AORecipeKwargs:

@@ -17,6 +17,13 @@ TWICE = object()
 """The value of a key that an object has more than once."""
 
 _SPACE = re.compile(r"[\s\ufeff]*")
+# By the character at which the parser stopped.
+_FIXES = {
+    **dict.fromkeys("/#", "remove the comment"),
+    **dict.fromkeys("'“", 'write plain double quotes, "'),
+    **dict.fromkeys(",}", "look for a comma too many, or a missing value"),
+    "`": "remove the Markdown fence",
+}
 _WIDE_BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -75,9 +82,8 @@ def json_records(path: Path) -> Iterator[Record]:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
             where = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-            raise FluxperfError(
-                f"{place}: not valid JSON ({where}); write an array of objects, or one object a line"
-            ) from error
+            fix = _FIXES.get(text[error.pos : error.pos + 1], "write an array of objects, or one object a line")
+            raise FluxperfError(f"{place}: not valid JSON ({where}); {fix}") from error
         except RecursionError as error:
             raise FluxperfError(f"{place}: it is nested too deeply; write a flat object") from error
         yield place, value

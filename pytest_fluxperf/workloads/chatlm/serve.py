@@ -43,9 +43,10 @@ class Client:
 
 def run(job: Job[Params]) -> None:
     # With a key in any case, so that the check of it is never left out.
-    client = Client(job.port, api.key_from_environment() or secrets.token_urlsafe())
+    key = api.key_from_environment() or secrets.token_urlsafe()
     prompts, chat = infer.load(job)
-    with serving(chat, client.key, job.port), ThreadPoolExecutor(job.batch_size) as clients:
+    with serving(chat, key, job.port) as port, ThreadPoolExecutor(job.batch_size) as clients:
+        client = Client(port, key)
         probe = infer.measure(job, prompts, chat, lambda batch: list(clients.map(client.ask, batch)))
         _check_refusals(client, _request(prompts[0]), probe)
 

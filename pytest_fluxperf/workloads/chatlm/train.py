@@ -3,6 +3,8 @@
 from itertools import islice
 from pathlib import Path
 
+from accelerate import Accelerator
+
 from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import Job
 from pytest_fluxperf.workloads.chatlm import adapter, checkpoints, model, ranks
@@ -15,8 +17,13 @@ from pytest_fluxperf.workloads.chatlm.rows import Rows
 
 
 def run(job: Job[Params]) -> None:
-    params = job.params
     accelerator = ranks.join(job)
+    _train(job, accelerator)
+    ranks.leave(accelerator)
+
+
+def _train(job: Job[Params], accelerator: Accelerator) -> None:
+    params = job.params
     columns = (Preference if params.stage == "dpo" else Likelihood).columns
     plan = Plan.of(job, Rows(str(params.train_file), columns), accelerator.num_processes)
     held_out = {split: Rows(file, columns) for split, file in params.held_out.items()}
@@ -44,8 +51,6 @@ def run(job: Job[Params]) -> None:
         for name, value in scores.items():
             meter.figure(name, value)
         _save_result(job, learner, plan.rows, meter.probe)
-    accelerator.wait_for_everyone()
-    accelerator.end_training()
 
 
 def _save_result(job: Job[Params], learner: Learner, rows: Rows, probe: Probe) -> None:
