@@ -3,6 +3,7 @@
 import sys
 
 import torch
+from accelerate import Accelerator
 from diffusers.optimization import get_scheduler
 
 from pytest_fluxperf.probe import Probe
@@ -10,15 +11,19 @@ from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
 from pytest_fluxperf.workloads.kontext import adapter, batches, flow, model, ranks
 from pytest_fluxperf.workloads.kontext.pairs import load_pairs
 from pytest_fluxperf.workloads.kontext.params import Params
+from pytest_fluxperf.workloads.torch_ranks import leave
 
 _LOG_EVERY = 10
 
 
 def train(job: Job[Params]) -> None:
-    params, steps = job.params, job.steps or 0
     accelerator = ranks.join(job)
-    device = accelerator.device
+    _train(job, accelerator)
+    leave(accelerator)
 
+
+def _train(job: Job[Params], accelerator: Accelerator) -> None:
+    params, steps, device = job.params, job.steps or 0, accelerator.device
     pairs = load_pairs(params)
     pipeline = model.load_pipeline(job)
     trained = adapter.attach(pipeline.transformer, params)
@@ -57,8 +62,6 @@ def train(job: Job[Params]) -> None:
 
     if accelerator.is_main_process:
         adapter.save(pipeline.transformer, job.output_dir)
-    accelerator.wait_for_everyone()
-    accelerator.end_training()
 
 
 if __name__ == "__main__":
