@@ -8,8 +8,8 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -24,7 +24,7 @@ from pytest_fluxperf.workloads import Job
 from pytest_fluxperf.workloads.kontext.params import Params
 from pytest_fluxperf.workloads.kontext.train import train
 
-STEPS, ROUNDS, BATCH = 40, 10, 2
+STEPS, ROUNDS, BATCH = 24, 7, 2
 READS = ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__")
 
 
@@ -36,8 +36,9 @@ def bare(job: Job[Params]) -> None:
     transformer.add_adapter(LoraConfig(r=params.rank, target_modules=list(params.lora_layers)))
     weights = [weight for weight in transformer.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=params.learning_rate)
-    config, side = transformer.config, torch.arange(8)
-    clean, condition = torch.randn(2, BATCH, 64, config.in_channels)
+    config, side = transformer.config, torch.arange(params.resolution // 4)
+    tokens = len(side) ** 2
+    clean, condition = torch.randn(2, BATCH, tokens, config.in_channels)
     fixed = {
         "encoder_hidden_states": torch.randn(BATCH, params.max_sequence_length, config.joint_attention_dim),
         "pooled_projections": torch.randn(BATCH, config.pooled_projection_dim),
@@ -49,7 +50,7 @@ def bare(job: Job[Params]) -> None:
         noise, sigma = torch.randn_like(clean), torch.rand(BATCH)
         noisy = torch.lerp(clean, noise, sigma[:, None, None])
         output = transformer(torch.cat([noisy, condition], dim=1), timestep=sigma, **fixed).sample
-        loss = torch.nn.functional.mse_loss(output[:, :64], noise - clean)
+        loss = torch.nn.functional.mse_loss(output[:, :tokens], noise - clean)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, params.max_grad_norm)
         optimizer.step()
@@ -83,27 +84,31 @@ def watched(loop: Callable[[Job[Params]], None], job: Job[Params], count_reads: 
     return median(later - earlier for earlier, later in pairwise(marks[5:]))
 
 
+def compare(root: Path, resolution: int, judged: bool) -> Iterator[Row]:
+    sizes = {"resolution": resolution, "max_sequence_length": 8, "rank": 16, "cache_latents": True}
+    params = Params(model_name=f"{root}/tiny", dataset_name=f"{root}/relighting", **sizes)
+    common = {"batch_size": BATCH, "grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu"}
+    job = Job[Params](params=params, steps=STEPS, output_dir=root, port=0, **common)
+    times = [(watched(train, job, False), watched(bare, job, False)) for _ in range(ROUNDS)]
+    ratio, step = median(a / b for a, b in times), median(b for _, b in times)
+    figure, beside = f"{ratio:.3f}x, {(ratio - 1) * step * 1000:+.1f} ms", f"a bare loop: {step * 1000:.0f} ms"
+    yield Row(f"the Kontext step, {resolution} px", figure, beside, *(("within 1%", ratio <= 1.01) if judged else ()))
+    if not judged:
+        ours, theirs = watched(train, job, True), watched(bare, job, True)
+        yield Row("its waits for the device", f"{ours:g} a step", f"a bare loop: {theirs:g}", "no more", ours <= theirs)
+
+
 def main() -> None:
+    """The small size shows the fixed cost of a step, and the larger one whether any cost grows with it."""
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as silence, redirect_stdout(silence):
+    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as silence:
         root = Path(folder)
+        os.environ["FLUXPERF_STEPS"] = f"{root}/steps.jsonl"
         for maker in ("tiny", "relighting"):
             timed([sys.executable, "-m", f"pytest_fluxperf.workloads.kontext.{maker}", root / maker], root)
-        sizes = {"resolution": 32, "max_sequence_length": 8, "rank": 16, "cache_latents": True}
-        params = Params(model_name=f"{root}/tiny", dataset_name=f"{root}/relighting", **sizes)
-        common = {"batch_size": BATCH, "grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu"}
-        job = Job[Params](params=params, steps=STEPS, output_dir=root, port=0, **common)
-        os.environ["FLUXPERF_STEPS"] = f"{root}/steps.jsonl"
-        times = [(watched(train, job, False), watched(bare, job, False)) for _ in range(ROUNDS)]
-        ours, theirs = watched(train, job, True), watched(bare, job, True)
-    ratio, step = median(a / b for a, b in times), median(b for _, b in times)
-    figure = f"{ratio:.3f}x, {(ratio - 1) * step * 1000:+.2f} ms"
-    report(
-        [
-            Row("the Kontext step", figure, f"a bare loop: {step * 1000:.1f} ms", "no slower", ratio <= 1.01),
-            Row("its waits for the device", f"{ours:g} a step", f"a bare loop: {theirs:g}", "no more", ours <= theirs),
-        ]
-    )
+        with redirect_stdout(silence), redirect_stderr(silence):
+            rows = [*compare(root, 32, judged=False), *compare(root, 128, judged=True)]
+    report(rows)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ def follow(process: Process, watch: Callable[[], Stop | None]) -> Run:
     with closing(process):
         pause, stopped = 0.05, False
         while (run := process.wait(pause)) is None:
-            pause = min(pause * 1.2, 0.25)
+            pause = min(pause * 1.2, 0.5)
             if not stopped and (reason := watch()):
                 process.stop(reason)
                 stopped = True

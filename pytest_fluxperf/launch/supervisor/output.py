@@ -60,15 +60,18 @@ def scrub(steps_file: str, secrets: Mapping[str, str]) -> None:
         os.replace(f"{steps_file}.tmp", steps_file)
 
 
-def tidy(folder: str, scratch: str | None, secrets: Mapping[str, str]) -> None:
+def tidy(log: str, scratch: str | None, secrets: Mapping[str, str]) -> None:
     """Keep the ranks' logs from Paddle's launcher, and none of its dumps of the environment."""
+    folder = os.path.dirname(log)
+    # Each node counts its ranks from 0, so those of train.1.log become workerlog.1.0 and so on.
+    node = os.path.basename(log).removeprefix("train.").removesuffix("log")
     if scratch:
         import shutil
 
         try:
             for name in os.listdir(scratch):
                 if name.startswith("workerlog."):
-                    _copy(os.path.join(scratch, name), os.path.join(folder, name), secrets)
+                    _copy(os.path.join(scratch, name), os.path.join(folder, name.replace(".", f".{node}", 1)), secrets)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     # A script may call that launcher itself.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import json
 import os
 import select
@@ -23,6 +24,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 _LIFELINE = 0
 # What a finished command leaves behind, such as `tee`, gets this long to end by itself.
 _SETTLE = 0.5
+# A trickle of output is left to gather for this long, since waking for each line costs more than copying it.
+_NAP = 0.1
+_PIECE = 1 << 16
 
 
 def main() -> None:
@@ -68,6 +72,13 @@ class _Watch:
         self._events = select.poll()
         for descriptor in (_LIFELINE, self._output, self._signals):
             self._events.register(descriptor, select.POLLIN)
+        self._urgent = select.poll()
+        for descriptor in (_LIFELINE, self._signals):
+            self._urgent.register(descriptor, select.POLLIN)
+        self._flooded = -1.0
+        # Room for a burst in mid-nap, so that the run does not wait for us.
+        with suppress(OSError):
+            fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, 1 << 20)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -79,6 +90,8 @@ class _Watch:
         while self._exit_code is None and not self._reason:
             self._serve(0.2)
             self._check_limits(start)
+            if self._exit_code is None and not self._reason and time.monotonic() > self._flooded + 1:
+                self._urgent.poll(_NAP * 1000)
         seconds = time.monotonic() - start
         self._end("exit")
         if self._reason in ("timeout", "stall"):
@@ -155,7 +168,7 @@ class _Watch:
 
     def _serve(self, seconds: float) -> None:
         for descriptor, _ in self._events.poll(seconds * 1000):
-            data = os.read(descriptor, 1 << 16)
+            data = os.read(descriptor, _PIECE)
             if not data:
                 self._events.unregister(descriptor)
             if descriptor == self._output:
@@ -173,6 +186,7 @@ class _Watch:
 
     def _copy(self, data: bytes) -> None:
         self._active = time.monotonic() if data else self._active
+        self._flooded = self._active if len(data) == _PIECE else self._flooded
         try:
             if self._log:
                 self._log.write(data)
@@ -231,12 +245,12 @@ class _Watch:
     def _finish_output(self) -> None:
         os.set_blocking(self._output, False)
         with suppress(BlockingIOError):
-            while data := os.read(self._output, 1 << 16):
+            while data := os.read(self._output, _PIECE):
                 self._copy(data)
         try:
             if self._log:
                 self._log.close()
-            scratch = self._orders["scratch"]
-            tidy(self._folder, scratch if scratch and os.path.isdir(scratch) else None, self._orders["secrets"])
+            log, scratch = self._orders["log"], self._orders["scratch"]
+            tidy(log, scratch if scratch and os.path.isdir(scratch) else None, self._orders["secrets"])
         except OSError as error:
             self._cannot_write(error)
