@@ -146,7 +146,8 @@ class Runner:
         except FluxperfError as error:
             raise CaseError("prepare", str(error)) from error
         launches = [replace(launch, variables={**launch.variables, **further}) for launch in launches]
-        write_repro(folder / "repro.sh", launches[0], case.id)
+        for node, launch in enumerate(launches):
+            write_repro(folder / (f"repro.{node}.sh" if node else "repro.sh"), launch, case.id)
         return launches
 
     def trial(

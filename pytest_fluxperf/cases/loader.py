@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_fluxperf.cases import matrix, values
 from pytest_fluxperf.cases.building import build_case
 from pytest_fluxperf.cases.document import Place, Table, place_of
 from pytest_fluxperf.cases.inheritance import CASE_KEYS, layered, merge, read_cases, value_at
-from pytest_fluxperf.cases.schema import DEFINING_KEYS, ID_KEYS, Case
+from pytest_fluxperf.cases.schema import DEFINING_KEYS, ID_KEYS, Case, Settings
 from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
+from pytest_fluxperf.errors import FluxperfError
 
 
 def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
@@ -92,6 +93,19 @@ class Loader:
         return [variants.pop(own, base), *variants.values()]
 
     def _expand(self, keys: Table, place: Place) -> Iterator[Case]:
+        """An override is meant for the cases that will be selected, and others may well refuse it."""
+        if not self.overrides:
+            yield from self._combinations(keys, place)
+            return
+        try:
+            cases = list(self._combinations(keys, place))
+        except FluxperfError as error:
+            own = replace(self, overrides={})._combinations(keys, place)
+            misfit = str(error)
+            cases = [case.model_copy(update={"origin": replace(case.origin, misfit=misfit)}) for case in own]
+        yield from cases
+
+    def _combinations(self, keys: Table, place: Place) -> Iterator[Case]:
         axes = matrix.axes_of(keys, place)
         rules = matrix.exclusions_of(keys, axes, place)
         base = {key: value for key, value in keys.items() if key not in ("matrix", "exclude")}
@@ -129,4 +143,7 @@ def _redefines(key: str, value: object, base: Table, axes: dict[str, list[object
     """Whether an override makes a case that the file does not describe."""
     if key not in axes and key.split(".")[0] not in (*ID_KEYS, *DEFINING_KEYS):
         return False
-    return not any(matrix.same(key, value, own) for own in axes.get(key, [value_at(base, key)]))
+    written = value_at(base, key)
+    # A default that is spelt out leaves the id as it is. It would still make a baseline stale.
+    own = Settings.model_fields[key].default if written is None and key in ID_KEYS else written
+    return not any(matrix.same(key, value, one) for one in axes.get(key, [own]))

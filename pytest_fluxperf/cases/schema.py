@@ -188,6 +188,8 @@ class Origin:
     """The command line changed the id or a defining key."""
     unset: tuple[str, ...]
     """An error for each variable that the environment lacks. They count only if the case is to run."""
+    misfit: str | None = None
+    """Why the overrides do not apply to it, so that it stands without them. That too counts only if it is to run."""
 
 
 class Case(Settings):

@@ -63,8 +63,8 @@ class _Plain:
         self._tester, self._controller = tester, controller
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if clash := self._tester.summary_clash(session.items):
-            raise pytest.UsageError(clash)
+        if refusal := self._tester.refusal(session.items):
+            raise pytest.UsageError(refusal)
         if not session.config.getoption("collectonly"):
             self._controller.begin(self._tester.plan(session.items, timed=False))
 
@@ -75,8 +75,8 @@ class _Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if clash := self._tester.summary_clash(session.items):
-            self._exchange.refuse(clash)
+        if refusal := self._tester.refusal(session.items):
+            self._exchange.refuse(refusal)
         self._exchange.publish(self._tester.plan(session.items, timed=True))
 
 

@@ -31,7 +31,7 @@ class Setup:
     """It is no listing, no dry run and no mere preparation."""
     summary_dir: Path | None
     flags: str
-    """The pool and platform as they were typed, for the commands that messages suggest."""
+    """The pool, platform and executor as they were typed, for the commands that messages suggest."""
 
 
 def setup_of(config: pytest.Config) -> Setup:
@@ -47,7 +47,7 @@ def setup_of(config: pytest.Config) -> Setup:
     dry_run, prepare_only = (bool(options.value(config, f"--fluxperf-{flag}")) for flag in ("dry-run", "prepare-only"))
     output = options.value(config, "--fluxperf-output")
     here = config.invocation_params.dir
-    typed = [family.flag for family in FAMILIES.values()] + ["--baseline-platform"]
+    typed = [family.flag for family in FAMILIES.values()] + ["--baseline-platform", "--fluxperf-executor"]
     return Setup(
         cases=cases,
         loader=Loader(executor.accelerator, parse_overrides(options.value(config, "--fluxperf-set") or (), here)),

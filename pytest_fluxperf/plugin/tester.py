@@ -90,12 +90,17 @@ class Tester:
         seconds = {case_id: store.duration(case, platform) for case_id, case in distinct.items()}
         return [Planned(item.subject, seconds.get(item.case.id)) for item in cases]
 
-    def summary_clash(self, items: list[pytest.Item]) -> str | None:
-        """Two cases that would write one file in the fixed folder."""
+    def refusal(self, items: list[pytest.Item]) -> str | None:
+        """What is wrong with the cases that are to run, and would not be with others."""
         writers: dict[str, Case] = {}
-        for item in items if self.setup.summary_dir else ():
-            if isinstance(item, CaseItem) and item.subject.part is None and not self.reason_to_skip(item.case):
-                name, case = summary_name(item.subject), item.case
+        for item in items:
+            if not isinstance(item, CaseItem):
+                continue
+            case = item.case
+            if case.origin.misfit and not case.skip and self.setup.executor.accelerator in case.accelerator:
+                return f"{case.origin.misfit}\n--fluxperf-set does not fit {case.id}; correct it, or select other cases"
+            if self.setup.summary_dir and item.subject.part is None and not self.reason_to_skip(case):
+                name = summary_name(item.subject)
                 if (first := writers.setdefault(name, case)) is not case:
                     return (
                         f"{case.origin.place}: {first.id} and {case.id} would both write {name}.log in "

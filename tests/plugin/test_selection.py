@@ -57,6 +57,14 @@ def test_unset_variable_fails_only_a_case_that_is_to_run(project):
     done.stdout.fnmatch_lines(["*cases/needy.yaml:*: the variable NOWHERE is not set; export it*"])
 
 
+def test_override_need_fit_only_the_selected_cases(project):
+    project.case("short"), project.case("wide", devices=2, nodes=2)
+    assert project.run("-k", "short", "--fluxperf-set", "devices=1", "--update-baselines").ret == 0
+    refused = project.run("--fluxperf-set", "devices=1")
+    assert (refused.ret, project.starts) == (pytest.ExitCode.USAGE_ERROR, 0)
+    refused.stderr.fnmatch_lines(["*1 devices do not spread evenly*", "--fluxperf-set does not fit wide_bs1_fp32_2p*"])
+
+
 def test_skip_and_xfail_carry_their_reasons(project):
     project.case("later", skip="no data yet"), project.case("known", xfail="driver bug", env={"LOSS": "nan"})
     project.run("-rsx").stdout.fnmatch_lines(["SKIPPED*cases/later.yaml*no data yet", "XFAIL*driver bug*"])
@@ -100,6 +108,7 @@ def test_dry_run_prints_each_command_and_its_variables(project, npus):
     [
         (["--fluxperf-set", "batchsize=4"], "*did you mean 'batch_size'?"),
         (["--fluxperf-set", "batch_size"], "*write KEY=VALUE*"),
+        (["--fluxperf-set", "batch_size=x"], "*'batch_size' cannot be 'x'; write a whole number"),
         (["--baseline-runs", "3"], "*add --update-baselines"),
         (["--update-baselines", "--baseline-runs", "0"], "*write 1 or more"),
     ],
