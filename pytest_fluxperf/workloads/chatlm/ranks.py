@@ -1,6 +1,5 @@
 """The processes of a training job, and the precision that they compute in."""
 
-import gc
 import os
 
 import torch
@@ -28,16 +27,6 @@ def join(job: Job[Params]) -> Accelerator:
         # Left to itself, accelerate would compute in fp32 here and say nothing.
         accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
     return accelerator
-
-
-def leave(accelerator: Accelerator) -> None:
-    """Call it once nothing else refers to what `accelerator.prepare` returned."""
-    # The parallel model must go before the process group. As its last owner it would wait for gloo's threads while
-    # it holds the GIL, and one that still has a tensor to free waits for the GIL: now and then a rank never exits.
-    accelerator.free_memory()
-    gc.collect()
-    accelerator.wait_for_everyone()
-    accelerator.end_training()
 
 
 def _fp8_recipe() -> AORecipeKwargs:

@@ -6,7 +6,7 @@ from pathlib import Path
 from accelerate import Accelerator
 
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads import Job, torch_ranks
 from pytest_fluxperf.workloads.chatlm import adapter, checkpoints, model, ranks
 from pytest_fluxperf.workloads.chatlm.learner import Learner
 from pytest_fluxperf.workloads.chatlm.meter import Meter
@@ -19,7 +19,7 @@ from pytest_fluxperf.workloads.chatlm.rows import Rows
 def run(job: Job[Params]) -> None:
     accelerator = ranks.join(job)
     _train(job, accelerator)
-    ranks.leave(accelerator)
+    torch_ranks.leave(accelerator)
 
 
 def _train(job: Job[Params], accelerator: Accelerator) -> None:
