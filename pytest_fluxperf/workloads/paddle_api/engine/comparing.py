@@ -24,7 +24,8 @@ class Pair:
 
     @property
     def floating(self) -> bool:
-        return torch.is_tensor(self.expected) and (self.expected.is_floating_point() or self.expected.is_complex())
+        expected = self.expected
+        return bool(torch.is_tensor(expected) and (expected.is_floating_point() or expected.is_complex()))
 
     def chunks(self) -> Iterator[tuple[int, Any, Any]]:
         wide = torch.complex128 if self.expected.is_complex() else torch.float64 if self.floating else torch.int64
@@ -85,7 +86,7 @@ def allowance(subject: Subject, pair: Pair, trial: Trial, bounds: Bounds, amp: s
     # The shapes do not show the steps inside a convolution or a decomposition, so there are never taken to be few.
     terms = max([256 if reduces else 1, *lengths, *(count / size for count in sizes)])
     rtol = relative(epsilon_of(subject, pair, trial, amp), terms)
-    scale = typical(pair.expected)
+    scale = typical(pair.expected, reduces or pair.backward)
     # Below the smallest normal number a dtype has fewer digits, or a kernel flushes to zero.
     atol = rtol / 2 * (scale if reduces or pair.backward else min(scale, 1)) + _floor(pair.expected.dtype)
     return atol if bounds.atol is None else bounds.atol, rtol if bounds.rtol is None else bounds.rtol
@@ -94,7 +95,7 @@ def allowance(subject: Subject, pair: Pair, trial: Trial, bounds: Bounds, amp: s
 def identical(pair: Pair) -> bool:
     if not torch.is_tensor(pair.expected):
         return True
-    return (
+    return bool(
         pair.got.dtype == pair.expected.dtype and pair.got.dtype.itemsize > 1 and torch.equal(pair.got, pair.expected)
     )
 

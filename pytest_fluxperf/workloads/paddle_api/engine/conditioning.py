@@ -39,7 +39,7 @@ class SecondOpinion:
         noise = torch.stack([(_wide(other) - exact).abs() for other in (exact, *others)]).nan_to_num(0, 0, 0).amax(0)
         # A nudge may also cross a step of the function, and that is no rounding.
         slack = (_MARGIN * noise.maximum(noise.median())).minimum(epsilon ** (1 / 3) * exact.abs().clamp(min=1))
-        if typical(exact) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels):
+        if typical(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels):
             # What is 0 on paper, as the gradient of a sum of shares, is whatever is left of its terms.
             slack = slack + rtol
         candidates = [exact]

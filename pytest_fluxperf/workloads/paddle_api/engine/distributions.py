@@ -12,7 +12,8 @@ from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
 from pytest_fluxperf.workloads.paddle_api.references.sampling import IGNORE_THEIR_INPUT, independent_draws
 
 _WANTED = 2**15
-_MOST_CALLS = 32
+_FEWEST = 256
+_USUAL_CALLS = 32
 _MOST_ELEMENTS = 2**18
 _MOST_SORTED = 2**13
 _SIGMAS = 7.0
@@ -27,7 +28,7 @@ def distribution_mismatch(
         return None
     fewest, most = min(_draws(subject, pair) for pair in pairs), max(pair.expected.numel() for pair in pairs)
     calls = [{pair.name: pair for pair in pairs}]
-    for seed in range(1, min(_WANTED // fewest, _MOST_CALLS, _MOST_ELEMENTS // most)):
+    for seed in range(1, min(max(min(_WANTED // fewest, _USUAL_CALLS), _FEWEST // fewest), _MOST_ELEMENTS // most)):
         if again is None:
             break
         got, expected = again(seed)

@@ -23,7 +23,8 @@ from pytest_fluxperf.workloads.paddle_api.workers import phase
 
 
 def preload() -> None:
-    """What Torch imports at its first backward pass, which each new worker would otherwise pay for."""
+    """What the libraries import on first use, which each new worker would otherwise pay for."""
+    import numpy.random  # noqa: F401
     import torch.fx.experimental.symbolic_shapes  # noqa: F401
 
 

@@ -1,6 +1,6 @@
 """From two trials of a line to its verdict."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
@@ -27,6 +27,10 @@ class Judge:
     values_count: bool = True
 
     def verdict(self, got: Trial, expected: Trial) -> Outcome:
+        if self.subject.misfit and self.subject.reference and got.refusal and not got.refusal.kind:
+            return Outcome(
+                "both_refuse", f"{got.refusal}; the reference takes no such arguments: {self.subject.misfit}"
+            )
         if outcome := refused(got, expected):
             return outcome
         pairs = comparing.pairs_of(got, expected)
@@ -76,7 +80,7 @@ class Judge:
         notes = ["compared as distributions"] if subject.random else []
         left = [subject.label(spec) for spec in subject.tensors if spec.floating and not subject.differentiable(spec)]
         difference = DIFFERENCES.get(subject.name)
-        reason = difference.reason if difference and difference.constant else "it is no operand"
+        reason = difference.reason if difference and difference.constant else "sizes and float8 have none"
         if compared:
             notes.append("gradients compared" + (f", but for {', '.join(left)}: {reason}" if left else ""))
         elif expected.refusal:
@@ -110,7 +114,3 @@ def refused(got: Trial, expected: Trial) -> Outcome | None:
 def has_non_finite(trial: Trial) -> bool:
     values = (*trial.results, *(trial.gradients or {}).values())
     return any(torch.is_tensor(value) and not value.to(torch.complex128).isfinite().all() for value in values)
-
-
-def noted(outcome: Outcome, note: str) -> Outcome:
-    return replace(outcome, detail=f"{outcome.detail}; {note}" if outcome.detail else note)

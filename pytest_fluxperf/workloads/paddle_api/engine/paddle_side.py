@@ -1,7 +1,7 @@
 """A line in Paddle."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +83,7 @@ class PaddleSide(Side):
     def backward(
         self, subject: Subject, tensors: dict[TensorSpec, Any], results: list[Any]
     ) -> Callable[[], Any] | None:
-        outputs, cotangents = [], []
+        outputs, cotangents, whole = list[Any](), [], []
         for position, result in enumerate(results):
             if isinstance(result, paddle.Tensor) and not result.stop_gradient and _has_data(result):
                 dtype = getattr(torch, result.dtype.name.lower())
@@ -93,7 +93,14 @@ class PaddleSide(Side):
                     again = result.is_leaf or any(result is other for other in outputs)
                     outputs.append(result.clone() if again else result)
                     cotangents.append(self._tensor(subject.cotangent(position, result.shape, dtype), result.place))
+                elif not result.is_sparse():
+                    whole.append(result)
         inputs = [tensor for tensor in tensors.values() if not tensor.stop_gradient]
+        if whole and inputs and not outputs:
+            # Paddle offers a gradient of some integer results. It may refuse, and has none to compare, but
+            # whoever asks for it must not die.
+            with suppress(Exception):
+                paddle.grad(whole, inputs, retain_graph=True, allow_unused=True)
         if not outputs or not inputs:
             return None
 

@@ -83,7 +83,7 @@ def resolve(api: str) -> Callable[..., Any]:
         raise Settled("paddle_error", f"Paddle {paddle.__version__} has no {api}")
     if not (inspect.isroutine(function) and (reference_for(api) or _is_operation(namespace, name, function))):
         raise refusal
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def _is_operation(namespace: str, name: str, function: Any) -> bool:

@@ -24,7 +24,8 @@ _KINDS: tuple[tuple[Verdict, re.Pattern[str]], ...] = (
         "no_kernel",
         re.compile(
             r"[Kk]ernel.* is not registered|The kernel of \(\w+\) for input tensors is unimplemented"
-            r"|[Nn]ot (?:support|implement)\w* .{0,30}\b(?:CPU|cpu)|NOT supported quant|ops.legacy' has no attribute|[Oo]nly supports? .{0,20}(?:GPU|CUDA)"
+            r"|[Nn]ot (?:support|implement)\w* .{0,30}\b(?:CPU|cpu)|NOT supported quant"
+            r"|ops.legacy' has no attribute|[Oo]nly supports? .{0,20}(?:GPU|CUDA)"
             r"|(?:not|n't) compiled with|(?:Paddle|PaddlePaddle) is not compiled"
         ),
     ),
@@ -96,7 +97,8 @@ class Side(ABC):
         phase.enter(self.who, step)
         try:
             if subject.random or not subject.reference or "lowrank" in subject.name:
-                self.seed((subject.seed + seed) % 2**31 + 1)
+                # From other bits than the generators of the data use, or a mask would follow the data.
+                self.seed(((subject.seed >> 25) + seed) % 2**31 + 1)
             tensors = self.leaves(subject, backward)
             with self.mixed_precision():
                 result = self.call(subject, tensors)()

@@ -44,9 +44,12 @@ def relative(epsilon: float, terms: float) -> float:
     return min(walk * _SINGLE, 2e-3) + (0 if epsilon == _SINGLE else min(4 * epsilon, max(epsilon, 1 / 64)))
 
 
-def typical(expected: Any) -> float:
-    """The size of the finite elements, next to which one that cancelled to nearly nothing is judged."""
+def typical(expected: Any, summed: bool) -> float:
+    """The size of the finite elements, next to which one that cancelled to nearly nothing is judged.
+
+    The terms of a sum are about as large as the larger results, even where most results are 0.
+    """
     flat = expected.reshape(-1)
     some = flat[:: len(flat) >> 16 | 1]
     sizes = (some if some.dtype.itemsize >= 4 else some.float()).abs().double().nan_to_num(0, 0, 0)
-    return float(sizes.mean()) if sizes.numel() else 0.0
+    return max(float(sizes.mean()), float(sizes.max()) / 4 if summed else 0) if sizes.numel() else 0.0

@@ -66,7 +66,7 @@ class TorchSide(Side):
             stored = arguments[name] != 0
             stored = stored.any(-1, keepdim=True) if subject.name in WITH_DENSE_CHANNELS else stored
             arguments[name] = torch.where(stored, arguments[name], arguments[name].detach())
-        bound = inspect.BoundArguments(reference.signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(reference.signature, arguments)
         function, args, kwargs = reference.function, bound.args, bound.kwargs
         difference = DIFFERENCES.get(subject.name)
         if subject.tensors and (subject.call.in_place or (difference and difference.keeps_dtype)):

@@ -54,7 +54,7 @@ def _undecided(usual: bool) -> Any:
 def _base(exponent: str) -> Any:
     def rule(draw: Draw) -> Any:
         power = draw.given[exponent]
-        if isinstance(power, TensorSpec) or isinstance(power, complex) or not float(power).is_integer():
+        if isinstance(power, TensorSpec | complex) or not float(power).is_integer():
             return between(0.25, 2 if draw.spec.floating else 5)(draw)
         # Large powers must neither overflow nor vanish.
         reach = 2 ** min(1, 8 / max(abs(power), 1))

@@ -88,8 +88,8 @@ def _within_value(draw: Draw) -> Any:
 
 
 def _unpooled(draw: Draw) -> Any:
-    size = draw.numbers("output_size") or None
-    room = math.prod(unpooled_sizes(draw.shape, *(draw.given[k] for k in ("kernel_size", "stride", "padding")), size))
+    given, size = draw.given, draw.numbers("output_size") or None
+    room = math.prod(unpooled_sizes(draw.shape, given["kernel_size"], given["stride"], given["padding"], size))
     starts = draw.rng.integers(0, room, (*draw.shape[:2], 1))
     return (starts + unrepeated(draw, room, math.prod(draw.shape[2:]))) % room
 

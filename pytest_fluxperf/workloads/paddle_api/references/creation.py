@@ -42,7 +42,9 @@ def _logspace(start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = No
 def _assign(x: Any, output: Any = None) -> Any:
     if torch.is_tensor(x):
         return x.clone()
-    return torch.stack(x) if isinstance(x, list) and x and torch.is_tensor(x[0]) else torch.tensor(listed(x))
+    if isinstance(x, list) and x and torch.is_tensor(x[0]):
+        return torch.stack(x)
+    return torch.tensor(listed(x), dtype=torch.float64 if isinstance(x, float) else None)
 
 
 def _diag(x: Any, offset: int = 0, padding_value: float = 0) -> Any:

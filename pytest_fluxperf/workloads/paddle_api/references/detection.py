@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
@@ -11,13 +12,16 @@ from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, Untran
 
 def _suppress(boxes: Any, threshold: float, offset: float = 0, most: int | None = None) -> list[int]:
     """Greedily, in the order given."""
-    areas, alive, kept = (boxes[:, 2:] - boxes[:, :2] + offset).prod(1), torch.arange(len(boxes)), list[int]()
-    while len(alive) and len(kept) != most:
-        first, alive = int(alive[0]), alive[1:]
-        kept.append(first)
-        box, others = boxes[first], boxes[alive]
-        shared = (others[:, 2:].minimum(box[2:]) - others[:, :2].maximum(box[:2]) + offset).clamp(min=0).prod(1)
-        alive = alive[shared / (areas[first] + areas[alive] - shared) <= threshold]
+    # In NumPy, since it is thousands of steps on short vectors.
+    left, top, right, bottom = boxes.detach().cpu().T.contiguous().numpy()
+    areas, alive, kept = (right - left + offset) * (bottom - top + offset), np.ones(len(boxes), bool), list[int]()
+    for i in range(len(boxes)):
+        if alive[i] and len(kept) != most:
+            kept.append(i)
+            width = np.minimum(right[i:], right[i]) - np.maximum(left[i:], left[i]) + offset
+            height = np.minimum(bottom[i:], bottom[i]) - np.maximum(top[i:], top[i]) + offset
+            shared = np.maximum(width, 0) * np.maximum(height, 0)
+            alive[i:] &= shared / (areas[i] + areas[i:] - shared) <= threshold
     return kept
 
 

@@ -25,11 +25,13 @@ _TABLE = {
     "nextafter linalg.lstsq linalg.eigvals sparse.coalesce Tensor.coalesce": _no_gradient("x", "y"),
     "linalg.ormqr": _no_gradient("x", "tau", "y"),
     "diagonal_scatter Tensor.fill_diagonal_tensor": _no_gradient("y"),
+    "gammainc gammaincc": _no_gradient("x"),
     "lerp": _no_gradient("weight"),
     "trapezoid cumulative_trapezoid": _no_gradient("dx"),
     "nn.utils.parameters_to_vector": _no_gradient("parameters"),
     "F.gaussian_nll_loss": Difference("Paddle clamps the variance outside the graph", constant=("variance",)),
-    "F.binary_cross_entropy F.binary_cross_entropy_with_logits F.kl_div F.log_loss F.sigmoid_focal_loss "
+    "F.binary_cross_entropy_with_logits": _no_gradient("label", "pos_weight"),
+    "F.binary_cross_entropy F.kl_div F.log_loss F.sigmoid_focal_loss "
     "F.cross_entropy F.softmax_with_cross_entropy": Difference("Paddle takes labels for data", constant=("label",)),
     "F.dropout F.dropout2d F.dropout3d": Difference(
         "the rate is a float32 attribute, even when a tensor gives it", constant=("p",), single_attributes=True

@@ -11,6 +11,9 @@ from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_o
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
     x, y = (x.mT if transpose_x and x.ndim > 1 else x), (y.mT if transpose_y and y.ndim > 1 else y)
+    if x.is_cpu and x.dtype == y.dtype == torch.float16:
+        # The same sums in float32 as Torch's own kernel makes, which has no BLAS behind it.
+        return (x.float() @ y.float()).half()
     dtype = torch.promote_types(x.dtype, y.dtype) if x.is_complex() or y.is_complex() else None
     return cast(x, dtype) @ cast(y, dtype)
 

@@ -124,6 +124,19 @@ def _triplet(
     return F.triplet_margin_with_distance_loss(input, positive, negative, margin=margin, swap=swap, reduction=reduction)
 
 
+def _triplet_by_norm(
+    input: Any,
+    positive: Any,
+    negative: Any,
+    margin: float = 1.0,
+    p: float = 2,
+    epsilon: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Any:
+    return F.triplet_margin_loss(input, positive, negative, margin, p, epsilon, swap, reduction=reduction)
+
+
 def _multi_margin(
     input: Any, label: Any, p: int = 1, margin: float = 1.0, weight: Any = None, reduction: str = "mean"
 ) -> Any:
@@ -204,9 +217,7 @@ _TABLE: Table = {
     ),
     "multi_margin_loss": _multi_margin,
     "triplet_margin_with_distance_loss": _triplet,
-    "triplet_margin_loss": lambda input, positive, negative, margin=1.0, p=2, epsilon=1e-6, swap=False, reduction="mean": (
-        F.triplet_margin_loss(input, positive, negative, margin, p, epsilon, swap, reduction=reduction)
-    ),
+    "triplet_margin_loss": _triplet_by_norm,
     "dice_loss": _dice,
     "npair_loss": _npair,
     "hsigmoid_loss": _hsigmoid,

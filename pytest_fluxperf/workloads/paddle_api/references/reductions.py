@@ -19,6 +19,10 @@ def _sum(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
+def _mean(x: Any, axes: list[int], keepdim: bool) -> Any:
+    return floating(x).mean(axes, keepdim).to(x.dtype)
+
+
 def _var(x: Any, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, correction: float = 1) -> Any:
     return x.var(axes_of(x, axis), correction=correction if unbiased is None else int(unbiased), keepdim=keepdim)
 
@@ -109,7 +113,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
 _TABLE: Table = {
     "sum": _sum(torch.sum),
     "nansum": _sum(torch.nansum),
-    "mean": lambda x, axis=None, keepdim=False, dtype=None: floating(cast(x, dtype)).mean(axes_of(x, axis), keepdim),
+    "mean": lambda x, axis=None, keepdim=False, dtype=None: _mean(cast(x, dtype), axes_of(x, axis), keepdim),
     "nanmean": _over(torch.nanmean),
     "prod": _prod,
     "max amax": _over(torch.amax),

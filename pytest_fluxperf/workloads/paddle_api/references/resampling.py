@@ -11,7 +11,9 @@ from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, channe
 
 def _from_origin(x: Any, sizes: list[int], ratios: list[float], linear: bool) -> Any:
     """Output `i` is read at `i * ratio`: Paddle's `align_mode=1` and its nearest modes, which Torch lacks."""
-    for axis, (size, ratio) in enumerate(zip(sizes, ratios, strict=True), 2):
+    dtype, x = x.dtype, x.float() if x.dtype.itemsize == 2 else x
+    # The last axis is the slowest to index, so it goes first, while the tensor is small.
+    for axis, (size, ratio) in reversed(list(enumerate(zip(sizes, ratios, strict=True), 2))):
         last = x.shape[axis] - 1
         places = torch.arange(size, dtype=torch.float64 if linear else torch.float32) * ratio
         lower = places.long().clamp(max=last)
@@ -20,7 +22,7 @@ def _from_origin(x: Any, sizes: list[int], ratios: list[float], linear: bool) ->
             share = (places - lower).to(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
             below = below + share * (x.index_select(axis, (lower + 1).clamp(max=last)) - below)
         x = below
-    return x
+    return x.to(dtype)
 
 
 def _interpolate(

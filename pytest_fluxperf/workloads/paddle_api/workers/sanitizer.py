@@ -29,7 +29,8 @@ def check_sanitized(line: str, orders: Orders) -> Outcome:
             try:
                 output = run.communicate(request, settings.timeout + _START)[0][-200_000:].decode(errors="replace")
             except subprocess.TimeoutExpired:
-                for process in (*psutil.Process(run.pid).children(recursive=True), run):
+                wrapper = psutil.Process(run.pid)
+                for process in (*wrapper.children(recursive=True), wrapper):
                     with suppress(psutil.Error):
                         process.kill()
                 return Outcome("timeout", "the sanitizer did not end")

@@ -1,0 +1,100 @@
+"""Lines a second through `fluxperf api-check` with one worker, what they come to, and what the harness costs."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from harness import Row, real_data, report
+
+from pytest_fluxperf.workloads.paddle_api.lines.values import api_of
+from pytest_fluxperf.workloads.paddle_api.settings import Orders, Settings
+
+# Prints the command's own peak memory, without that of its workers.
+_MEASURED = (
+    "import resource, sys; from pytest_fluxperf.cli import main; main(sys.argv[1:]);"
+    "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+)
+
+
+def api_check(lines: Path, folder: Path, *flags: str) -> tuple[float, float]:
+    """Seconds, and the peak in MB."""
+    command = [sys.executable, "-c", _MEASURED, "api-check", "--accuracy=True", "--cpus=1", *flags]
+    start = time.perf_counter()
+    printed = subprocess.check_output([*command, f"--api_config_file={lines}", f"--log_dir={folder}"], text=True)
+    return time.perf_counter() - start, int(printed.split()[-1]) / 1024
+
+
+def peak_for(count: int, folder: Path) -> float:
+    """The first line in order is damaged, so the run ends once all are read and sorted."""
+    with (folder / "many.txt").open("w") as file:
+        file.write("paddle.a(\n")
+        file.writelines(f'paddle.abs(Tensor([{number}, 3],"float32"), )\n' for number in range(count))
+    return api_check(folder / "many.txt", folder / f"log-{count}", "--exit_on_error=True")[1]
+
+
+def bare_seconds(lines: list[str]) -> float:
+    """Both frameworks' forward and backward calls, with all else made beforehand, and without Paddle's check flags."""
+    from pytest_fluxperf.workloads.paddle_api.engine.bench import set_up
+    from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+
+    bench, total = set_up(Orders(settings=Settings(), folder=Path())), 0.0
+    bench.torch.framework.set_num_threads(1)
+    for line in lines:
+        subject = Subject(line, bench.orders.settings)
+        for side in (bench.paddle, bench.torch):
+            if side.run(subject).refusal:
+                continue
+            tensors = side.leaves(subject, True)
+            try:
+                call, start = side.call(subject, tensors), time.perf_counter()
+                result = call()
+                total += time.perf_counter() - start
+                backward, start = side.backward(subject, tensors, side.flattened(result)), time.perf_counter()
+                backward and backward()
+                total += time.perf_counter() - start
+            except RuntimeError:
+                continue  # Torch lacks the dtype, and the checker ran it in a wider one.
+    return total
+
+
+def main() -> None:
+    from pytest_fluxperf.workloads.paddle_api.references import reference_for
+
+    data = real_data() / "paddle-api"
+    with tempfile.TemporaryDirectory() as name:
+        seconds, _ = api_check(data / "calls.txt", Path(name, "log"), "--timeout=10")
+        results = [json.loads(text) for text in Path(name, "log", "results.jsonl").read_text().splitlines()]
+        few, many = peak_for(10_000, Path(name)), peak_for(1_000_000, Path(name))
+    counts = Counter(result["verdict"] for result in results)
+    print(dict(counts.most_common()))
+    rate = (len(results) - counts["timeout"]) / (
+        seconds - sum(r["seconds"] for r in results if r["verdict"] == "timeout")
+    )
+    mapped = sum(reference_for(api) is not None for api in {api_of(result["line"]) for result in results})
+    passes = [result for result in results if result["verdict"] == "pass"]
+    gradients = sum(result["gradients"] for result in passes)
+    unchecked = (counts["config_input"] + counts["config_convert"] + counts["skip"]) / len(results)
+    sample = [r for r in passes[::10] if "distributions" not in r["detail"] and "sparse" not in r["line"]]
+    whole, bare = (
+        total * 1000 / len(sample)
+        for total in (sum(r["seconds"] for r in sample), bare_seconds([r["line"] for r in sample]))
+    )
+    report(
+        [
+            Row("APIs with a reference", str(mapped), "686, PaddleAPITest", ">= 700", mapped >= 700),
+            Row("lines that pass", str(len(passes)), "7828", "> 7828", len(passes) > 7828),
+            Row("with gradients compared", str(gradients), "4385", "> 5000", gradients > 5000),
+            Row("config_input, config_convert, skip", f"{unchecked:.1%}", "5%", "<= 2%", unchecked <= 0.02),
+            Row("lines/s, time-outs aside", f"{rate:.0f}", "1.8 as shipped, 35 tuned", ">= 110", rate >= 110),
+            Row("ms for a passing line", f"{whole:.2f}", f"{bare:.2f}, the bare calls"),
+            Row("MB for 1,000,000 lines", f"{many:.0f}", f"{few:.0f} for 10,000", "< 1.5 times", many < 1.5 * few),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Wrong kernels, by name. Each is given Paddle's own function and returns its replacement."""
+
+import os
+import signal
+import time
+
+import paddle
+
+
+def hoard(function):
+    return lambda *args: [b"x" * 2**26 for _ in range(1000)]
+
+
+def flaky(function):
+    calls = []
+    return lambda x: (calls.append(0), paddle.nextafter(function(x), x + 9) if len(calls) % 2 else function(x))[1]
+
+
+FAULTS = {
+    "zeros": lambda f: lambda *args, **keys: f(*args, **keys) * 0,
+    "one per cent": lambda f: lambda *args: f(*args) * 1.01,
+    "five per cent": lambda f: lambda *args: f(*args) * 1.05,
+    "plus one": lambda f: lambda *args: f(*args) + 1,
+    "or": lambda f: paddle.logical_or,
+    "nothing": lambda f: lambda x, *args: x,
+    "negated": lambda f: lambda x: not f(x),
+    "gradient": lambda f: lambda x, *args: f(x + (x - x.detach()) * 99, *args),
+    "no gradient": lambda f: lambda x: f(x).detach(),
+    "single precision": lambda f: lambda x: f(x.astype("float32")).astype(x.dtype),
+    "wider": lambda f: lambda x: f(x).astype("float64"),
+    "nan": lambda f: lambda x: f(x) + (x * 0) / 0,
+    "other rate": lambda f: lambda x, p: f(x, p + 0.05),
+    "segfault": lambda f: lambda *args: os.kill(os.getpid(), signal.SIGSEGV),
+    "hang": lambda f: lambda *args: time.sleep(3600),
+    "hoard": hoard,
+    "flaky": flaky,
+    "eager only": lambda f: lambda x: f(x) if paddle.in_dynamic_mode() else f(x) * 0,
+}
+
+
+def plant(api, fault):
+    *path, name = api.split(".")[1:]
+    owner = paddle
+    for part in path:
+        owner = getattr(owner, part)
+    original = getattr(owner, name)
+    setattr(owner, name, FAULTS[fault](original))
+    return lambda: setattr(owner, name, original)

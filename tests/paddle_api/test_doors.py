@@ -1,0 +1,84 @@
+"""`fluxperf api-check` and case files, as a user runs them."""
+
+import json
+import re
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from kit.project import wait_until
+
+pytestmark = [pytest.mark.framework, pytest.mark.usefixtures("frameworks", "shared_cores")]
+
+LINES = [f'paddle.abs(Tensor([{size}],"float32"), )' for size in range(10, 20)]
+EXP = 'paddle.exp(Tensor([4],"float64"), )'
+BAD = 'paddle.sin(Tensor([4],"float64"), ., )'
+# Changes `paddle.exp` in every process that imports Paddle, as a broken build would.
+PLANTED = """
+    import os, sys, time
+    if os.environ.get("FAULT") and any("paddle_api." in word for word in sys.orig_argv):
+        import paddle
+        exp = paddle.exp
+        paddle.exp = {"hang": lambda x: time.sleep(3600), "zeros": lambda x: exp(x) * 0}[os.environ["FAULT"]]
+"""
+
+
+@pytest.fixture
+def planted(project, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(project.write("site/sitecustomize.py", PLANTED).parent))
+
+
+def test_a_killed_run_leaves_no_worker_and_resumes_without_losing_or_doubling(project, planted, monkeypatch):
+    project.write("lines.txt", "\n".join(["# a note", *LINES, EXP, BAD, *LINES]))
+    flags = ["api-check", "--accuracy=True", "--api_config_file=lines.txt", "--log_dir=log", "--cpus=1"]
+    checkpoint = project.path / "log" / "checkpoint.txt"
+    with monkeypatch.context() as patch:
+        patch.setenv("FAULT", "hang")
+        run = subprocess.Popen([sys.executable, "-m", "pytest_fluxperf.cli", *flags], stdout=subprocess.DEVNULL)
+    project.started.append(run)
+    wait_until(lambda: checkpoint.exists() and checkpoint.read_text().count("\n") == len(LINES), 300)
+    workers = psutil.Process(run.pid).children(recursive=True)
+    assert workers
+    run.kill()
+    wait_until(lambda: not any(map(_alive, workers)))
+
+    done = project.fluxperf(*flags, "--json")
+    summary = json.loads(done.stdout.str())
+    assert (done.ret, summary["verdicts"], summary["ignored"]) == (1, {"pass": 11, "config_parse": 1}, 1)
+    done.stderr.fnmatch_lines(["resuming: 10 of 12 lines are done", "*column 35: expected a value*"])
+    assert (project.path / "log" / "api_config_pass.txt").read_text().splitlines() == [*LINES, EXP]
+    assert checkpoint.read_text().splitlines() == [*LINES, EXP, BAD]
+
+    monkeypatch.setenv("FAULT", "zeros")
+    done = project.fluxperf(*flags[:2], *flags[3:], "--retest=pass,config_parse", "--exit_on_error=True")
+    assert done.ret == 1
+    done.stdout.fnmatch_lines(["12 lines, 1 failure, 1 not run"])
+    assert (project.path / "log" / "api_config_paddle_accuracy.txt").read_text() == EXP + "\n"
+
+
+def _alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_each_api_is_a_test_in_which_a_lost_pass_is_red_and_a_known_failure_is_not(project, planted):
+    project.write("cases/lines.txt", "\n".join([*LINES, BAD]))
+    project.case(workload="paddle_api", command=None, steps=None, params={"configs": ["lines.txt", EXP]})
+    project.record()
+    done = project.run("-v", FAULT="zeros")
+    done.assert_outcomes(passed=2, failed=1)
+    done.stdout.fnmatch_lines(["*paddle*exp FAILED*", "*pass -> paddle_accuracy (the result differs in 4 of 4*"])
+
+
+def test_timings_are_gated_against_the_baseline(project):
+    params = {"configs": EXP, "mode": "paddle_gpu_performance", "repeats": 3}
+    project.case(workload="paddle_api", command=None, steps=None, params=params)
+    project.record()
+    (path,) = project.baselines
+    path.write_text(re.sub(r"\b\d(\.\d+)?e-0[5-7]\b|\b0\.000\d+", "1.0e-12", path.read_text()))
+    project.run("--fluxperf-confirm=0").assert_outcomes(failed=1)
+    assert project.result["failures"] == ["throughput"]

@@ -1,0 +1,112 @@
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from pytest_fluxperf.errors import FluxperfError
+
+pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("paddle_api")]
+
+EXP = 'paddle.exp(Tensor([4, 10],"float32"), )'
+NEG = 'paddle.neg(Tensor([4, 10],"float32"), )'
+
+
+def test_paddle_only_fails_on_a_nan_that_torch_does_not_give(check):
+    wrong, rightful = check([EXP, 'paddle.Tensor.__mul__(Tensor([4],"float32"), nan, )'], "nan", mode="paddle_only")
+    assert (wrong.verdict, rightful.verdict) == ("paddle_error", "pass")
+
+
+def test_the_static_graph_is_compared_with_eager_and_says_that_cinn_is_absent(check):
+    unparsed = "paddle.exp("
+    outcomes = check([EXP, NEG, unparsed], "eager only", mode="paddle_cinn", test_backward=True)
+    assert [outcome.verdict for outcome in outcomes] == ["paddle_accuracy", "pass", "config_parse"]
+    assert outcomes[1].gradients
+    assert all("no CINN" in outcome.detail for outcome in outcomes)
+
+
+@pytest.mark.parametrize("mode", ["accuracy_stable", "accuracy_stable_dual_gpu"])
+def test_a_kernel_that_differs_between_runs_is_not_stable(check, mode):
+    unsteady, steady = check(['paddle.floor(Tensor([9],"float32"), )', NEG], "flaky", mode=mode, atol=1e-3)
+    assert (unsteady.verdict, steady.verdict) == ("paddle_bitwise", "pass")
+    assert "P1P2" in unsteady.detail
+    assert len(steady.errors) == 12
+
+
+def test_timings_have_repeats_and_a_spread(check):
+    timings = check(EXP, mode="paddle_torch_gpu_performance", repeats=3).timings
+    assert [(t["framework"], t["direction"], t["repeats"]) for t in timings] == [
+        (framework, direction, 3) for framework in ("paddle", "torch") for direction in ("forward", "backward")
+    ]
+    assert all(0 < t["best_seconds"] <= t["median_seconds"] and t["spread"] >= 0 for t in timings)
+
+
+def test_test_tol_records_a_difference_and_still_fails_a_dtype(check):
+    outcome = check(EXP, "one per cent", test_tol=True)
+    assert outcome.verdict == "pass"
+    assert [row["max_rel_diff"] for row in outcome.errors] == pytest.approx([0.01, 0.01], rel=1e-3)
+    assert check(EXP, "wider", test_tol=True).verdict == "paddle_accuracy"
+
+
+@pytest.mark.parametrize("option", ["test_amp", "use_cached_numpy", "use_gpu_mode"])
+def test_an_option_keeps_the_check_real(check, option):
+    line = 'paddle.matmul(Tensor([8, 16],"float32"), Tensor([16, 8],"float32"), )'
+    assert [check(line, fault, **{option: True}).verdict for fault in (None, "zeros")] == ["pass", "paddle_accuracy"]
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_download_is_compared_with_the_upload(check, tmp_path, scheme):
+    store = {"mode": "custom_device_vs_gpu", "result_store": f"{scheme}{tmp_path}/store"}
+    check([EXP, NEG], **store)
+    outcomes = check([EXP, NEG, NEG.replace("10", "9")], "one per cent", custom_device_vs_gpu_mode="download", **store)
+    assert [outcome.verdict for outcome in outcomes] == ["paddle_accuracy", "pass", "config_input"]
+    assert "upload this line first" in outcomes[2].detail
+    for path in (tmp_path / "store").iterdir():
+        with zipfile.ZipFile(path) as archive:
+            assert not any(b"'|O'" in archive.read(name)[:128] for name in archive.namelist())
+        path.write_bytes(path.read_bytes()[:100])
+    assert "damaged" in check(EXP, custom_device_vs_gpu_mode="download", **store).detail
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "mode", "said"),
+    [("cpu", "paddle_custom_device", "no plug-in device"), ("npu", "accuracy", "install paddle-custom-npu")],
+)
+def test_a_device_that_paddle_lacks_is_refused_and_not_replaced_by_the_cpu(check, accelerator, mode, said):
+    with pytest.raises(FluxperfError, match=said):
+        check(EXP, orders={"accelerator": accelerator}, mode=mode)
+
+
+def test_a_reproducer_fails_for_as_long_as_the_fault_is_there(check, tmp_path):
+    line = 'paddle.gather(Tensor([10, 4],"float32"), Tensor([5],"int64"), )'
+    outcome = check(line, "gradient", generate_failed_tests=True)
+    (script,) = (tmp_path / "failed_tests").iterdir()
+    assert str(script) in outcome.detail
+    assert "pytest_fluxperf" not in script.read_text()
+    driver = (
+        f"import runpy, paddle; main = runpy.run_path({str(script)!r})['main']; main(); print('sound', flush=True);"
+        "f = paddle.gather; paddle.gather = lambda x, i: f(x + (x - x.detach()) * 99, i); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", driver], capture_output=True, text=True)
+    assert "sound" in done.stdout, done.stderr
+    assert "gradient_x" in done.stderr
+
+
+def test_the_sanitizer_s_status_is_a_cuda_fault(check, tmp_path):
+    sanitizer = tmp_path / "sanitizer"
+    sanitizer.write_text(
+        'read -r request; case "$request" in *paddle.exp*) echo "==== Invalid read"; exit 86;; esac\n'
+        'printf "%s" "$request" | "$@"\n'
+    )
+    faulty, sound = check([EXP, NEG], use_compute_sanitizer=True, sanitizer_command=f"sh {sanitizer}")
+    assert (faulty.verdict, sound.verdict) == ("paddle_cuda", "pass")
+    assert "Invalid read" in faulty.detail
+
+
+def test_a_dump_holds_the_stages_and_the_flags_that_workers_default_to(check, tmp_path):
+    check(EXP, orders={"dump": str(tmp_path)})
+    facts = json.loads((tmp_path / "dump.json").read_text())
+    assert facts["stages"] == ["inputs.npz: made", "paddle.npz: ran", "torch.npz: ran"]
+    assert facts["environment"]["FLAGS_check_nan_inf"] == "true"
+    assert facts["environment"]["FLAGS_alloc_fill_value"] == "255"
