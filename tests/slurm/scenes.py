@@ -4,6 +4,7 @@ import fcntl
 
 from kit.project import wait_until
 
+SHOW_DEVICES = "report(output='devices', value=os.environ['ASCEND_RT_VISIBLE_DEVICES'])"
 # Each start leaves its node's name in a file, and locks that for as long as it lives.
 NOTE = """
 import fcntl

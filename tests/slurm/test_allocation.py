@@ -11,9 +11,9 @@ from pytest_fluxperf.devices.device import Device, Inventory
 from pytest_fluxperf.devices.scontrol import Grant
 from pytest_fluxperf.errors import FluxperfError
 from slurm.cluster import SLURM
+from slurm.scenes import SHOW_DEVICES
 
 on_the_cluster = pytest.mark.xdist_group("slurm")
-SHOW_DEVICES = "report(output='devices', value=os.environ['ASCEND_RT_VISIBLE_DEVICES'])"
 
 
 def in_a_job(project, cluster, flags, *arguments):

@@ -53,6 +53,28 @@ def test_job_that_someone_cancels_is_not_submitted_again(project, cluster):
     assert (project.result["failures"], project.starts) == (["interrupted"], 1)
 
 
+def test_job_that_someone_cancels_in_the_queue_is_not_submitted_again(project, cluster):
+    project.ini(fluxperf_slurm_flags="--hold", fluxperf_slurm_queue_timeout="1m")
+    project.case()
+    done = run_while(project, lambda: cluster.ask("scancel", *wait_until(cluster.jobs)))
+    done.stdout.fnmatch_lines(["*its job * was cancelled in the queue"])
+    assert (project.result["failures"], len(cluster.commands("srun"))) == (["interrupted"], 1)
+
+
+def test_node_lost_before_the_run_began_is_left_for_another(project, cluster, npus):
+    def lose():
+        node = wait_until(lambda: asked.exists() and asked.read_text().strip())
+        cluster.kill(node)
+        cluster.notice(node)
+
+    asked, usual = project.path / "asked", (npus.folder / "npu-smi").read_text()
+    npus.script(f"[ ! -e {asked} ] && hostname > {asked} && sleep 600\n{usual}")
+    project.case()
+    done = run_while(project, lose)
+    done.assert_outcomes(passed=1)
+    done.stdout.fnmatch_lines(["*lost a node before the run began, so it was submitted again"])
+
+
 def test_node_lost_in_mid_run_is_retried_and_leaves_no_trace_in_the_baseline(project, cluster):
     def lose():
         wait_for_step_9(project)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 
 import pytest
 
@@ -9,11 +10,11 @@ from kit.extension import install
 from kit.npus import info_table
 from kit.project import wait_until
 from plugin.test_parts import LINES, WORKLOAD
+from pytest_fluxperf.launch.slurm.states import POLL_EVERY
 from slurm.cluster import SLURM
+from slurm.scenes import SHOW_DEVICES
 
 pytestmark = pytest.mark.xdist_group("slurm")
-
-SHOW_DEVICES = "report(output='devices', value=os.environ['ASCEND_RT_VISIBLE_DEVICES'])"
 
 
 def seen(project, case):
@@ -52,24 +53,30 @@ def test_slow_run_is_not_outvoted_by_runs_on_other_hardware(project, cluster, np
     assert (project.result["outcome"], project.starts) == ("failed", 1)
 
 
-def test_cases_run_side_by_side_on_distinct_devices_and_within_the_pool(project, cluster):
+def test_queued_cases_run_side_by_side_on_distinct_devices_and_within_the_pool(project, cluster):
     project.ini(fluxperf_slurm_flags="--nodelist=n1")
     cluster.occupy("--nodelist=n1", "--gres=npu:1")
+    in_the_way = cluster.occupy("--nodelist=n1", "--gres=npu:3")
     meet = "while len(Path(os.environ['STARTS']).read_text()) < 2: time.sleep(0.05)\ntime.sleep(1)"
     project.case(matrix={"batch_size": [1, 2, 3]}, timeout="2m", env={"BEFORE": f"{SHOW_DEVICES}\n{meet}"})
     # The login node's mask means nothing on another host.
-    project.record(*SLURM, "--npus", "2", "-n", "3", ASCEND_RT_VISIBLE_DEVICES="0")
-    runs = sorted(((r["attempts"][0], seen(project, name)) for name, r in project.results().items()), key=started)
-    assert {mask for _, mask in runs[:2]} == {"1", "2"}
-    assert all(attempt["devices"] == [int(mask)] for attempt, mask in runs)
-    first, second, third = (attempt for attempt, _ in runs)
+    pytest_run = project.start(*SLURM, "--npus", "2", "-n", "3", "--update-baselines", ASCEND_RT_VISIBLE_DEVICES="0")
+    wait_until(lambda: "in the queue as job" in (project.path / "out.txt").read_text(), 120)
+    wait_until(lambda: len(cluster.jobs("PENDING")) == 2)
+    polls = [line for line in cluster.commands("squeue") if "--user" in line]
+    released = time.time()
+    cluster.ask("scancel", in_the_way)
+    assert pytest_run.wait(120) == 0
+
+    runs = [{**result["attempts"][0], "mask": seen(project, name)} for name, result in project.results().items()]
+    first, second, third = sorted(runs, key=lambda run: run["started"])
+    assert {first["mask"], second["mask"]} == {"1", "2"}
+    assert all(run["devices"] == [int(run["mask"])] for run in runs)
     assert second["started"] < first["started"] + first["seconds"]
     # The node had a third device free all along.
-    assert third["started"] > min(attempt["started"] + attempt["seconds"] for attempt in (first, second))
-
-
-def started(run):
-    return run[0]["started"]
+    assert third["started"] > min(run["started"] + run["seconds"] for run in (first, second))
+    assert min(run["started"] - run["waited_seconds"] for run in runs) < released < first["started"]
+    assert len(polls) <= 1 + max(run["waited_seconds"] for run in runs) / POLL_EVERY
 
 
 def test_under_a_device_cgroup_the_ids_start_at_zero(project, cluster, npus):
@@ -80,23 +87,6 @@ def test_under_a_device_cgroup_the_ids_start_at_zero(project, cluster, npus):
     project.case(devices=2, env={"BEFORE": SHOW_DEVICES})
     project.record(*SLURM, "--npus", "2")
     assert (seen(project, "net_bs1_fp32_2p"), project.result["devices"]) == ("0,1", [2, 3])
-
-
-def test_time_in_the_queue_is_shown_and_is_no_run_time(project, cluster):
-    other = cluster.occupy("--nodes=2", "--gres=npu:4")
-    project.case(matrix={"batch_size": [1, 2]})
-    pytest_run = project.start(*SLURM, "--npus", "8", "-n", "2", "--update-baselines")
-    shown = project.path / "out.txt"
-    for case in ("net_bs1_fp32_1p", "net_bs2_fp32_1p"):
-        wait_until(lambda case=case: any(case in line and "in the queue" in line for line in shown.open()), 120)
-    polls = wait_until(lambda: [line for line in cluster.commands("squeue") if "--user" in line])
-    cluster.ask("scancel", other)
-    assert pytest_run.wait(120) == 0
-    attempts = [result["attempts"][0] for result in project.results().values()]
-    longest = max(attempt["waited_seconds"] for attempt in attempts)
-    assert len(polls) <= 1 + longest / 10
-    for result, attempt in zip(project.results().values(), attempts, strict=True):
-        assert result["metrics"]["wall_seconds"] == attempt["seconds"] < attempt["waited_seconds"]
 
 
 def test_diverged_run_is_stopped_early(project, cluster):

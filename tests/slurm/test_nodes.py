@@ -29,8 +29,7 @@ def test_kontext_across_two_nodes_matches_its_two_device_baseline(project, two_c
     for name in ("cases/kontext.yaml", "cases/_ascend.yaml", "cases/_zero2.yaml", f"baselines/cpu/{case}.yaml"):
         (project.path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(REPOSITORY / name, project.path / name)
-    spread = ("--fluxperf-set", "nodes=2", "--fluxperf-set", "devices=2")
-    project.run(*SLURM, "--cpus", "2", "-k", case, *spread).assert_outcomes(passed=1)
+    project.run(*SLURM, "--cpus", "2", "-k", case, "--fluxperf-set", "nodes=2").assert_outcomes(passed=1)
     result = project.result
     assert (result["baseline"], result["attempts"][0]["hosts"]) == (f"cpu/{case}.yaml", ["n1", "n2"])
     assert {check["metric"] for check in result["checks"] if check["passed"]} == {"final_loss", "loss_curve"}
@@ -43,19 +42,17 @@ def test_torchrun_joins_the_nodes_and_a_crash_on_the_second_is_diagnosed(project
         import socket, torch, torch.distributed as dist
         from pytest_fluxperf.probe import Probe
         dist.init_process_group("gloo")
-        assert socket.gethostname() == f"n{dist.get_rank() + 1}"
-        total = torch.tensor(dist.get_rank() + 1.0)
-        dist.all_reduce(total)
-        Probe(dist.get_world_size(), total.device).step(loss=total)
+        host, rank = socket.gethostname(), dist.get_rank()
+        assert host == f"n{rank + 1}"
+        dist.all_reduce(loss := torch.tensor(rank + 1.0))
+        Probe(dist.get_world_size()).step(loss=loss)
         dist.barrier()
-        if dist.get_rank() == 1:
-            raise KeyError("the real cause")
-        dist.all_reduce(total)
+        {"n1": dist.barrier}[host]()
     """
     project.write("cases/train.py", script)
     project.case(command="train.py", launcher="torchrun", devices=2, nodes=2, steps=3, timeout="5m")
     done = project.run(*SLURM, "--cpus", "2")
-    done.stdout.fnmatch_lines(["*: crashed with exit status 1: KeyError: 'the real cause' (on n2, in train.1.log)"])
+    done.stdout.fnmatch_lines(["*: crashed with exit status 1: KeyError: 'n2' (on n2, in train.1.log)"])
     assert (project.result["metrics"]["last_loss"], len(project.result["attempts"])) == (3, 1)
 
 

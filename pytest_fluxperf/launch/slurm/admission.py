@@ -7,6 +7,7 @@ from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.launch.slurm.fate import fate_of
 from pytest_fluxperf.launch.slurm.job import Job
 from pytest_fluxperf.launch.slurm.messages import Order
+from pytest_fluxperf.launch.slurm.states import State
 from pytest_fluxperf.launch.slurm.submission import Cluster
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.wording import duration
@@ -27,11 +28,12 @@ def admit(job: Job, cluster: Cluster, what: str, observer: Observer) -> None:
     while len(job.greetings) < job.nodes:
         job.listen(0.2)
         if job.troubles:
-            raise CaseError("no-devices", f"its job {job.id} has no use of {job.troubles[0]}")
-        if job.gone or job.signals:
-            raise _never_started(job)
+            raise CaseError("no-devices", f"its job {job.id} cannot use {job.troubles[0]}")
         now = time.monotonic()
-        reason = job.state().reason if now - start > _FIRST_POLL and not job.begun else ""
+        state = job.state() if now - start > _FIRST_POLL else State()
+        if job.gone or job.signals or not state.alive:
+            raise _never_started(job)
+        reason = "" if job.begun else state.reason
         hoped = hoped if _HOPELESS.search(reason) else now
         why = f" ({reason})" if reason else ""
         # What was known may be some seconds old.
@@ -53,15 +55,17 @@ def _never_started(job: Job) -> CaseError:
     errors = [line.partition("error: ")[2] or line for line in said.splitlines()] or ["srun gives no reason"]
     if job.id is None and (refusal := re.search("Unable to allocate resources: (.*)", said)):
         return CaseError("no-devices", f"Slurm refused its job: {refusal[1]}\n{said}\n{_SETTINGS}")
-    if "has been revoked" in said:
-        return CaseError("interrupted", f"its job {job.id} was cancelled in the queue")
     exited = re.search(r"tasks? [0-9,-]+: Exited with exit code", said)
     if exited and not job.signals:
         fix = "The nodes need this Python environment at the same path, on a shared file system."
         return CaseError("no-devices", f"fluxperf cannot start on the nodes of its job\n{said}\n{fix}")
-    if job.id is None and not re.search("launch failed|node failure", said, re.IGNORECASE):
+    launched = job.begun or re.search("launch.* failed|node failure", said, re.IGNORECASE)
+    if job.id is None and not launched:
         return CaseError("no-devices", f"Slurm refused its job: {errors[0]}\n{said}\n{_SETTINGS}")
-    fate = fate_of(job.state(fresh=True), said, job.signals, unanswered=True)
+    state = job.state(fresh=True)
+    if state.name == "CANCELLED" and not (launched or state.preempted):
+        return CaseError("interrupted", f"its job {job.id} was cancelled in the queue")
+    fate = fate_of(state, said, job.signals, unanswered=True)
     assert fate
     text = f"its job {job.id or ''}".rstrip() + f" {fate.text} before the run began\n{said}"
     if fate.displaced:

@@ -16,7 +16,6 @@ from pytest_fluxperf.launch.slurm.states import POLL_EVERY
 
 # Once one node has failed, the others get this long to fail by themselves. The first to end is often not the cause.
 _LAST_WORDS = 5.0
-_ALIVE = ("RUNNING", "UNKNOWN", "PENDING", "CONFIGURING", "RESIZING", "SIGNALING")
 
 
 class JobProcess:
@@ -64,7 +63,7 @@ class JobProcess:
             return self._conclude()
         if now - self._polled > POLL_EVERY:
             self._polled = now
-            if job.state().name not in _ALIVE:
+            if not job.state().alive:
                 return self._conclude()
         if failed := next(filter(_failed, job.runs.values()), None):
             self._failed_at = self._failed_at or now

@@ -22,6 +22,11 @@ class State:
     preempted: bool = False
     """Also during a grace time, while the job is still RUNNING."""
 
+    @property
+    def alive(self) -> bool:
+        """As far as is known."""
+        return self.name in ("UNKNOWN", "PENDING", "CONFIGURING", "RUNNING", "RESIZING", "SIGNALING")
+
 
 def state_of(job: str | None, folder: Path, fresh: bool = False) -> State:
     """It may be `POLL_EVERY` seconds old, unless `fresh`."""
