@@ -29,7 +29,8 @@ def test_kontext_across_two_nodes_matches_its_two_device_baseline(project, two_c
     for name in ("cases/kontext.yaml", "cases/_ascend.yaml", "cases/_zero2.yaml", f"baselines/cpu/{case}.yaml"):
         (project.path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(REPOSITORY / name, project.path / name)
-    project.run(*SLURM, "--cpus", "2", "-k", case, "--fluxperf-set", "nodes=2").assert_outcomes(passed=1)
+    spread = ("--fluxperf-set", "nodes=2", "--fluxperf-set", "devices=2")
+    project.run(*SLURM, "--cpus", "2", "-k", case, *spread).assert_outcomes(passed=1)
     result = project.result
     assert (result["baseline"], result["attempts"][0]["hosts"]) == (f"cpu/{case}.yaml", ["n1", "n2"])
     assert {check["metric"] for check in result["checks"] if check["passed"]} == {"final_loss", "loss_curve"}
