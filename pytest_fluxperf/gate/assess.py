@@ -32,7 +32,7 @@ def assess(
     """The verdict, and whether the run was sound."""
     measurement = evidence.measurement
     own = tuple(checks.own_checks(measurement.checks))
-    if broken := _faults(case, evidence, reference):
+    if broken := _faults(case, evidence, reference, purpose):
         return Verdict(broken, _strayed(case, measurement, reference) if not update else ()), False
     if evidence.run.ended_by == "loss" and (strayed := _strayed(case, measurement, reference)):
         return Verdict(checks=tuple(replace(c, detail=f"{c.detail}\n{faults.LET_IT_FINISH}") for c in strayed)), False
@@ -51,7 +51,7 @@ def assess(
     return replace(verdict, faults=unfit or verdict.faults, checks=verdict.checks + own), True
 
 
-def _faults(case: Case, evidence: Evidence, reference: Reference) -> tuple[Fault, ...]:
+def _faults(case: Case, evidence: Evidence, reference: Reference, purpose: Purpose) -> tuple[Fault, ...]:
     run, measurement, stop_at = evidence.run, evidence.measurement, evidence.stop_at
     # A run that got to where it was to be stopped is complete, whatever it did before the signal reached it.
     arrived = stop_at is not None and (measurement.last_step or 0) >= stop_at
@@ -68,6 +68,9 @@ def _faults(case: Case, evidence: Evidence, reference: Reference) -> tuple[Fault
     shortfall = faults.shortfall(case, measurement, expected, evidence.looked_for)
     if shortfall and shortfall.failure == "incomplete":
         shortfall = replace(shortfall, detail=f"{shortfall.detail}\n\n{evidence.tail}")
+    # A confirmation is for speed alone, and is stopped before the run's closing figures.
+    if not shortfall and purpose != "confirm":
+        shortfall = faults.unreported(case, measurement, stopped=arrived and stop_at != case.steps)
     return (shortfall,) if shortfall else ()
 
 

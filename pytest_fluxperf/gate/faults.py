@@ -67,7 +67,7 @@ def non_finite(measurement: Measurement, stopped: bool) -> Fault | None:
 
 
 def shortfall(case: Case, measurement: Measurement, expected: tuple[int, str] | None, looked_for: str) -> Fault | None:
-    """What a run that ended well has failed to report. `expected` is its last step, and who says so."""
+    """How a run that ended well falls short in its steps. `expected` is its last step, and who says so."""
     owed = owed_by(case)
     if measurement.problems:
         return Fault("no-metrics", "reported something that cannot be read", "\n".join(measurement.problems))
@@ -85,9 +85,15 @@ def shortfall(case: Case, measurement: Measurement, expected: tuple[int, str] | 
             f"ended at step {measurement.last_step} of {expected[0]}",
             f"That number is {expected[1]}. If the run is meant to be shorter, set 'steps' in the case.",
         )
-    if lacking := list(_lacking(case, measurement)):
-        return Fault("no-metrics", f"did not report {', '.join(lacking)}", _how_to_report(case, lacking))
     return None
+
+
+def unreported(case: Case, measurement: Measurement, stopped: bool) -> Fault | None:
+    """What the workload owes, and what the case asks to have checked. A run that was `stopped` owes only steps."""
+    lacking = [*(() if stopped else _owing(case, measurement)), *_asked_for(case, measurement)]
+    if not lacking:
+        return None
+    return Fault("no-metrics", f"did not report {', '.join(dict.fromkeys(lacking))}", _how_to_report(case, lacking))
 
 
 def expected_end(case: Case, measurement: Measurement, baseline_end: int | None) -> tuple[int, str] | None:
@@ -102,13 +108,15 @@ def expected_end(case: Case, measurement: Measurement, baseline_end: int | None)
     return natural
 
 
-def _lacking(case: Case, measurement: Measurement) -> Iterator[str]:
-    """What the workload owes, and what the case asks to have checked."""
+def _owing(case: Case, measurement: Measurement) -> Iterator[str]:
     owed = owed_by(case)
     yield from (name for name in owed.metrics if name not in measurement.metrics and not name.endswith("*"))
     yield from (
         form for form in ("outputs", "checks", "verdicts") if getattr(owed, form) and not getattr(measurement, form)
     )
+
+
+def _asked_for(case: Case, measurement: Measurement) -> Iterator[str]:
     for name, tolerance in case.tolerance.items():
         if tolerance and name not in (*_BUILT_IN, *measurement.series, *measurement.metrics):
             yield name

@@ -39,8 +39,7 @@ class Trial:
         case, confirming = self.case, self.plan.purpose == "confirm"
         if self.plan.purpose in ("confirm", "record"):
             _refuse_other_platform(counting(self.earlier)[0].reference.platform, self.reference.platform)
-        speed = counting(self.earlier)[0].measurement.speed if confirming else None
-        window_end = (case.measure.window or speed.window)[1] if speed else None
+        window_end = _window_end(case, counting(self.earlier)[0]) if confirming else None
         figures = None if confirming else self.reference.figures
         self._stop_at = min(filter(None, (window_end, case.stop_after)), default=None)
         self._watch = Watch(case, self.lease.accelerator, figures, window_end, self.early_stop and not self.update)
@@ -89,6 +88,12 @@ class Trial:
                 self.source = source
                 return readings
         return self.source.readings
+
+
+def _window_end(case: Case, first: Attempt) -> int | None:
+    """Where a confirmation may stop. A metric, such as a latency, is reported only at the end."""
+    speed, failed = first.measurement.speed, {check.metric for check in first.verdict.checks if not check.passed}
+    return (case.measure.window or speed.window)[1] if speed and failed == {"throughput"} else None
 
 
 def _refuse_other_platform(first: str, now: str) -> None:

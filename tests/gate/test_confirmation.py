@@ -39,6 +39,21 @@ def test_further_runs_stop_at_the_windows_end_and_are_judged_on_speed_alone(proj
     assert [attempt["ended_by"] for attempt in project.result["attempts"]] == ["exit", "window", "window"]
 
 
+def test_further_run_need_not_report_what_comes_after_the_window(project):
+    project.case(
+        measure={"window": [5, 20]}, tolerance={"dev_loss": "1%"}, env={"AFTER": "report(metric='dev_loss', value=1)"}
+    )
+    project.record()
+    assert project.run(SECONDS=seconds(2, 1, 1), EACH="run > 1 and step > 25 and time.sleep(600)").ret == 0
+
+
+def test_slow_metric_is_confirmed_by_whole_runs(project):
+    project.case(tolerance={"latency_seconds": "5%"})
+    project.record(AFTER="report(metric='latency_seconds', value=1)")
+    assert project.run(AFTER="time.sleep(0.5); report(metric='latency_seconds', value=[2, 1, 1][run - 1])").ret == 0
+    assert [attempt["ended_by"] for attempt in project.result["attempts"]] == ["exit"] * 3
+
+
 def test_failure_that_is_not_of_speed_alone_is_not_run_again(project):
     project.case()
     project.record()
