@@ -93,36 +93,36 @@ class Loader:
         return [variants.pop(own, base), *variants.values()]
 
     def _expand(self, keys: Table, place: Place) -> Iterator[Case]:
-        """An override is meant for the cases that will be selected, and others may well refuse it."""
-        if not self.overrides:
-            yield from self._combinations(keys, place)
-            return
-        try:
-            cases = list(self._combinations(keys, place))
-        except FluxperfError as error:
-            own = replace(self, overrides={})._combinations(keys, place)
-            misfit = str(error)
-            cases = [case.model_copy(update={"origin": replace(case.origin, misfit=misfit)}) for case in own]
-        yield from cases
-
-    def _combinations(self, keys: Table, place: Place) -> Iterator[Case]:
         axes = matrix.axes_of(keys, place)
         rules = matrix.exclusions_of(keys, axes, place)
         base = {key: value for key, value in keys.items() if key not in ("matrix", "exclude")}
         overridden = any(_redefines(key, value, base, axes) for key, value in self.overrides.items())
-        axes = {key: [self.overrides[key]] if key in self.overrides else v for key, v in axes.items()}
+        own_axes, axes = axes, {key: [self.overrides[key]] if key in self.overrides else v for key, v in axes.items()}
         if overridden and axes.keys() & self.overrides.keys():
             rules = []
         found = False
         for combination in matrix.combinations(axes):
-            written = base
-            for key, value in (*combination.items(), *self.overrides.items()):
-                written = merge(written, matrix.nested(key, value, getattr(key, "place", place)))
-            if not any(_excludes(rule, written) for rule in rules):
-                found = True
-                yield build_case(written, place, matrix.suffix(combination), overridden, self.environ)
+            written = _with(base, {**combination, **self.overrides}, place)
+            if any(_excludes(rule, written) for rule in rules):
+                continue
+            found, suffix = True, matrix.suffix(combination)
+            try:
+                yield build_case(written, place, suffix, overridden, self.environ)
+            except FluxperfError as error:
+                if not self.overrides:
+                    raise
+                # An override is meant for the cases that will be selected, and others may well refuse it.
+                own = {key: own_axes[key][0] if key in self.overrides else value for key, value in combination.items()}
+                case = build_case(_with(base, own, place), place, matrix.suffix(own), overridden, self.environ)
+                yield case.model_copy(update={"origin": replace(case.origin, misfit=str(error))})
         if not found and not self.overrides:
             raise place_of(keys, ("exclude",), place).error("'exclude' leaves no case; remove a rule")
+
+
+def _with(keys: Table, dotted: Table, place: Place) -> Table:
+    for key, value in dotted.items():
+        keys = merge(keys, matrix.nested(key, value, getattr(key, "place", place)))
+    return keys
 
 
 def _folded(cases: list[Case]) -> list[Case]:

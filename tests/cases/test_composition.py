@@ -89,5 +89,10 @@ def test_cases_that_an_override_gives_one_id_become_one(load, devices, kept):
     assert [case.marks for case in load(text, overrides=[f"devices={devices}"])] == [(kept,)]
 
 
+def test_override_misfits_only_the_combinations_that_refuse_it(load):
+    one, two = load(BASE + "matrix: {devices: [1, 2]}", overrides=["nodes=2"])
+    assert ("do not spread evenly" in one.origin.misfit, two.origin.misfit, two.nodes) == (True, None, 2)
+
+
 def test_accelerate_config_beside_the_cases_is_no_case(load):
     assert load("compute_environment: LOCAL_MACHINE\ndistributed_type: DEEPSPEED") == []
