@@ -1,10 +1,12 @@
 """Lines a second through `fluxperf api-check` with one worker, what they come to, and what the harness costs."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -15,8 +17,8 @@ from pytest_fluxperf.workloads.paddle_api.settings import Orders, Settings
 
 # Prints the command's own peak memory, without that of its workers.
 _MEASURED = (
-    "import resource, sys; from pytest_fluxperf.cli import main; main(sys.argv[1:]);"
-    "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    "import sys; from pytest_fluxperf.cli import main; main(sys.argv[1:]);"
+    "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 )
 
 
@@ -38,11 +40,13 @@ def peak_for(count: int, folder: Path) -> float:
 
 def bare_seconds(lines: list[str]) -> float:
     """Both frameworks' forward and backward calls, with all else made beforehand, and without Paddle's check flags."""
+    os.environ["GLOG_minloglevel"] = "2"  # noqa: SIM112
     from pytest_fluxperf.workloads.paddle_api.engine.bench import set_up
     from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
 
     bench, total = set_up(Orders(settings=Settings(), folder=Path())), 0.0
     bench.torch.framework.set_num_threads(1)
+    warnings.simplefilter("ignore")
     for line in lines:
         subject = Subject(line, bench.orders.settings)
         for side in (bench.paddle, bench.torch):

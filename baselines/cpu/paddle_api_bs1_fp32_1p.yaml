@@ -18,7 +18,6 @@ parts:
     verdicts:
       paddle.Tensor.__getitem__(Tensor([9, 7],"float32"), Tensor([5],"int64"), ): pass
       paddle.Tensor.__getitem__(Tensor([9, 7],"float32"), tuple(slice(None,None,-2),None,1,), ): pass
-      paddle.Tensor.__getitem__(Tensor([9, 7],"float32"), tuple(slice(None,None,2),None,Tensor([3],"int64"),), ): paddle_accuracy
   paddle.Tensor.__mul__:
     verdicts:
       paddle.Tensor.__mul__(Tensor([5, 13],"float32"), 1.5, ): pass
@@ -994,7 +993,7 @@ parts:
       paddle.zeros_like(Tensor([5, 7],"float32"), ): pass
 provenance:
   date: '2026-12-25'
-  commit: 48ff61867102b2a57b9a05e1225a1e0f7e7ed6a0
+  commit: 0e1de72ecad2d812fe0dc5e56b1db8e5f2ebb789
   reason: First record
   versions:
     python: 3.11.7

@@ -45,6 +45,12 @@ def test_the_result_says_whether_gradients_were_compared(check):
         ('paddle.matmul(Tensor([2, 3],"float32"), Tensor([4, 5],"float32"), )', "both_refuse"),
         ('paddle.nn.functional.softmax(Tensor([4],"float16"), )', "no_kernel"),
         ('paddle.add(Tensor([4],"float32"), Tensor([4],"int64"), )', "paddle_error"),
+        ('paddle.abs(Tensor([4],"float32"), colour=1, )', "both_refuse"),
+        ('paddle.sparse.sin(Tensor([4, 5],"float32"), )', "pass"),
+        (
+            'paddle.nn.functional.binary_cross_entropy_with_logits(Tensor([4],"float32"), Tensor([4],"float32"), )',
+            "pass",
+        ),
         ('paddle.Tensor.__dir__(Tensor([4],"float32"), )', "config_convert"),
         ('paddle.abs(Tensor([4],"float32"), )s', "config_parse"),
         ('paddle.abs(Tensor([1000000, 1000000],"float32"), )', "oom"),

@@ -82,3 +82,10 @@ def test_timings_are_gated_against_the_baseline(project):
     path.write_text(re.sub(r"\b\d(\.\d+)?e-0[5-7]\b|\b0\.000\d+", "1.0e-12", path.read_text()))
     project.run("--fluxperf-confirm=0").assert_outcomes(failed=1)
     assert project.result["failures"] == ["throughput"]
+
+
+def test_on_an_npu_that_paddle_cannot_use_no_line_gets_a_verdict(project, npus):
+    done = project.fluxperf("api-check", "--accuracy=True", "--npus=3,", f"--api_config={EXP}", "--log_dir=log")
+    assert done.ret == 1
+    done.stderr.fnmatch_lines(["*Paddle finds no NPU; install paddle-custom-npu*"])
+    assert not (project.path / "log" / "checkpoint.txt").exists()

@@ -11,6 +11,7 @@ pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("paddle_api")]
 
 EXP = 'paddle.exp(Tensor([4, 10],"float32"), )'
 NEG = 'paddle.neg(Tensor([4, 10],"float32"), )'
+_IN_OTHER_FORMS = [("Tensor.__add__", "1.5, "), ("abs_", ""), ("Tensor.__setitem__", "0, 1.5, ")]
 
 
 def test_paddle_only_fails_on_a_nan_that_torch_does_not_give(check):
@@ -24,6 +25,11 @@ def test_the_static_graph_is_compared_with_eager_and_says_that_cinn_is_absent(ch
     assert [outcome.verdict for outcome in outcomes] == ["paddle_accuracy", "pass", "config_parse"]
     assert outcomes[1].gradients
     assert all("no CINN" in outcome.detail for outcome in outcomes)
+
+
+def test_methods_and_calls_in_place_run_in_the_static_graph(check):
+    lines = [f'paddle.{api}(Tensor([4],"float32"), {rest})' for api, rest in _IN_OTHER_FORMS]
+    assert [outcome.verdict for outcome in check(lines, mode="paddle_cinn")] == ["pass"] * 3
 
 
 @pytest.mark.parametrize("mode", ["accuracy_stable", "accuracy_stable_dual_gpu"])

@@ -1,7 +1,7 @@
 """A second opinion on values that are too far apart: is the problem itself that sensitive to rounding?
 
 The reference is run in double precision, and again with its inputs moved by one rounding of the line's dtype.
-No kernel can be expected to be nearer to the exact result than those runs are to each other.
+No kernel can be expected to be nearer to the exact result than those runs, or Torch's own in that dtype, are.
 """
 
 from dataclasses import replace
@@ -36,7 +36,11 @@ class SecondOpinion:
             self._nudged[epsilon] = [self._values(replace(self._side, nudge=epsilon * 0.75)) for _ in range(_NUDGES)]
         others = [run[pair.name] for run in self._nudged[epsilon] if _fits(run.get(pair.name), pair)]
         exact = _wide(exact)
-        noise = torch.stack([(_wide(other) - exact).abs() for other in (exact, *others)]).nan_to_num(0, 0, 0).amax(0)
+        noise = (
+            torch.stack([(_wide(other) - exact).abs() for other in (pair.expected, *others)])
+            .nan_to_num(0, 0, 0)
+            .amax(0)
+        )
         # A nudge may also cross a step of the function, and that is no rounding.
         slack = (_MARGIN * noise.maximum(noise.median())).minimum(epsilon ** (1 / 3) * exact.abs().clamp(min=1))
         if typical(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels):

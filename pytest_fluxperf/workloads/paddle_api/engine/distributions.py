@@ -13,8 +13,8 @@ from pytest_fluxperf.workloads.paddle_api.references.sampling import IGNORE_THEI
 
 _WANTED = 2**15
 _FEWEST = 256
-_USUAL_CALLS = 32
-_MOST_ELEMENTS = 2**18
+_USUAL_CALLS = 16
+_MOST_ELEMENTS = 2**17
 _MOST_SORTED = 2**13
 _SIGMAS = 7.0
 

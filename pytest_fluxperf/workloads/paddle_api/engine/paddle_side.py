@@ -75,8 +75,12 @@ class PaddleSide(Side):
         args, values, changed = mapped(
             (call.args, tuple(call.kwargs.values()), changed), lambda value: self._argument(value, operands)
         )
-        function, kwargs = subject.function, dict(zip(call.kwargs, values, strict=True))
-        if changed is None or "._C_ops." in call.api:
+        return self.invocation(subject, args, dict(zip(call.kwargs, values, strict=True)), changed)
+
+    def invocation(self, subject: Subject, args: Any, kwargs: dict[str, Any], changed: Any) -> Callable[[], Any]:
+        """The result of a call in place is the argument that it has `changed`."""
+        function = subject.function
+        if changed is None or "._C_ops." in subject.call.api:
             return lambda: function(*args, **kwargs)
         return lambda: (function(*args, **kwargs), changed)[1]
 

@@ -100,7 +100,13 @@ def _body(subject: Subject) -> list[str]:
         lines.append("t = [tensor if tensor.stop_gradient else tensor.clone() for tensor in t]")
     words = [_source(value, subject) for value in call.args]
     words += [f"{name}={_source(value, subject)}" for name, value in call.kwargs.items()]
-    lines.append(f"result = {call.api}({', '.join(words)})")
+    owner, _, name = call.api.rpartition(".")
+    if name == "__setitem__" and len(call.args) == 3:
+        lines.append(f"{words[0]}[{words[1]}] = {words[2]}")
+    elif owner == "paddle.Tensor" and words:
+        lines.append(f"result = ({words[0]}).{name}({', '.join(words[1:])})")
+    else:
+        lines.append(f"result = {call.api}({', '.join(words)})")
     if call.in_place and words and "._C_ops." not in call.api:
         lines.append(f"result = {_source(next(iter((*call.args, *call.kwargs.values()))), subject)}")
     if subject.name in WRITTEN:

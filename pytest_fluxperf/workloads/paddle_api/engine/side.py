@@ -30,6 +30,7 @@ _KINDS: tuple[tuple[Verdict, re.Pattern[str]], ...] = (
         ),
     ),
 )
+_TRACE = re.compile(r"\w+: In transformed code:.*\n    (?=\w*Error: )", re.DOTALL)
 _NOISE = re.compile(r"\s*(?:\[Hint:|\(at /).*", re.DOTALL)
 
 
@@ -129,6 +130,7 @@ class Side(ABC):
 def refusal_of(who: str, step: str, error: Exception) -> Refusal:
     text = f"{type(error).__name__}: {error}"
     kind = next((kind for kind, pattern in _KINDS if pattern.search(text) and (kind == "oom" or who != "Torch")), None)
+    text = _TRACE.sub("", text)
     return Refusal(
         who, step, " ".join(_NOISE.sub("", text.rpartition("Error Message Summary:")[2]).split())[:500], kind
     )

@@ -24,6 +24,8 @@ from pytest_fluxperf.workloads.paddle_api.workers import phase
 Task = Literal["start", "check", "reference", "reproduce"]
 Handler = Callable[[Task, str], Outcome]
 _PR_SET_PDEATHSIG = 1
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+_MALLOC_OPTIONS = ((-1, 2**27), (-3, 2**25))
 _MOST_OUTPUT = 200_000
 
 
@@ -97,7 +99,11 @@ class Worker:
 
     def _serve(self, channel: socket.socket, handler: Handler, parent: int, capped: bool) -> NoReturn:
         try:
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            libc = ctypes.CDLL(None)
+            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            # Otherwise each large tensor is handed back to the kernel, and faulted in again for the next line.
+            for option, size in _MALLOC_OPTIONS if hasattr(libc, "mallopt") else ():
+                libc.mallopt(option, size)
             if os.getppid() != parent:
                 os._exit(1)
             self._channel.close()
