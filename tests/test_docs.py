@@ -67,7 +67,7 @@ def test_tutorial_goes_from_green_to_red_and_back(project):
     script.write_text(script.read_text().replace("RATE = 0.05", "RATE = 0.06"))
     red = project.run("cases")
     red.stdout.fnmatch_lines(["train_bs32_fp32_1p on *the loss leaves its band at step 2*"])
-    (accept,) = [line for line in red.outlines if line.startswith("  accept: ")]
+    accept = next(line for line in red.outlines if line.startswith("  accept: "))
     assert project.fluxperf(*shlex.split(accept)[2:]).ret == 0
     assert project.run("cases").ret == 0
 

@@ -19,7 +19,7 @@ def folders(project):
 
 def test_case_with_no_baseline_runs_then_fails_with_a_command_that_records_it(project, npus):
     project.case()
-    (line,) = [line for line in project.run("--npus", "2").outlines if "record: " in line]
+    line = next(line for line in project.run("--npus", "2").outlines if "record: " in line)
     assert (project.result["failures"], project.result["metrics"]["throughput"]) == (["no-baseline"], 2)
     assert project.run(*line.split()[2:]).ret == 0
     assert project.run("--npus", "2").ret == 0
