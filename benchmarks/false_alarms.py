@@ -39,11 +39,12 @@ RULES: dict[str, Callable[[Times, Times], bool]] = {
 
 
 def red_nights(noise: Sequence[float], slowdown: float) -> float:
-    """Three baseline runs, and up to three of the night, of which the majority decides."""
+    """Three baseline runs. A night's first run that passes ends it, and otherwise the majority of three decides."""
     chance, red = random.Random(0), 0
     for _ in range(NIGHTS):
         baseline = median(chance.choices(noise, k=3))
-        red += fails(median(chance.choices(noise, k=3)) / slowdown, baseline)
+        first, *further = (fails(speed / slowdown, baseline) for speed in chance.choices(noise, k=3))
+        red += first and any(further)
     return red / NIGHTS
 
 
