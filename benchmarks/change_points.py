@@ -1,22 +1,15 @@
-"""How well changes are found in a case's history, beside Apache Otava.
-
-Otava is installed in a temporary environment, unless OTAVA_PYTHON names an interpreter that has it.
-"""
+"""How well changes are found in a case's history, beside Apache Otava."""
 
 import json
 import math
-import os
 import random
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from harness import Row, real_data, report
+from harness import Row, peer_programs, real_data, report
 
 from pytest_fluxperf.metrics.readings import Series
 from pytest_fluxperf.metrics.speed import speed_of
@@ -45,8 +38,8 @@ def ours(histories: Sequence[Sequence[float]]) -> list[Points]:
     return [[(point.index, point.after < point.before) for point in change_points(values)] for values in histories]
 
 
-def otava(python: str, p_value: float, histories: Sequence[Sequence[float]]) -> list[Points]:
-    command = [python, "-c", _OTAVA, str(p_value)]
+def otava(p_value: float, histories: Sequence[Sequence[float]]) -> list[Points]:
+    command = [peer_programs("apache-otava==0.8.0") / "python", "-c", _OTAVA, str(p_value)]
     answer = subprocess.run(command, input=json.dumps(histories), stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(answer.stdout)
 
@@ -119,8 +112,8 @@ def _matched(truth: set[int], claimed: set[int]) -> int:
     return len(claimed) - len(left)
 
 
-def rows(python: str) -> Iterator[Row]:
-    peers = [partial(otava, python, p_value) for p_value in (0.001, 0.01)]
+def rows() -> Iterator[Row]:
+    peers = [partial(otava, p_value) for p_value in (0.001, 0.01)]
 
     def cells(measure: Callable, trials: Sequence[Sequence[float]], form: str) -> tuple[Any, str, str]:
         own = measure(ours, trials)
@@ -146,15 +139,5 @@ def rows(python: str) -> Iterator[Row]:
     yield Row("F1 on six marked series", *shown)
 
 
-def main() -> None:
-    real_data()
-    with tempfile.TemporaryDirectory() as folder:
-        if not (python := os.environ.get("OTAVA_PYTHON")):
-            python = str(Path(folder) / "bin" / "python")
-            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            subprocess.run([python, "-m", "pip", "install", "--quiet", "apache-otava==0.8.0"], check=True)
-        report(rows(python))
-
-
 if __name__ == "__main__":
-    main()
+    report(rows())
