@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.workload import refuse_missing_imports, workload_of
+from pytest_fluxperf.cases.workload import PublishingWorkload, refuse_missing_imports, workload_of
 from pytest_fluxperf.errors import CaseError, Failure, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt, Plan, next_plan
 from pytest_fluxperf.gate.store import Reference, Store
@@ -92,7 +92,8 @@ class Runner:
             _refuse_inputs_in(folder, case)
             clear_case_folder(folder)
             cleared = True
-            if workload and not options.prepare_only and (publish := workload.publish):
+            if isinstance(workload, PublishingWorkload) and not options.prepare_only:
+                publish = workload.publish
                 publish(case, None, options.output)
             stages = self._prepare(case, folder)
             blame = "crash"

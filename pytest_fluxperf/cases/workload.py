@@ -1,7 +1,7 @@
 """The light half of a workload: what the pytest process needs to know about it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -42,7 +42,7 @@ class Metric:
     """The way in which it may move freely. With neither, it is bounded both ways."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Owed:
     """What a run must report. One that lacks any of it fails as `no-metrics`."""
 
@@ -63,21 +63,27 @@ class Workload(Generic[P]):
     command: Callable[[Job[P]], Sequence[str]]
     """The program's arguments, without a launcher. A first word `python` is the case's interpreter.
     It may raise `FluxperfError` to refuse a job."""
+    _: KW_ONLY
     launcher: Literal["none", "accelerate", "torchrun", "paddle"] = "none"
     unit: str = "images/s"
     owes: Callable[[P], Owed] = lambda params: Owed()
     parts: Callable[[P, Path], Sequence[str]] | None = None
     """Splits a case into parts, each a test of its own, given the params and the case's folder. The program is
     started once, and takes one part after another from `Probe.parts`."""
-    publish: Callable[[Case, Any, Path], None] | None = None
-    """For files of the workload's own that must be true however a case ends. It gets the case, None and the
-    output folder as the case starts, and is called again with the result in place of None. Not yet public."""
     example: Path | None = None
     """A folder with `cases/` and `baselines/`, which `fluxperf init --example` copies."""
     imports: tuple[str, ...] = ()
     """The top-level modules that the program needs."""
     install: str = ""
     """What to tell a user who lacks one of them, such as the extra that brings it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishingWorkload(Workload[P]):
+    """One that keeps files of its own, which must be true however a case ends. It needs `Case`, so is not public."""
+
+    publish: Callable[[Case, Any, Path], None]
+    """It gets the case, None and the output folder as the case starts, and again with the result in place of None."""
 
 
 def workload_of(case: Case) -> Workload[Any] | None:

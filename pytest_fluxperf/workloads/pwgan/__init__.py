@@ -1,6 +1,7 @@
 """Parallel WaveGAN on Paddle: a vocoder, trained on features that the `stages` make from raw audio."""
 
-from pytest_fluxperf.workloads import FluxperfError, Job, Metric, Owed, Workload
+from pytest_fluxperf.cases.workload import PublishingWorkload
+from pytest_fluxperf.workloads import FluxperfError, Job, Metric, Owed
 from pytest_fluxperf.workloads.pwgan.dashboard import publish
 from pytest_fluxperf.workloads.pwgan.params import Params
 
@@ -18,7 +19,7 @@ def _command(job: Job[Params]) -> list[str]:
     return ["python", "-m", f"{__name__}.trainer", job.model_dump_json()]
 
 
-workload = Workload(
+workload = PublishingWorkload(
     params=Params,
     command=_command,
     launcher="paddle",
