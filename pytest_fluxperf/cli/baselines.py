@@ -39,10 +39,14 @@ def register(commands: Any) -> None:
     golden.add_argument("--force", action="store_true", help="replace the baseline that the case has")
     for parser in (accept, listing, golden):
         parser.add_argument(
-            "--baseline-platform", "--platform", dest="platform", metavar="NAME", required=parser is golden
+            "--baseline-platform",
+            dest="platform",
+            metavar="NAME",
+            required=parser is golden,
+            help="their folder",
         )
     for parser in (accept, golden):
-        parser.add_argument("--baseline-reason", "--reason", dest="reason", metavar="TEXT", help="kept in the file")
+        parser.add_argument("--baseline-reason", dest="reason", metavar="TEXT", help="kept in the file")
     for parser, run in ((accept, _accept), (listing, _list), (prune, _prune), (golden, _import)):
         parser.set_defaults(run=run)
 

@@ -24,7 +24,7 @@ def test_accept_records_a_slow_run_with_no_retraining(project, baselines):
     project.case(measure={"window": [5, 20]})
     project.record()
     project.run(SECONDS="[1, 1.25][run - 1]", EACH="run > 1 and step > 25 and time.sleep(600)")
-    status, text = baselines("accept", "out", "net_bs1_fp32_1p", "--reason", "approved")
+    status, text = baselines("accept", "out", "net_bs1_fp32_1p", "--baseline-reason", "approved")
     assert (status, project.starts, "-55.0%" in text) == (0, 2, True)
     baseline = project.baseline
     assert (baseline["throughput"], baseline["last_step"], baseline["provenance"]["reason"]) == (
@@ -135,7 +135,7 @@ def test_imported_baseline_gates_a_run(project, baselines, golden):
 def test_import_names_what_is_wrong(project, baselines, text, message):
     project.case()
     project.write("golden.json", text)
-    status, said = baselines("import", "golden.json", "net_bs1_fp32_1p", "--platform", "lab")
+    status, said = baselines("import", "golden.json", "net_bs1_fp32_1p", "--baseline-platform", "lab")
     assert (status, message in said, project.baselines) == (1, True, [])
 
 
@@ -161,5 +161,5 @@ def test_every_real_golden_file_is_imported(project, baselines, real_data):
     files = [*real_data.glob("series/g*.json"), *real_data.glob("series/mindspeed*.json")]
     assert files
     for path in files:
-        assert baselines("import", path, "net_bs1_fp32_1p", "--platform", "lab", "--force")[0] == 0, path
+        assert baselines("import", path, "net_bs1_fp32_1p", "--baseline-platform", "lab", "--force")[0] == 0, path
         assert 0.01 < 1 / yaml.safe_load(project.baselines[0].read_text())["throughput"][0] < 60, path

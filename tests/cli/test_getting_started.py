@@ -59,7 +59,7 @@ def test_example_is_the_suites_own_cases_with_their_baselines(project, capsys):
     copied = [*project.path.glob("cases/*"), *project.baselines]
     assert all(path.read_text() == (REPOSITORY / path.relative_to(project.path)).read_text() for path in copied)
     capsys.readouterr()
-    main(["baselines", "list", "--json", "--platform", "cpu"])
+    main(["baselines", "list", "--json", "--baseline-platform", "cpu"])
     assert {entry["status"] for entry in json.loads(capsys.readouterr().out)} == {"ok"}
 
 
