@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.recording import Change
 from pytest_fluxperf.report import scaling
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import figure, label
-from pytest_fluxperf.wording import change, counted, duration, number, size, table
+from pytest_fluxperf.wording import change, counted, duration, number, table
 
 HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
 _MOST_SKIPS = 10
@@ -88,7 +89,13 @@ def result_row(result: Result) -> tuple[str, ...]:
         unchecked = metric in result.not_gated or "all" in result.not_gated
         return "not gated" if unchecked and metrics.get(metric) is not None else ""
 
-    speed = "-" if metrics.get("throughput") is None else f"{number(metrics['throughput'])} {result.unit}"
+    def shown_for(metric: str, failure: Failure) -> str:
+        """Work that is not training, such as a merge, is gated on figures of its own."""
+        own = (check.metric for check in result.checks if check.failure == failure)
+        return next(own, metric) if metrics.get(metric) is None else metric
+
+    timed, memory = shown_for("throughput", "throughput"), shown_for("peak_memory_bytes", "memory")
+    speed = "-" if metrics.get(timed) is None else f"{number(metrics[timed])} {label(timed, result.unit)[:30]}"
     stalls = len(result.attempts[0].set_aside) if result.attempts else 0
     notes = [
         *result.failures,
@@ -99,8 +106,8 @@ def result_row(result: Result) -> tuple[str, ...]:
         *_waited(result.waited_seconds),
     ]
     return (
-        *(result.id, result.outcome, speed, moved("throughput"), number(metrics.get("final_loss"))),
-        *(moved("final_loss"), size(metrics.get("peak_memory_bytes"))),
+        *(result.id, result.outcome, speed, moved(timed), number(metrics.get("final_loss"))),
+        *(moved("final_loss"), figure(memory, metrics.get(memory))),
         *(duration(sum(attempt.seconds for attempt in result.attempts)), ", ".join(notes)),
     )
 

@@ -74,7 +74,7 @@ def test_time_and_memory_are_gated_by_the_platforms_baseline(project, bench):
     assert set(baseline["metrics"]) == {"merge_seconds", "merge_memory_bytes"}
     baseline["metrics"] = {"merge_seconds": 1e-6, "merge_memory_bytes": 1e6}
     project.baselines[0].write_text(yaml.safe_dump(baseline))
-    assert project.run("--fluxperf-confirm=0").ret == 1
+    project.run("--fluxperf-confirm=0").stdout.fnmatch_lines(["net_* failed * merge_seconds * +*% * MB *memory*"])
     assert sorted(project.result["failures"]) == ["memory", "throughput"]
 
 
