@@ -72,6 +72,7 @@ def test_each_api_is_a_test_in_which_a_lost_pass_is_red_and_a_known_failure_is_n
     done = project.run("-v", FAULT="zeros")
     done.assert_outcomes(passed=2, failed=1)
     done.stdout.fnmatch_lines(["*paddle*exp FAILED*", "*pass -> paddle_accuracy (the result differs in 4 of 4*"])
+    assert "3 parts: 10 pass, 1 config_parse, 1 paddle_accuracy" in (project.output / "report.html").read_text()
 
 
 def test_timings_are_gated_against_the_baseline(project):

@@ -6,9 +6,8 @@ import shutil
 
 import pytest
 
-from kit.extension import install
+from kit.parts import install_apis
 from kit.project import wait_until
-from plugin.test_parts import WORKLOAD
 from pytest_fluxperf.report.history.store import nights_of, open_history
 from pytest_fluxperf.report.result import CurvePlot, Plots
 from reports.making import folder, nights, result
@@ -91,7 +90,7 @@ def test_failed_case_shows_what_broke_and_its_log_stays_text(project, page):
 
 
 def test_verdicts_are_shown_by_api(project, page, monkeypatch):
-    install(project, monkeypatch, "apis", WORKLOAD, "fluxperf.workloads", "apis", "workload")
+    install_apis(project, monkeypatch)
     project.write("cases/apis.yaml", "{network: apis, workload: apis}")
     for flags, tanh in ((["--update-baselines"], "pass"), ([], "wrong")):
         apis = {"ops.abs": ("pass", "pass"), "ops.sum": ("pass", "segfault"), "ops.tanh": (tanh, "pass")}

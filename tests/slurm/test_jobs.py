@@ -6,10 +6,9 @@ import time
 
 import pytest
 
-from kit.extension import install
 from kit.npus import info_table
+from kit.parts import LINES, install_apis
 from kit.project import wait_until
-from plugin.test_parts import LINES, WORKLOAD
 from pytest_fluxperf.launch.slurm.states import POLL_EVERY
 from slurm.cluster import SLURM
 from slurm.scenes import SHOW_DEVICES
@@ -110,7 +109,7 @@ def test_lost_supervisor_is_a_crash_on_a_cluster_too(project, cluster):
 
 
 def test_parts_share_one_job_that_has_no_part_s_time_limit(project, cluster, monkeypatch):
-    install(project, monkeypatch, "apis", WORKLOAD, "fluxperf.workloads", "apis", "workload")
+    install_apis(project, monkeypatch)
     project.write("cases/apis.yaml", "network: apis\nworkload: apis\ntimeout: 1m\n")
     project.write("cases/lines.json", json.dumps(LINES))
     project.record(*SLURM, "--npus", "1", subprocess=True).assert_outcomes(passed=3)
