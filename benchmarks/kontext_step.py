@@ -4,15 +4,17 @@ Both read the loss once a step. A wait for the device is any read of a tensor's 
 counted on the CPU too.
 """
 
+import inspect
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
+from unittest.mock import patch
 
 import torch
 from diffusers import FluxTransformer2DModel
@@ -24,12 +26,12 @@ from pytest_fluxperf.workloads import Job
 from pytest_fluxperf.workloads.kontext.params import Params
 from pytest_fluxperf.workloads.kontext.train import train
 
-STEPS, ROUNDS, BATCH = 24, 7, 2
+STEPS, WARM_UP, BATCH = 100, 5, 2
 READS = ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__")
 
 
-def bare(job: Job[Params]) -> None:
-    """With its batches made beforehand, which no real loop has."""
+def bare(job: Job[Params]) -> Iterator[None]:
+    """Takes a step each time it is asked. Its batches are made beforehand, which no real loop has."""
     params = job.params
     transformer = FluxTransformer2DModel.from_pretrained(params.model_name, subfolder="transformer")
     transformer.requires_grad_(False).train()
@@ -46,7 +48,7 @@ def bare(job: Job[Params]) -> None:
         "img_ids": torch.cartesian_prod(torch.arange(2), side, side).float(),
         "txt_ids": torch.zeros(params.max_sequence_length, 3),
     }
-    for _ in range(STEPS):
+    while True:
         noise, sigma = torch.randn_like(clean), torch.rand(BATCH)
         noisy = torch.lerp(clean, noise, sigma[:, None, None])
         output = transformer(torch.cat([noisy, condition], dim=1), timestep=sigma, **fixed).sample
@@ -56,32 +58,42 @@ def bare(job: Job[Params]) -> None:
         optimizer.step()
         optimizer.zero_grad()
         loss.item()
+        yield
 
 
-def watched(loop: Callable[[Job[Params]], None], job: Job[Params], count_reads: bool) -> float:
-    """The median time, or number of reads, from one optimizer step to the next."""
-    marks, reads = [], [0]
-    originals = {name: getattr(torch.Tensor, name) for name in READS if count_reads}
+def in_turns(job: Job[Params], meter: Callable[[], float]) -> list[tuple[float, float]]:
+    """What the meter gains in each of the trainer's steps, and in the bare step that follows it.
 
-    def counting(name: str) -> Callable[..., object]:
+    The two take turns step by step, since a host's speed drifts by more than they differ.
+    """
+    loop, marks = bare(job), []
+
+    def bare_step(*_: object) -> None:
+        if inspect.getgeneratorstate(loop) != inspect.GEN_RUNNING:
+            start = meter()
+            next(loop)
+            marks.append((start, meter()))
+
+    with register_optimizer_step_post_hook(bare_step):
+        train(job)
+    return [(start - before, end - start) for (_, before), (start, end) in pairwise(marks[WARM_UP:])]
+
+
+@contextmanager
+def counting_reads() -> Iterator[Callable[[], float]]:
+    reads = [0]
+
+    def counting(original: Callable[..., object]) -> Callable[..., object]:
         def read(tensor: torch.Tensor, *arguments: object, **keywords: object) -> object:
             # Adam's step counts, and the random draws, live on the host on any hardware.
             caller = sys._getframe(1).f_code
             reads[0] += "optim" not in caller.co_filename and caller.co_name != "_draws"
-            return originals[name](tensor, *arguments, **keywords)
+            return original(tensor, *arguments, **keywords)
 
         return read
 
-    hook = register_optimizer_step_post_hook(lambda *_: marks.append(reads[0] if count_reads else time.perf_counter()))
-    try:
-        for name in originals:
-            setattr(torch.Tensor, name, counting(name))
-        loop(job)
-    finally:
-        hook.remove()
-        for name, original in originals.items():
-            setattr(torch.Tensor, name, original)
-    return median(later - earlier for earlier, later in pairwise(marks[5:]))
+    with patch.multiple(torch.Tensor, **{name: counting(getattr(torch.Tensor, name)) for name in READS}):
+        yield lambda: reads[0]
 
 
 def compare(root: Path, resolution: int, judged: bool) -> Iterator[Row]:
@@ -89,12 +101,13 @@ def compare(root: Path, resolution: int, judged: bool) -> Iterator[Row]:
     params = Params(model_name=f"{root}/tiny", dataset_name=f"{root}/relighting", **sizes)
     common = {"batch_size": BATCH, "grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu"}
     job = Job[Params](params=params, steps=STEPS, output_dir=root, port=0, **common)
-    times = [(watched(train, job, False), watched(bare, job, False)) for _ in range(ROUNDS)]
+    times = in_turns(job, time.perf_counter)
     ratio, step = median(a / b for a, b in times), median(b for _, b in times)
     figure, beside = f"{ratio:.3f}x, {(ratio - 1) * step * 1000:+.1f} ms", f"a bare loop: {step * 1000:.0f} ms"
     yield Row(f"the Kontext step, {resolution} px", figure, beside, *(("within 1%", ratio <= 1.01) if judged else ()))
     if not judged:
-        ours, theirs = watched(train, job, True), watched(bare, job, True)
+        with counting_reads() as reads:
+            ours, theirs = map(fmean, zip(*in_turns(job, reads), strict=True))
         yield Row("its waits for the device", f"{ours:g} a step", f"a bare loop: {theirs:g}", "no more", ours <= theirs)
 
 
