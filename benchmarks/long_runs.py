@@ -10,7 +10,7 @@ from statistics import fmean, median
 import psutil
 from harness import PYTEST, Row, project, report, timed
 
-# WORK takes some 20 ms, and each step has a line in the log.
+# WORK takes 20 ms, and each step has a line in the log.
 TRAINING = """
 import sys, time
 from pytest_fluxperf.probe import Probe
@@ -21,6 +21,8 @@ for step in range(int(sys.argv[1])):
     probe.step(loss=loss)
     print(f"step {step} loss {loss}")
 """
+# A fixed amount of CPU time, and not of arithmetic, whose speed drifts by far more than 1% on a shared host.
+BUSY = "end = time.thread_time() + 0.02\n    while time.thread_time() < end: sum(range(1000))"
 LONG = """
 import json, math, os, sys
 with open(os.environ["FLUXPERF_STEPS"], "w") as file:
@@ -40,9 +42,9 @@ def step_seconds(steps_file: Path) -> float:
 
 
 def slowdown() -> Row:
-    """Runs take turns, and each is set beside its neighbour, since the host's own speed drifts."""
+    """Runs take turns, and each is set beside its neighbour."""
     ratios = []
-    with project(case(TRAINING.replace("WORK", "sum(number * number for number in range(800_000))"), 100)) as root:
+    with project(case(TRAINING.replace("WORK", BUSY), 100)) as root:
         folder = root / "out/net_bs1_fp32_1p"
         for number in range(ROUNDS):
             timed([*PYTEST, "--update-baselines", "--fluxperf-output=out"], root)
