@@ -151,6 +151,9 @@ def _floor(dtype: Any) -> float:
 
 def _same_plain(got: Any, expected: Any) -> bool:
     if isinstance(got, list | tuple) and isinstance(expected, list | tuple):
+        kinds = {*map(type, got), *map(type, expected)}
+        if len(kinds) == 1 and kinds <= {bool, int, float} and got == expected:
+            return True
         return len(got) == len(expected) and all(map(_same_plain, got, expected))
     if torch.is_tensor(got) or torch.is_tensor(expected) or type(got) is not type(expected):
         return False

@@ -4,8 +4,10 @@ The reference is run in double precision, and again with its inputs moved by one
 No kernel can be expected to be nearer to the exact result than those runs, or Torch's own in that dtype, are.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import torch
@@ -31,26 +33,32 @@ class SecondOpinion:
         exact = self._exact.get(pair.name)
         if not _fits(exact, pair):
             return False
-        if epsilon not in self._nudged:
-            self._side.seed(self._subject.seed)
-            self._nudged[epsilon] = [self._values(replace(self._side, nudge=epsilon * 0.75)) for _ in range(_NUDGES)]
-        others = [run[pair.name] for run in self._nudged[epsilon] if _fits(run.get(pair.name), pair)]
         exact = _wide(exact)
-        noise = (
-            torch.stack([(_wide(other) - exact).abs() for other in (pair.expected, *others)])
-            .nan_to_num(0, 0, 0)
-            .amax(0)
-        )
-        # A nudge may also cross a step of the function, and that is no rounding.
-        slack = (_MARGIN * noise.maximum(noise.median())).minimum(epsilon ** (1 / 3) * exact.abs().clamp(min=1))
-        if typical(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels):
-            # What is 0 on paper, as the gradient of a sum of shares, is whatever is left of its terms.
-            slack = slack + rtol
         candidates = [exact]
         difference = DIFFERENCES.get(self._subject.name)
         if difference and difference.single_attributes:
             candidates.append(self._values(replace(self._side, single_attributes=True)).get(pair.name, exact))
-        return any(apart(replace(pair, expected=value), atol, rtol, slack) is None for value in candidates)
+        # What is 0 on paper, as the gradient of a sum of shares, is whatever is left of its terms.
+        left = rtol if typical(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels) else 0
+        # A nudge may also cross a step of the function, and that is no rounding.
+        most = epsilon ** (1 / 3) * exact.abs().clamp(min=1)
+        noise = torch.zeros_like(most)
+        # Each further run can only add to the slack, so the first that is enough ends it.
+        for other in chain([pair.expected], (run.get(pair.name) for run in self._nudged_runs(epsilon))):
+            if _fits(other, pair):
+                noise = noise.maximum((_wide(other) - exact).abs().nan_to_num(0, 0, 0))
+                slack = (_MARGIN * noise.maximum(noise.median())).minimum(most) + left
+                if any(apart(replace(pair, expected=value), atol, rtol, slack) is None for value in candidates):
+                    return True
+        return False
+
+    def _nudged_runs(self, epsilon: float) -> Iterator[dict[str, Any]]:
+        runs = self._nudged.setdefault(epsilon, [])
+        for number in range(_NUDGES):
+            if number == len(runs):
+                self._side.seed(self._subject.seed + number)
+                runs.append(self._values(replace(self._side, nudge=epsilon * 0.75)))
+            yield runs[number]
 
     @property
     def _cancels(self) -> bool:

@@ -10,7 +10,8 @@ from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 
 
 def against_torch(subject: Subject, bench: Bench) -> Outcome:
-    got, expected = bench.paddle.run(subject), bench.torch.run(subject)
+    got = bench.paddle.run(subject)
+    expected = bench.torch.run(subject, backward=not got.refused_in("forward"))
     outcome = bench.judge(subject, (bench.paddle, bench.torch)).verdict(got, expected)
     if not bench.orders.settings.test_tol or outcome.verdict != "pass" or subject.random:
         return outcome
