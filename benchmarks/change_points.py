@@ -9,10 +9,9 @@ from functools import partial
 from statistics import mean, median
 from typing import Any
 
+from _reruns import log_ratios, rerun_pairs
 from harness import Row, peer_programs, real_data, report
 
-from pytest_fluxperf.metrics.readings import Series
-from pytest_fluxperf.metrics.speed import speed_of
 from pytest_fluxperf.report.history.change_points import change_points
 
 HISTORY = 30
@@ -42,16 +41,6 @@ def otava(p_value: float, histories: Sequence[Sequence[float]]) -> list[Points]:
     command = [peer_programs("apache-otava==0.8.0") / "python", "-c", _OTAVA, str(p_value)]
     answer = subprocess.run(command, input=json.dumps(histories), stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(answer.stdout)
-
-
-def rerun_noise() -> list[float]:
-    """How far a rerun's throughput lies from its first run's, as a logarithm."""
-
-    def throughput(seconds: list[float]) -> float:
-        return speed_of(Series(range(1, len(seconds) + 1), seconds), 1).throughput
-
-    pairs = map(json.loads, (real_data() / "series" / "rerun_pairs.jsonl").read_text().splitlines())
-    return [math.log(throughput(pair["second"]) / throughput(pair["first"])) for pair in pairs]
 
 
 def simulated(noise: Sequence[float], trials: int, nights: int, level: Callable[[int], float]) -> list[list[float]]:
@@ -120,7 +109,7 @@ def rows() -> Iterator[Row]:
         strict, lax = (form.format(measure(peer, trials[: len(trials) // OTAVA_ONE_IN])) for peer in peers)
         return own, form.format(own), f"Otava: {strict}; at p=0.01: {lax}"
 
-    differences = rerun_noise()
+    differences = log_ratios(rerun_pairs())
     # A pair's difference holds the noise of two runs.
     noise = [difference / math.sqrt(2) for difference in differences]
     finding = "{0[0]:.0%}, night {0[1]:g}"

@@ -3,28 +3,19 @@
 Each pair is a run and its rerun at one commit. A slowdown is the rerun with every step 10% longer.
 """
 
-import json
 import math
 import random
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
-from harness import Row, real_data, report
+from _reruns import Times, log_ratios, rerun_pairs, throughput
+from harness import Row, report
 
 from pytest_fluxperf.cases.schema import DEFAULT_TOLERANCES
 from pytest_fluxperf.gate.checks import check_figure
-from pytest_fluxperf.metrics.readings import Series
-from pytest_fluxperf.metrics.speed import speed_of
 
 SLOWDOWN = 1.1
 NIGHTS = 200_000
-Times = Sequence[float]
-
-
-def throughput(times: Times) -> float:
-    speed = speed_of(Series(range(1, len(times) + 1), times), 1)
-    assert speed
-    return speed.throughput
 
 
 def fails(measured: float, baseline: float) -> bool:
@@ -49,9 +40,7 @@ def red_nights(noise: Sequence[float], slowdown: float) -> float:
 
 
 def main() -> None:
-    lines = (real_data() / "series" / "rerun_pairs.jsonl").read_text().splitlines()
-    pairs = [(pair["first"], pair["second"]) for pair in map(json.loads, lines)]
-    rows = []
+    pairs, rows = rerun_pairs(), []
     for what, factor, better in (("false alarms", 1.0, min), ("10% slowdowns caught", SLOWDOWN, max)):
         counts = {name: sum(rule(a, [time * factor for time in b]) for a, b in pairs) for name, rule in RULES.items()}
         ours = counts.pop("fluxperf")
@@ -59,7 +48,7 @@ def main() -> None:
         met = better(ours, *counts.values()) == ours
         rows.append(Row(f"single runs: {what}", f"{ours} of {len(pairs)}", beside, "as good as both", met))
     # One run's noise is that of a pair over the root of 2, in either direction.
-    ratios = [math.log(throughput(b) / throughput(a)) / math.sqrt(2) for a, b in pairs]
+    ratios = [ratio / math.sqrt(2) for ratio in log_ratios(pairs)]
     noise = [math.exp(sign * ratio) for ratio in ratios for sign in (1, -1)]
     alarms, caught = red_nights(noise, 1.0), red_nights(noise, SLOWDOWN)
     rows.append(Row("nights: false alarms", f"{alarms:.2%}", "", "at most 0.5%", alarms <= 0.005))
