@@ -34,10 +34,7 @@ class SecondOpinion:
         if not _fits(exact, pair):
             return False
         exact = _wide(exact)
-        candidates = [exact]
-        difference = DIFFERENCES.get(self._subject.name)
-        if difference and difference.single_attributes:
-            candidates.append(self._values(replace(self._side, single_attributes=True)).get(pair.name, exact))
+        candidates = [exact, *(run[pair.name] for run in self._also_right if pair.name in run)]
         # What is 0 on paper, as the gradient of a sum of shares, is whatever is left of its terms.
         left = rtol if typical(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels) else 0
         # A nudge may also cross a step of the function, and that is no rounding.
@@ -67,6 +64,13 @@ class SecondOpinion:
     @cached_property
     def _exact(self) -> dict[str, Any]:
         return self._values(self._side)
+
+    @cached_property
+    def _also_right(self) -> list[dict[str, Any]]:
+        """The run with float32 attributes, for an operator that is known to hold them so."""
+        difference = DIFFERENCES.get(self._subject.name)
+        single = difference and difference.single_attributes
+        return [self._values(replace(self._side, single_attributes=True))] if single else []
 
     def _values(self, side: TorchSide) -> dict[str, Any]:
         trial = side.run(self._subject, self._got.gradients is not None)
