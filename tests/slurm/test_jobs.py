@@ -122,7 +122,8 @@ REFUSALS = [
     ({"fluxperf_slurm_resource": "davinci"}, {}, "Slurm refused its job: Invalid generic resource"),
     ({}, {"devices": 5}, "Slurm refused its job: Requested node configuration is not available"),
     ({"fluxperf_slurm_flags": "--no-such-flag"}, {}, "Slurm refused its job: *unrecognized option"),
-    ({"fluxperf_slurm_partition": "short"}, {"timeout": "1h"}, "Slurm cannot start its job * (PartitionTimeLimit)"),
+    # Slurm says PartitionConfig until its scheduler's next pass, and then PartitionTimeLimit.
+    ({"fluxperf_slurm_partition": "short"}, {"timeout": "1h"}, "Slurm cannot start its job * (Partition[CT]*)"),
     ({"fluxperf_slurm_flags": "--hold", "fluxperf_slurm_queue_timeout": "1s"}, {}, "its job * did not start in 1s"),
 ]
 

@@ -11,11 +11,14 @@ from hypothesis import strategies as st
 
 from kit.project import wait_until
 from pytest_fluxperf.devices.scontrol import numbers, units
+from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.launch.executor import Launch
+from pytest_fluxperf.launch.slurm import admission
 from pytest_fluxperf.launch.slurm.cap import turn
 from pytest_fluxperf.launch.slurm.fate import fate_of
 from pytest_fluxperf.launch.slurm.messages import Joiner, Order, decode, encode, pieces
 from pytest_fluxperf.launch.slurm.states import State, parse_states
+from pytest_fluxperf.launch.slurm.submission import Cluster
 from pytest_fluxperf.observer import Observer
 
 
@@ -106,3 +109,24 @@ def test_wide_case_is_not_overtaken_by_a_narrow_one_that_would_fit(tmp_path):
     for thread in threads.values():
         thread.join()
     assert served == [4, 1]
+
+
+class QueuedJob:
+    """A job whose last polled reason is out of date."""
+
+    id, nodes, greetings, troubles, signals, gone, begun = "7", 1, (), (), (), False, False
+
+    def listen(self, seconds):
+        pass
+
+    def state(self, fresh=False):
+        return State("PENDING", "PartitionTimeLimit" if fresh else "PartitionConfig")
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"), [({"patience": 0}, "cannot start its job 7"), ({"queue_timeout": 1e-9}, "did not start in")]
+)
+def test_job_is_given_up_with_slurm_s_latest_reason(monkeypatch, limits, words):
+    monkeypatch.setattr(admission, "_FIRST_POLL", -1)
+    with pytest.raises(CaseError, match=rf"{words}.*\(PartitionTimeLimit\)"):
+        admission.admit(QueuedJob(), Cluster("npu", "npu", **limits), "1 NPU", Observer())

@@ -1,5 +1,6 @@
 """Waits until a job has started, and its agents have found their devices."""
 
+import math
 import re
 import time
 
@@ -35,11 +36,15 @@ def admit(job: Job, cluster: Cluster, what: str, observer: Observer) -> None:
             raise _never_started(job)
         reason = "" if job.begun else state.reason
         hoped = hoped if _HOPELESS.search(reason) else now
+        stuck = now - hoped > cluster.patience
+        overdue = now - start > (cluster.queue_timeout or math.inf)
+        if (stuck or overdue) and not job.begun:
+            # What was known may be some seconds old, and Slurm narrows its first reason once it has tried the job.
+            reason = job.state(fresh=True).reason
         why = f" ({reason})" if reason else ""
-        # What was known may be some seconds old.
-        if now - hoped > cluster.patience and _HOPELESS.search(job.state(fresh=True).reason):
+        if stuck and _HOPELESS.search(reason):
             raise CaseError("no-devices", f"Slurm cannot start its job {job.id}{why}\n{_SETTINGS}")
-        if cluster.queue_timeout and now - start > cluster.queue_timeout:
+        if cluster.queue_timeout and overdue:
             raise CaseError(
                 "no-devices",
                 f"its job {job.id} did not start in {duration(cluster.queue_timeout)}{why}\n"
