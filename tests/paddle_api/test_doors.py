@@ -58,6 +58,20 @@ def test_a_killed_run_leaves_no_worker_and_resumes_without_losing_or_doubling(pr
     assert (project.path / "log" / "api_config_paddle_accuracy.txt").read_text() == EXP + "\n"
 
 
+def test_each_answer_goes_to_its_own_line_when_lines_are_sent_ahead(project):
+    # Some lines are more than a socket's buffer holds.
+    wanted = {}
+    for size in range(100, 160):
+        name = "n" * (300_000 if size % 10 == 0 else 1)
+        wanted[f'paddle.abs(Tensor([{size}],"float32"), name="{name}", )'] = "pass"
+        wanted[f'paddle.abs(Tensor([{size}],"float32"), ., )'] = "config_parse"
+    project.write("lines.txt", "\n".join(wanted))
+    flags = ["--accuracy=True", "--api_config_file=lines.txt", "--log_dir=log", "--cpus=1", "--num_workers_per_gpu=2"]
+    assert project.fluxperf("api-check", *flags).ret == 1
+    results = [json.loads(text) for text in (project.path / "log" / "results.jsonl").read_text().splitlines()]
+    assert sorted((result["line"], result["verdict"]) for result in results) == sorted(wanted.items())
+
+
 def _alive(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE
