@@ -111,7 +111,7 @@ class TorchSide(Side):
         wide = torch.complex128 if values.is_complex() else torch.float64
         values = values.to(self.device, wide if self.wide and floating else values.dtype, copy=True)
         if self.nudge and floating:
-            values *= 1 + self.nudge * (2 * torch.randint(2, values.shape, dtype=torch.float64) - 1)
+            values *= torch.randint(2, values.shape, dtype=torch.float64).mul_(2).sub_(1).mul_(self.nudge).add_(1)
         return values
 
     def _argument(self, name: str, value: Any, tensors: dict[TensorSpec, Any]) -> Any:

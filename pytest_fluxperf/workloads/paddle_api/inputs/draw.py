@@ -64,7 +64,9 @@ def between(low: float, high: float) -> Rule:
             least, most = max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
             return draw.rng.integers(least, max(least, most), shape, endpoint=True)
         precision = np.float64 if dtype in ("float64", "complex128") else np.float32
-        real = draw.rng.random(shape, precision) * (high - low) + low
+        real = draw.rng.random(shape, precision)
+        real *= high - low
+        real += low
         return real + 1j * draw.rng.uniform(low, high, shape) if dtype in COMPLEXES else real
 
     return rule

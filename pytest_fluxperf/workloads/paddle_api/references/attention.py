@@ -7,19 +7,20 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, Untranslatable, plus
+from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, Untranslatable, plus, product
 
 
 def attend(query: Any, key: Any, value: Any, mask: Any = None, scale: float | None = None, dropout: float = 0) -> Any:
     """Over [batch, heads, length, width]. A boolean mask says what may be seen; a row that sees nothing gives zeros."""
     shared = query.shape[1] // key.shape[1] if key.shape[1] else 1
     key, value = (item.repeat_interleave(shared, 1) for item in (key, value))
-    scores = query @ key.mT * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)
+    scores = product(query, key.mT) * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)
     scores = (
         scores.masked_fill(~mask, -math.inf) if mask is not None and mask.dtype == torch.bool else plus(scores, mask)
     )
     blind = scores.isneginf().all(-1, keepdim=True)
-    return F.dropout(scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0), dropout).to(value.dtype) @ value
+    shares = F.dropout(scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0), dropout)
+    return product(shares.to(value.dtype), value)
 
 
 def _causal(rows: int, columns: int, offset: int = 0) -> Any:

@@ -43,6 +43,13 @@ def floating(x: Any) -> Any:
     return x if x.is_floating_point() or x.is_complex() else x.float()
 
 
+def product(x: Any, y: Any) -> Any:
+    """`x @ y`. Torch's 16-bit kernels add up in float32 too, but on most CPUs they have no BLAS behind them."""
+    if x.is_cpu and x.dtype == y.dtype and x.dtype in (torch.float16, torch.bfloat16):
+        return (x.float() @ y.float()).to(x.dtype)
+    return x @ y
+
+
 def plus(x: Any, bias: Any) -> Any:
     return x if bias is None else x + bias
 

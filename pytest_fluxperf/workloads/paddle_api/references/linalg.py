@@ -6,16 +6,13 @@ import torch
 from torch import linalg
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_of, cast, listed, plus
+from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_of, cast, listed, plus, product
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
     x, y = (x.mT if transpose_x and x.ndim > 1 else x), (y.mT if transpose_y and y.ndim > 1 else y)
-    if x.is_cpu and x.dtype == y.dtype == torch.float16:
-        # The same sums in float32 as Torch's own kernel makes, which has no BLAS behind it.
-        return (x.float() @ y.float()).half()
     dtype = torch.promote_types(x.dtype, y.dtype) if x.is_complex() or y.is_complex() else None
-    return cast(x, dtype) @ cast(y, dtype)
+    return product(cast(x, dtype), cast(y, dtype))
 
 
 def _tensordot(x: Any, y: Any, axes: Any = 2) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, repeated
+from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, product, repeated
 
 
 def _each(x: Any, boxes: Any, boxes_num: Any, shape: list[int], pool: Callable[[Any, list[float]], Any]) -> Any:
@@ -42,7 +42,7 @@ def _align(
         height, width = (extent if aligned else max(extent, 1) for extent in (bottom - top, right - left))
         down = _bilinear_bins(top, height, bins[0], sampling_ratio, x.shape[2])
         across = _bilinear_bins(left, width, bins[1], sampling_ratio, x.shape[3])
-        return down.to(x.dtype) @ image @ across.to(x.dtype).T
+        return product(product(down.to(x.dtype), image), across.to(x.dtype).T)
 
     return _each(x, boxes, boxes_num, [x.shape[1], *bins], pool)
 
