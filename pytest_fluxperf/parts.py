@@ -12,10 +12,10 @@ from pathlib import Path
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.cases.schema import Case, slug
 from pytest_fluxperf.cases.workload import parts_of, unit_of
+from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.gate.attempts import Attempt, Plan
 from pytest_fluxperf.gate.baseline import Figures, settings_of
 from pytest_fluxperf.gate.candidate import Candidate
-from pytest_fluxperf.gate.store import Reference
 from pytest_fluxperf.gate.trial import Trial
 from pytest_fluxperf.launch.command import LOG, STEPS, request_for
 from pytest_fluxperf.launch.executor import Ending, Launch, Lease, Process, Run
@@ -51,19 +51,16 @@ class PartsRunner:
         self._held = ExitStack()
         self._starts = 0
         self._own = dict.fromkeys(parts_of(case))
-        self._recorded = self._recorded_parts()
-
-    @property
-    def names(self) -> list[str]:
+        self._platform = runner.options.store.chosen_platform or runner.executor.platform
+        recorded = runner.options.store.parts(case, self._platform, runner.executor.accelerator)
+        self.names = list(dict.fromkeys([*self._own, *recorded]))
         """A part that only the baseline still holds is among them, so that it cannot go unnoticed."""
-        baseline = self._recorded and self._recorded.baseline
-        return list({**self._own, **(baseline.parts if baseline else {})})
 
     def run(self, subject: Subject) -> Result:
         part = subject.part or ""
         folder = self._runner.options.output / self._case.id / "parts" / _folder_name(part)
-        if self._recorded and part not in self._own:
-            return self._vanished(subject, self._recorded, folder)
+        if part not in self._own:
+            return self._vanished(subject, folder)
         return self._runner.conduct(self._case, subject, folder, lambda *state: self._attempt(part, folder, *state))
 
     def close(self) -> None:
@@ -108,6 +105,7 @@ class PartsRunner:
             process = runner.executor.start(lease, unlimited)
             held.callback(process.close)
             self._held = held.pop_all()
+        self._platform = self._platform or lease.platform
         self._program = _Program(lease, launches, process, folder)
         return self._program
 
@@ -134,15 +132,27 @@ class PartsRunner:
                 program.process.stop(reason)
             pause = min(pause * 1.2, 0.25)
 
-    def _recorded_parts(self) -> Reference | None:
-        executor, store = self._runner.executor, self._runner.options.store
-        reference = store.find(self._case, executor.platform or executor.accelerator, executor.accelerator)
-        return reference if reference.figures else None
+    def _found_platform(self) -> str:
+        """On a cluster only a lease tells."""
+        if self._platform is None:
+            with self._runner.executor.acquire(request_for(self._case), self._runner.observer) as lease:
+                self._platform = lease.platform
+        return self._platform
 
-    def _vanished(self, subject: Subject, reference: Reference, folder: Path) -> Result:
+    def _vanished(self, subject: Subject, folder: Path) -> Result:
         case, options = self._case, self._runner.options
         if options.prepare_only or options.missing_only:
             return Result.of(subject, outcome="skipped", headline="only its baseline still holds it")
+        try:
+            platform = self._found_platform()
+        except CaseError as error:
+            headline = str(error).partition("\n")[0]
+            return Result.of(subject, outcome="failed", failures=[error.failure], headline=headline)
+        reference = options.store.find(case, platform, self._runner.executor.accelerator, subject.part)
+        if not reference.figures:
+            return Result.of(
+                subject, outcome="skipped", headline=f"only a baseline for other hardware than {platform} holds it"
+            )
         # Empty figures take a part out of its baseline.
         candidate = Candidate(
             platform=reference.platform,

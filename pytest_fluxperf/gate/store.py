@@ -1,5 +1,6 @@
 """Finds the baseline that a case is judged by."""
 
+import glob
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,15 @@ class Store:
                 return self._fitted(case, baseline, folder, platform, part)
         where = shown(self.path(platform, case.id))
         return Reference(platform, fault=Fault("no-baseline", "has no baseline", f"There is no {where}."))
+
+    def parts(self, case: Case, detected: str | None, accelerator: Accelerator) -> list[str]:
+        """Those that the case's baseline holds. Where the platform is not known yet, those of any platform's."""
+        platforms = [self.chosen_platform or detected or accelerator]
+        if not (self.chosen_platform or detected):
+            folders = {path.parent.name for path in self.folder.glob(f"*/{glob.escape(case.id)}.yaml")}
+            platforms += sorted(folders.difference(ACCELERATORS))
+        found = (self.find(case, platform, accelerator) for platform in platforms)
+        return [part for one in found if one.baseline and one.figures for part in one.baseline.parts]
 
     def _fitted(self, case: Case, baseline: Baseline, folder: str, platform: str, part: str | None) -> Reference:
         where = shown(self.path(folder, case.id))

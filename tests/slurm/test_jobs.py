@@ -117,6 +117,28 @@ def test_parts_share_one_job_that_has_no_part_s_time_limit(project, cluster, mon
     assert "--time" not in job
 
 
+def test_part_that_has_gone_fails_on_the_platform_whose_baseline_holds_it(project, cluster, npus, monkeypatch):
+    def run(*arguments):
+        project.run(*SLURM, "--npus", "1", *arguments, subprocess=True)
+        return {result["part"]: result["outcome"] for result in project.results().values()}
+
+    install_apis(project, monkeypatch)
+    project.write("cases/apis.yaml", "network: apis\nworkload: apis\n")
+    project.write("cases/lines.json", json.dumps(LINES))
+    run("--update-baselines")
+    project.write("cases/lines.json", json.dumps({"abs": LINES["abs"], "max": LINES["max"]}))
+    assert run() == {"abs": "passed", "max": "passed", "sum": "failed"}
+    assert len(cluster.commands("srun")) == 2
+    assert run("-k", "sum") == {"sum": "failed"}
+    assert project.result["failures"] == ["accuracy"]
+
+    npus.set(4, name="910B1")
+    assert run("--update-baselines") == {"abs": "passed", "max": "passed", "sum": "skipped"}
+    npus.set(4)
+    assert set(run("--update-baselines").values()) == {"passed"}
+    assert run() == {"abs": "passed", "max": "passed"}
+
+
 REFUSALS = [
     ({"fluxperf_slurm_partition": "nowhere"}, {}, "Slurm refused its job: Invalid partition name specified"),
     ({"fluxperf_slurm_resource": "davinci"}, {}, "Slurm refused its job: Invalid generic resource"),
