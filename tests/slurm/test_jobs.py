@@ -146,7 +146,7 @@ REFUSALS = [
     ({"fluxperf_slurm_flags": "--no-such-flag"}, {}, "Slurm refused its job: *unrecognized option"),
     # Slurm says PartitionConfig until its scheduler's next pass, and then PartitionTimeLimit.
     ({"fluxperf_slurm_partition": "short"}, {"timeout": "1h"}, "Slurm cannot start its job * (Partition[CT]*)"),
-    ({"fluxperf_slurm_flags": "--hold", "fluxperf_slurm_queue_timeout": "1s"}, {}, "its job * did not start in 1s"),
+    ({"fluxperf_slurm_flags": "--hold", "fluxperf_slurm_queue_timeout": "1s"}, {}, "its job* did not start in 1s"),
 ]
 
 
@@ -156,7 +156,7 @@ def test_job_that_cannot_run_fails_with_the_reason_and_leaves_the_queue(project,
     project.case(**keys)
     project.run(*SLURM, "--npus", "8").stdout.fnmatch_lines([f"*{reason}*"])
     assert project.result["failures"] == ["no-devices"]
-    assert not cluster.jobs("PENDING,RUNNING")
+    wait_until(lambda: not cluster.jobs("PENDING,RUNNING"), 30)
 
 
 def test_sick_device_is_named_with_its_node(project, cluster, npus):

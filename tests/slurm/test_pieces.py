@@ -130,3 +130,10 @@ def test_job_is_given_up_with_slurm_s_latest_reason(monkeypatch, limits, words):
     monkeypatch.setattr(admission, "_FIRST_POLL", -1)
     with pytest.raises(CaseError, match=rf"{words}.*\(PartitionTimeLimit\)"):
         admission.admit(QueuedJob(), Cluster("npu", "npu", **limits), "1 NPU", Observer())
+
+
+def test_job_that_the_controller_never_took_is_given_no_number():
+    job = QueuedJob()
+    job.id, job.state = None, lambda fresh=False: State()
+    with pytest.raises(CaseError, match=r"^its job, which Slurm has not taken yet, did not start in"):
+        admission.admit(job, Cluster("npu", "npu", queue_timeout=1e-9), "1 NPU", Observer())

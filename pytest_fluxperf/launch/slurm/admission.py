@@ -45,9 +45,10 @@ def admit(job: Job, cluster: Cluster, what: str, observer: Observer) -> None:
         if stuck and _HOPELESS.search(reason):
             raise CaseError("no-devices", f"Slurm cannot start its job {job.id}{why}\n{_SETTINGS}")
         if cluster.queue_timeout and overdue:
+            named = f"its job {job.id}" if job.id else "its job, which Slurm has not taken yet,"
             raise CaseError(
                 "no-devices",
-                f"its job {job.id} did not start in {duration(cluster.queue_timeout)}{why}\n"
+                f"{named} did not start in {duration(cluster.queue_timeout)}{why}\n"
                 "To wait longer, raise fluxperf_slurm_queue_timeout.",
             )
         queued = f", {duration(int(now - start))} in the queue as job {job.id}{why}" if job.id else ""
