@@ -25,12 +25,19 @@ ADD = 'paddle.add(Tensor([2, 3],"int64"), Tensor([2, 3],"int64"), )'
         (EXP, "no gradient"),
         (EXP, "nan"),
         ('paddle.sin(Tensor([4],"float32"), )', "wider"),
+        ('paddle.Tensor.tolist(Tensor([3, 2, 4],"int64"), )', "last row"),
         ("paddle.standard_normal(list[64,64,], )", "five per cent"),
         ('paddle.nn.functional.dropout(Tensor([64, 64],"float32"), 0.5, )', "other rate"),
     ],
 )
 def test_a_wrong_kernel_fails_where_the_right_one_passes(check, line, fault):
     assert (check(line).verdict, check(line, fault).verdict) == ("pass", "paddle_accuracy")
+
+
+@pytest.mark.parametrize("fault", ["finite", "other sign"])
+def test_an_infinity_equals_itself_alone(check, fault):
+    outcome = check('paddle.Tensor.__truediv__(Tensor([4],"float32"), 0.0, )', fault)
+    assert outcome.detail.startswith("the result differs in 4 of 4 elements")
 
 
 def test_the_result_says_whether_gradients_were_compared(check):

@@ -106,6 +106,9 @@ def apart(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None
     for start, got, expected in pair.chunks():
         limit = atol + rtol * expected.abs() + (0 if slack is None else slack.reshape(-1)[start : start + len(got)])
         error = (got - expected).abs()
+        # An infinity that is expected makes this NaN, and so takes the long way.
+        if pair.floating and (error - limit).max() <= 0:
+            continue
         close = (error <= limit) & expected.isfinite() if pair.floating else got == expected
         if close.all():
             continue

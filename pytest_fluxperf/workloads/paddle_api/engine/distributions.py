@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair, misshapen, pairs_of
@@ -102,7 +103,9 @@ def _moments(ours: Any, theirs: Any, count: int, slack: float) -> str | None:
 
 
 def _sorted_sample(values: Any) -> Any:
-    return values[:: len(values) // _MOST_SORTED | 1].sort().values
+    some = values[:: len(values) // _MOST_SORTED | 1]
+    # NumPy sorts several times as fast, since it keeps no indices.
+    return torch.from_numpy(np.sort(some.numpy())) if some.is_cpu else some.sort().values
 
 
 def _real(values: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ class PaddleSide(Side):
         outputs, cotangents, whole = list[Any](), [], []
         for position, result in enumerate(results):
             if isinstance(result, paddle.Tensor) and not result.stop_gradient and _has_data(result):
-                dtype = getattr(torch, result.dtype.name.lower())
+                dtype = getattr(torch, _name(result.dtype))
                 if dtype.is_floating_point or dtype.is_complex:
                     result = result.to_dense() if result.is_sparse() else result
                     # Paddle refuses a result that is an input, or that comes twice.
@@ -125,7 +126,7 @@ class PaddleSide(Side):
         if self.store != "cpu" and value.place.is_gpu_place() and value.size:
             self.synchronize()
             return torch.from_dlpack(value.detach().contiguous()).to(self.store, copy=True)
-        array, dtype = value.numpy(), getattr(torch, value.dtype.name.lower())
+        array, dtype = value.numpy(), getattr(torch, _name(value.dtype))
         # NumPy has neither bfloat16 nor float8, so Paddle gives their bits.
         tensor = torch.from_numpy(
             array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy()
@@ -178,9 +179,15 @@ class PaddleSide(Side):
         return paddle.empty([0]).place
 
 
+@cache
+def _name(dtype: Any) -> str:
+    """Paddle searches all its dtypes each time that it is asked."""
+    return str(dtype.name).lower()
+
+
 def _has_data(tensor: Any) -> bool:
     """An optional result that was not made is a tensor without a dtype or without memory."""
-    if tensor.dtype.name == "UNDEFINED":
+    if _name(tensor.dtype) == "undefined":
         return False
     return bool(tensor.is_sparse() or tensor.is_selected_rows() or tensor._is_initialized() or 0 in tensor.shape)
 

@@ -2,9 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
@@ -123,8 +124,14 @@ class Side(ABC):
 
     def flattened(self, result: Any) -> list[Any]:
         """Nested lists of plain values, as from `tolist`, stay one result."""
-        found = list(leaves(result))
-        return found if any(isinstance(value, self.framework.Tensor) for value in found) else [result]
+        return list(leaves(result)) if self._holds_tensor([result]) else [result]
+
+    def _holds_tensor(self, values: Sequence[Any]) -> bool:
+        kinds = set(map(type, values))
+        if any(issubclass(kind, self.framework.Tensor) for kind in kinds):
+            return True
+        nested = tuple(kind for kind in kinds if issubclass(kind, list | tuple))
+        return bool(nested) and self._holds_tensor([*chain(*(value for value in values if isinstance(value, nested)))])
 
 
 def refusal_of(who: str, step: str, error: Exception) -> Refusal:
