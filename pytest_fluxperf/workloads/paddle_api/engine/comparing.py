@@ -104,7 +104,8 @@ def apart(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None
     """How the values differ. NaN equals NaN, and an infinity only itself."""
     count, worst = 0, (-1.0, "")
     for start, got, expected in pair.chunks():
-        limit = atol + rtol * expected.abs() + (0 if slack is None else slack.reshape(-1)[start : start + len(got)])
+        limit = (rtol * expected.abs()).add_(atol)
+        limit = limit if slack is None else limit + slack.reshape(-1)[start : start + len(got)]
         error = (got - expected).abs()
         # An infinity that is expected makes this NaN, and so takes the long way.
         if pair.floating and (error - limit).max() <= 0:

@@ -81,10 +81,11 @@ class TorchSide(Side):
         inputs = [tensor for tensor in tensors.values() if tensor.requires_grad]
         if not outputs or not inputs:
             return None
-        cotangents = [
-            self._prepared(subject.cotangent(position, output.shape, output.dtype)).to(output.device, output.dtype)
-            for position, output in outputs.items()
-        ]
+        cotangents = []
+        for position, output in outputs.items():
+            fed = subject.cotangent(position, output.shape, output.dtype)
+            # Autograd does not write to it, so only a nudge needs a copy.
+            cotangents.append((self._prepared(fed) if self.nudge else fed).to(output.device, output.dtype))
 
         def differentiate() -> list[Any]:
             found = iter(torch.autograd.grad([*outputs.values()], inputs, cotangents, True, allow_unused=True))

@@ -37,8 +37,10 @@ class Keeper:
         if self._on_cpu:
             # A fork of this process is then warm at once. A device's runtime does not survive a fork, so
             # there each worker imports for itself.
+            gc.disable()
             _engine().preload()
             gc.freeze()
+            gc.enable()
         self._started()
 
     def check(self, line: str) -> Outcome:
