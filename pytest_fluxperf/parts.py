@@ -17,8 +17,10 @@ from pytest_fluxperf.gate.attempts import Attempt, Plan
 from pytest_fluxperf.gate.baseline import Figures, settings_of
 from pytest_fluxperf.gate.candidate import Candidate
 from pytest_fluxperf.gate.trial import Trial
+from pytest_fluxperf.gate.verdict import Fault
 from pytest_fluxperf.launch.command import LOG, STEPS, request_for
 from pytest_fluxperf.launch.executor import Ending, Launch, Lease, Process, Run
+from pytest_fluxperf.report.assembly import result_of
 from pytest_fluxperf.report.files import clear_case_folder
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.runner import Runner, attempt_folder, seal
@@ -146,8 +148,9 @@ class PartsRunner:
         try:
             platform = self._found_platform()
         except CaseError as error:
-            headline = str(error).partition("\n")[0]
-            return Result.of(subject, outcome="failed", failures=[error.failure], headline=headline)
+            headline, _, detail = str(error).partition("\n")
+            halted = result_of(case, subject, [], Fault(error.failure, headline, detail), options.output, folder, None)
+            return halted.model_copy(update={"folder": None})
         reference = options.store.find(case, platform, self._runner.executor.accelerator, subject.part)
         if not reference.figures:
             return Result.of(

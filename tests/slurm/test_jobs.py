@@ -131,6 +131,9 @@ def test_part_that_has_gone_fails_on_the_platform_whose_baseline_holds_it(projec
     assert len(cluster.commands("srun")) == 2
     assert run("-k", "sum") == {"sum": "failed"}
     assert project.result["failures"] == ["accuracy"]
+    assert run("-k", "sum", "-o", "fluxperf_slurm_partition=nowhere") == {"sum": "failed"}
+    assert project.result["failures"] == ["no-devices"]
+    assert "the fluxperf_slurm_ options" in "".join(project.result["details"])
 
     npus.set(4, name="910B1")
     assert run("--update-baselines") == {"abs": "passed", "max": "passed", "sum": "skipped"}
