@@ -68,10 +68,11 @@ class Store:
 
     def parts(self, case: Case, detected: str | None, accelerator: Accelerator) -> list[str]:
         """Those that the case's baseline holds. Where the platform is not known yet, those of any platform's."""
-        platforms = [self.chosen_platform or detected or accelerator]
-        if not (self.chosen_platform or detected):
+        if known := self.chosen_platform or detected:
+            platforms = [known]
+        else:
             folders = {path.parent.name for path in self.folder.glob(f"*/{glob.escape(case.id)}.yaml")}
-            platforms += sorted(folders.difference(ACCELERATORS))
+            platforms = [accelerator, *sorted(folders.difference(ACCELERATORS))]
         found = (self.find(case, platform, accelerator) for platform in platforms)
         return [part for one in found if one.baseline and one.figures for part in one.baseline.parts]
 

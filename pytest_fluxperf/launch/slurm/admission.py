@@ -26,6 +26,7 @@ class DisplacedError(CaseError):
 
 def admit(job: Job, cluster: Cluster, what: str, observer: Observer) -> None:
     start = hoped = time.monotonic()
+    longest = cluster.queue_timeout or math.inf
     while len(job.greetings) < job.nodes:
         job.listen(0.2)
         if job.troubles:
@@ -36,19 +37,18 @@ def admit(job: Job, cluster: Cluster, what: str, observer: Observer) -> None:
             raise _never_started(job)
         reason = "" if job.begun else state.reason
         hoped = hoped if _HOPELESS.search(reason) else now
-        stuck = now - hoped > cluster.patience
-        overdue = now - start > (cluster.queue_timeout or math.inf)
+        stuck, overdue = now - hoped > cluster.patience, now - start > longest
         if (stuck or overdue) and not job.begun:
             # What was known may be some seconds old, and Slurm narrows its first reason once it has tried the job.
             reason = job.state(fresh=True).reason
         why = f" ({reason})" if reason else ""
         if stuck and _HOPELESS.search(reason):
             raise CaseError("no-devices", f"Slurm cannot start its job {job.id}{why}\n{_SETTINGS}")
-        if cluster.queue_timeout and overdue:
+        if overdue:
             named = f"its job {job.id}" if job.id else "its job, which Slurm has not taken yet,"
             raise CaseError(
                 "no-devices",
-                f"{named} did not start in {duration(cluster.queue_timeout)}{why}\n"
+                f"{named} did not start in {duration(longest)}{why}\n"
                 "To wait longer, raise fluxperf_slurm_queue_timeout.",
             )
         queued = f", {duration(int(now - start))} in the queue as job {job.id}{why}" if job.id else ""

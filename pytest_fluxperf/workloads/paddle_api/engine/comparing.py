@@ -107,12 +107,10 @@ def apart(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None
         limit = (rtol * expected.abs()).add_(atol)
         limit = limit if slack is None else limit + slack.reshape(-1)[start : start + len(got)]
         error = (got - expected).abs()
-        # An infinity that is expected makes this NaN, and so takes the long way.
-        if pair.floating and (error - limit).max() <= 0:
+        # An infinity that is expected makes the maximum NaN, and so takes the long way.
+        if (error - limit).max() <= 0 if pair.floating else torch.equal(got, expected):
             continue
         close = (error <= limit) & expected.isfinite() if pair.floating else got == expected
-        if close.all():
-            continue
         wrong = ~(close | (got == expected) | (got.isnan() & expected.isnan()))
         count += int(wrong.sum())
         excess = torch.where(wrong, (error - limit).double().nan_to_num(math.inf).clamp(min=0), -1)
