@@ -148,8 +148,7 @@ class PartsRunner:
         try:
             platform = self._found_platform()
         except CaseError as error:
-            headline, _, detail = str(error).partition("\n")
-            halted = result_of(case, subject, [], Fault(error.failure, headline, detail), options.output, folder, None)
+            halted = result_of(case, subject, [], Fault.of(error), options.output, folder, None)
             return halted.model_copy(update={"folder": None})
         reference = options.store.find(case, platform, self._runner.executor.accelerator, subject.part)
         if not reference.figures:

@@ -104,8 +104,7 @@ class Runner:
                 folder.rmdir()
             result = Result.of(subject, outcome="skipped", headline=str(reason))
         except FluxperfError as error:
-            headline, _, detail = str(error).partition("\n")
-            result = finish(Fault(error.failure if isinstance(error, CaseError) else blame, headline, detail))
+            result = finish(Fault.of(error, blame))
         else:
             result = finish(None)
         try:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from pytest_fluxperf.errors import Failure
+from pytest_fluxperf.errors import CaseError, Failure, FluxperfError
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,12 @@ class Fault:
     detail: str = ""
     transient: bool = False
     """It came from a neighbour on the host, so the run may succeed alone."""
+
+    @classmethod
+    def of(cls, error: FluxperfError, blame: Failure = "crash") -> "Fault":
+        """`blame` is for an error that names no failure of its own."""
+        headline, _, detail = str(error).partition("\n")
+        return cls(error.failure if isinstance(error, CaseError) else blame, headline, detail)
 
 
 @dataclass(frozen=True)
