@@ -135,7 +135,9 @@ def test_loss_exact_fails_on_the_last_bit(recorded):
 def test_case_in_which_nothing_is_checked_fails(project):
     project.case(tolerance={"throughput": "off", "loss": "off"})
     project.record()
-    project.run().stdout.fnmatch_lines(["*nothing was checked*"])
+    done = project.run()
+    done.stdout.fnmatch_lines(["*nothing was checked*"])
+    assert (done.ret, project.result["outcome"], project.result["failures"]) == (1, "failed", ["no-metrics"])
 
 
 def work(seconds=10, answer="42", more="report(metric='rows', value=7)"):

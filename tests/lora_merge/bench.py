@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib import import_module
 from typing import NamedTuple
 
 import pytest
@@ -12,7 +13,7 @@ torch = pytest.importorskip("torch")
 peft = pytest.importorskip("peft")
 diffusers = pytest.importorskip("diffusers")
 safetensors = pytest.importorskip("safetensors.torch")
-tiny = pytest.importorskip("pytest_fluxperf.workloads.lora_merge.tiny")
+tiny = import_module("pytest_fluxperf.workloads.lora_merge.tiny")
 
 MARKS = [pytest.mark.framework, pytest.mark.xdist_group("lora_merge")]
 LAYER = "transformer_blocks.0.attn.to_q"

@@ -1,4 +1,5 @@
 import itertools
+from importlib import import_module
 
 import pytest
 
@@ -8,7 +9,7 @@ from pytest_fluxperf.workloads.pwgan.params import Audio
 from pytest_fluxperf.workloads.pwgan.stages import store
 
 np = pytest.importorskip("numpy")
-batches = pytest.importorskip("pytest_fluxperf.workloads.pwgan.batches")
+batches = import_module("pytest_fluxperf.workloads.pwgan.batches")
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 """Up to the boundary of the accelerators: Paddle is real, and says that it has them."""
 
+from importlib import import_module
+
 import pytest
 
 from pytest_fluxperf.errors import FluxperfError
 
 paddle = pytest.importorskip("paddle")
-device = pytest.importorskip("pytest_fluxperf.workloads.pwgan.device")
+device = import_module("pytest_fluxperf.workloads.pwgan.device")
 pytestmark = pytest.mark.framework
 FALLBACK = "FLAGS_enable_api_kernel_fallback"
 

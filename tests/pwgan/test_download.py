@@ -1,12 +1,14 @@
 import hashlib
 import random
+from importlib import import_module
 
 import pytest
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.pwgan.stages.source import obtained
 
-download = pytest.importorskip("pytest_fluxperf.workloads.pwgan.stages.download")
+pytest.importorskip("httpx")
+download = import_module("pytest_fluxperf.workloads.pwgan.stages.download")
 DATA = random.Random(0).randbytes(50_000)
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib import import_module
 
 import pytest
 
@@ -8,8 +9,10 @@ from pytest_fluxperf.workloads.pwgan.params import Audio
 from pytest_fluxperf.workloads.pwgan.stages import store
 
 np, soundfile = pytest.importorskip("numpy"), pytest.importorskip("soundfile")
-features = pytest.importorskip("pytest_fluxperf.workloads.pwgan.stages.features")
-normalize = pytest.importorskip("pytest_fluxperf.workloads.pwgan.stages.normalize")
+pytest.importorskip("soxr")
+pytest.importorskip("kaldi_native_fbank")
+features = import_module("pytest_fluxperf.workloads.pwgan.stages.features")
+normalize = import_module("pytest_fluxperf.workloads.pwgan.stages.normalize")
 pytestmark = pytest.mark.framework
 
 

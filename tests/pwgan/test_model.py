@@ -1,5 +1,7 @@
 """The networks, losses and features, against independent computations."""
 
+from importlib import import_module
+
 import pytest
 
 from pwgan.suite import smoke_params
@@ -7,8 +9,8 @@ from pytest_fluxperf.workloads.pwgan.params import Audio, Params
 from pytest_fluxperf.workloads.pwgan.stages import store
 
 np, paddle = pytest.importorskip("numpy"), pytest.importorskip("paddle")
-losses = pytest.importorskip("pytest_fluxperf.workloads.pwgan.losses")
-model = pytest.importorskip("pytest_fluxperf.workloads.pwgan.model")
+losses = import_module("pytest_fluxperf.workloads.pwgan.losses")
+model = import_module("pytest_fluxperf.workloads.pwgan.model")
 pytestmark = pytest.mark.framework
 FULL = Params(data="unused")
 
@@ -72,7 +74,7 @@ def test_nan_in_the_generated_wave_is_not_hidden_by_the_floor():
 
 @pytest.mark.parametrize("audio", [Audio(), Audio(sample_rate=22050, n_fft=1000, hop=256, window=801, mels=40, fmin=0)])
 def test_log_mel_agrees_with_paddles_audio_library(audio):
-    mel = pytest.importorskip("pytest_fluxperf.workloads.pwgan.stages.mel")
+    mel = import_module("pytest_fluxperf.workloads.pwgan.stages.mel")
     wave = noise(6000).astype(float)
     filters = paddle.audio.functional.compute_fbank_matrix(
         audio.sample_rate, audio.n_fft, audio.mels, audio.fmin, audio.fmax, dtype="float64"
@@ -82,7 +84,7 @@ def test_log_mel_agrees_with_paddles_audio_library(audio):
 
 
 def test_dev_clip_shorter_than_a_sequence_still_has_a_loss(tmp_path):
-    evaluation = pytest.importorskip("pytest_fluxperf.workloads.pwgan.evaluation")
+    evaluation = import_module("pytest_fluxperf.workloads.pwgan.evaluation")
     params = smoke_params(data=tmp_path)
     store.write_clips(tmp_path, "dev", [store.Clip("short", 200, 2, "feats.npy", "wave.npy")])
     np.save(tmp_path / "dev/feats.npy", noise(2, 20))

@@ -1,3 +1,4 @@
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from pwgan.suite import smoke_params
 
 np, paddle = pytest.importorskip("numpy"), pytest.importorskip("paddle")
-updater = pytest.importorskip("pytest_fluxperf.workloads.pwgan.updater")
+updater = import_module("pytest_fluxperf.workloads.pwgan.updater")
 pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("ignore:amp_guard can only")]
 
 
