@@ -12,9 +12,9 @@ from pathlib import Path
 
 from harness import Row, report
 
-from pytest_fluxperf.cases.schema import ReaderChoice
-from pytest_fluxperf.metrics.logs import LogReading
-from pytest_fluxperf.metrics.source import Source
+from pytest_fluxperf.cases.schema import Case, ReaderChoice
+from pytest_fluxperf.metrics.sources.log import LogParser
+from pytest_fluxperf.metrics.sources.run_files import RunFiles
 
 STEPS = 955_000
 PEER = (
@@ -70,7 +70,7 @@ def whole_log(folder: Path) -> Iterator[Row]:
 
 
 def time_to_read(unit: bytes, megabytes: int) -> float:
-    piece, reading = unit * ((1 << 20) // len(unit)), LogReading(ReaderChoice())
+    piece, reading = unit * ((1 << 20) // len(unit)), LogParser(ReaderChoice())
     start = time.process_time()
     for _ in range(megabytes):
         reading.feed(piece)
@@ -86,14 +86,14 @@ def hostile_lines() -> Iterator[Row]:
 
 
 def live(folder: Path) -> Row:
-    """The watcher looks four times a second. Here each look finds a new step."""
-    log, looks, spent = folder / "live.log", 2000, 0.0
-    source = Source(ReaderChoice(), folder / "steps.jsonl", log)
+    """fluxperf looks at a run four times a second. Here each look finds a new step."""
+    log, looks, spent = folder / "train.log", 2000, 0.0
+    source = RunFiles(Case.model_construct(network="net"), folder)
     with log.open("wb", buffering=0) as file:
         for text in frames(looks):
             file.write(text.encode())
             start = time.process_time()
-            source.look()
+            source.poll()
             spent += time.process_time() - start
     share = spent / (looks / 4)
     return Row("live, 4 steps a second", f"{share:.2%} of a core", "", "under 0.5%", share < 0.005)

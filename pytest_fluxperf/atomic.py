@@ -1,6 +1,8 @@
 """File writes that a reader sees whole or not at all."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_fluxperf.errors import FluxperfError
@@ -9,7 +11,7 @@ from pytest_fluxperf.errors import FluxperfError
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
     """Replace `path` with `text`. With `durable`, the text is on the disk before the old file goes."""
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding="utf-8", errors="replace") as file:
@@ -20,6 +22,13 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an error of the operating system into one that names `path` and the fix."""
+    try:
+        yield
     except OSError as error:
         raise cannot_write(path, error) from error
 

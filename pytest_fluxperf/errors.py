@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
 
@@ -35,6 +36,23 @@ class CaseError(FluxperfError):
     def __init__(self, failure: Failure, message: str) -> None:
         super().__init__(message)
         self.failure: Failure = failure
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure that is no comparison: the run broke, or there was nothing to compare."""
+
+    failure: Failure
+    headline: str
+    detail: str = ""
+    transient: bool = False
+    """It came from a neighbour on the host, so the run may succeed alone."""
+
+    @classmethod
+    def of(cls, error: FluxperfError, blame: Failure = "crash") -> "Fault":
+        """`blame` is for an error that names no failure of its own."""
+        headline, _, detail = str(error).partition("\n")
+        return cls(error.failure if isinstance(error, CaseError) else blame, headline, detail)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -43,23 +43,25 @@ class Probe:
 
         A part is complete when the loop comes round again. The loop ends with the case.
         """
-        with open(os.environ["FLUXPERF_PARTS"], "rb") as requests:
-            line = b""
-            while True:
-                line += requests.readline()
-                if not line.endswith(b"\n"):
-                    time.sleep(0.005)
-                    continue
-                request, line = json.loads(line), b""
-                if "part" not in request:
-                    return
-                probe = cls.__new__(cls)
-                probe._open(request["steps_file"])
-                yield request["part"], probe
-                probe._write({"done": True})
-                if probe._file is not None:
-                    os.close(probe._file)
-                    probe._file = None
+        path, offset = os.path.abspath(os.environ["FLUXPERF_PARTS"]), 0
+        while True:
+            # The file is opened anew each time, so that NFS shows what another node has written.
+            with open(path, "rb") as requests:
+                requests.seek(offset)
+                line = requests.readline()
+            if not line.endswith(b"\n"):
+                time.sleep(0.005)
+                continue
+            request, offset = json.loads(line), offset + len(line)
+            if "part" not in request:
+                return
+            probe = cls.__new__(cls)
+            probe._open(request["steps_file"])
+            yield request["part"], probe
+            probe._write({"done": True})
+            if probe._file is not None:
+                os.close(probe._file)
+                probe._file = None
 
     def step(self, step: int | None = None, *, seconds: float | None = None, **values: Any) -> None:
         """Report one optimizer step: `loss`, `samples`, `peak_memory_bytes` and any further numbers.

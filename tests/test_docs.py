@@ -11,8 +11,8 @@ from kit.project import REPOSITORY
 from pytest_fluxperf import registry
 from pytest_fluxperf.cases.inheritance import CASE_KEYS
 from pytest_fluxperf.errors import Failure
-from pytest_fluxperf.gate.baseline import Baseline
-from pytest_fluxperf.metrics.steps_file import StepsReading
+from pytest_fluxperf.gate.baselines.model import Baseline
+from pytest_fluxperf.metrics.sources.steps_file import StepsParser
 from pytest_fluxperf.plugin.options import _FLAGS, _INI
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -88,6 +88,6 @@ def test_example_workload_and_hook_plug_in(project, monkeypatch):
 def test_example_case_and_steps_file_are_understood(project):
     project.write("cases/net.yaml", example("cases.md", "example"))
     project.run("--fluxperf-dry-run", "--npus", "8").assert_outcomes(skipped=6)
-    reading = StepsReading("steps.jsonl")
+    reading = StepsParser("steps.jsonl")
     reading.feed(example("steps.md", "example").encode())
     assert (reading.readings.problems, reading.readings.last_step) == ([], 2)

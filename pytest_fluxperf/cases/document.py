@@ -4,7 +4,6 @@ Scalars stay text, and the schema decides what each means. So `1e-5` is a number
 `no` are not booleans by accident, and `007` reaches a command as typed.
 """
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from pytest_fluxperf.decoding import decode
 from pytest_fluxperf.errors import FluxperfError
 
 MAX_BYTES = 4 * 1024 * 1024
@@ -98,7 +98,8 @@ def read(path: Path, max_bytes: int = MAX_BYTES) -> Any:
         raise FluxperfError(f"{start.label}: cannot be read: {error.strerror}") from error
     if len(data) > max_bytes:
         raise start.error(f"the file is over {max_bytes >> 20} MB; split it into smaller files")
-    return parse(_decode(data), start)
+    # GBK or Latin-1 does no harm in a comment. In a value it is refused, since its encoding would be a guess.
+    return parse(decode(data), start)
 
 
 def parse(text: str, start: Place) -> Any:
@@ -138,16 +139,6 @@ def hint_for(written: str) -> str | None:
 def _events(text: str) -> Iterator[Any]:
     loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
     yield from yaml.parse(text, Loader=loader)
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        # GBK or Latin-1 does no harm in comments. In a value it is refused, since the encoding is a guess.
-        return data.removeprefix(codecs.BOM_UTF8).decode("ascii", "replace")
 
 
 @dataclass

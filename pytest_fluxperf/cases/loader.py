@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_fluxperf.cases import matrix, values
+from pytest_fluxperf.cases import document, matrix, values
 from pytest_fluxperf.cases.building import build_case
-from pytest_fluxperf.cases.document import Place, Table, place_of
+from pytest_fluxperf.cases.document import Place, Table, Text, place_of
 from pytest_fluxperf.cases.inheritance import CASE_KEYS, layered, merge, read_cases, value_at
 from pytest_fluxperf.cases.schema import DEFINING_KEYS, ID_KEYS, Case, Settings
 from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
@@ -55,12 +55,12 @@ class Loader:
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
     def load(self, path: Path) -> list[Case]:
-        entries = [(self._variants(keys, place), place) for keys, place in read_cases(path)]
+        entries = [(self._forms(keys, place), place) for keys, place in read_cases(path)]
         total = 0
-        for variants, place in entries:
-            total += max(matrix.count(matrix.axes_of(keys, place)) for keys in variants)
+        for forms, place in entries:
+            total += max(matrix.count(matrix.axes_of(keys, place)) for keys in forms)
             if total > matrix.MAX_CASES:
-                raise place_of(variants[0], ("matrix",), place).error(
+                raise place_of(forms[0], ("matrix",), place).error(
                     f"the matrix makes more than {matrix.MAX_CASES:,} cases; list fewer values"
                 )
         cases: list[Case] = []
@@ -74,23 +74,23 @@ class Loader:
         refuse_duplicates(cases, {})
         return cases
 
-    def _variants(self, keys: Table, place: Place) -> list[Table]:
+    def _forms(self, keys: Table, place: Place) -> list[Table]:
         """The keys on this accelerator, then on each other one that `when` names."""
         when = mapping_at(keys, "when", place)
         base = {key: value for key, value in keys.items() if key != "when"}
-        variants: dict[str, Table] = {}
+        forms: dict[str, Table] = {}
         for written in when:
             name = values.keyword(written)
             if name not in ACCELERATORS:
                 refuse_unknown_keys({written: None}, ACCELERATORS, place)
             extra = mapping_at(when, written, place)
             refuse_unknown_keys(extra, CASE_KEYS - {"when", "extends", "accelerator"}, place)
-            variants[name] = layered(variants.get(name, base), extra)
+            forms[name] = layered(forms.get(name, base), extra)
         # A case that cannot run on this accelerator is listed as it is on its own.
         allowed = values.as_list(self.overrides.get("accelerator", base.get("accelerator")))
         names = [values.keyword(name) for name in allowed] if isinstance(allowed, list) else []
         own = self.accelerator if self.accelerator in names or not names else str(names[0])
-        return [variants.pop(own, base), *variants.values()]
+        return [forms.pop(own, base), *forms.values()]
 
     def _expand(self, keys: Table, place: Place) -> Iterator[Case]:
         axes = matrix.axes_of(keys, place)
@@ -147,3 +147,19 @@ def _redefines(key: str, value: object, base: Table, axes: dict[str, list[object
     # A default that is spelt out leaves the id as it is. It would still make a baseline stale.
     own = Settings.model_fields[key].default if written is None and key in ID_KEYS else written
     return not any(matrix.same(key, value, one) for one in axes.get(key, [own]))
+
+
+def parse_overrides(arguments: Iterable[str], folder: Path) -> Table:
+    """Dotted keys and their values. Relative paths in them start at `folder`."""
+    overrides: Table = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        key = key.strip()
+        place = Place(f"--fluxperf-set {key}", 0, folder)
+        if not equals or not all(key.split(".")):
+            raise place.error("write KEY=VALUE, such as batch_size=4 or params.resolution=512")
+        refuse_unknown_keys(matrix.nested(key, None, place), Settings.model_fields, place)
+        # Only a list, a mapping, a quoted value or null is YAML. Anything else is text, colons and all.
+        is_yaml = value.startswith(("[", "'", '"')) or value == "null" or (value[:1] == "{" and ":" in value)
+        overrides[Text.at(key, place)] = document.parse(value, place) if is_yaml else Text.at(value, place)
+    return overrides

@@ -16,8 +16,8 @@ from pytest_fluxperf.errors import FluxperfError
 P = TypeVar("P", bound=BaseModel)
 
 
-class Job(BaseModel, Generic[P]):
-    """What one run is to do. A program can take it as one argument, `job.model_dump_json()`."""
+class RunSettings(BaseModel, Generic[P]):
+    """What one run is to do. A program can take it as one argument, `settings.model_dump_json()`."""
 
     params: P
     batch_size: int
@@ -43,7 +43,7 @@ class Metric:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Owed:
+class RequiredReports:
     """What a run must report. One that lacks any of it fails as `no-metrics`."""
 
     steps: bool = True
@@ -60,13 +60,16 @@ class Workload(Generic[P]):
 
     params: type[P]
     """Checks the case's `params`. Scalars reach it as text, which pydantic converts."""
-    command: Callable[[Job[P]], Sequence[str]]
+    command: Callable[[RunSettings[P]], Sequence[str]]
     """The program's arguments, without a launcher. A first word `python` is the case's interpreter.
-    It may raise `FluxperfError` to refuse a job."""
+    It may raise `FluxperfError` to refuse the settings."""
     _: KW_ONLY
     launcher: Literal["none", "accelerate", "torchrun", "paddle"] = "none"
     unit: str = "images/s"
-    owes: Callable[[P], Owed] = lambda params: Owed()
+    requires: Callable[[P], RequiredReports] | None = None
+    """Gives what a run with these params must report. By default it must report its steps."""
+    owes: Callable[[P], RequiredReports] = lambda params: RequiredReports()
+    """The first release's name for `requires`."""
     parts: Callable[[P, Path], Sequence[str]] | None = None
     """Splits a case into parts, each a test of its own, given the params and the case's folder. The program is
     started once, and takes one part after another from `Probe.parts`."""
@@ -126,9 +129,11 @@ def parts_of(case: Case) -> Sequence[str]:
     return parts
 
 
-def owed_by(case: Case) -> Owed:
+def required_reports(case: Case) -> RequiredReports:
     workload = workload_of(case)
-    return workload.owes(workload.params.model_validate(case.params)) if workload else Owed()
+    if workload is None:
+        return RequiredReports()
+    return (workload.requires or workload.owes)(workload.params.model_validate(case.params))
 
 
 def unit_of(case: Case) -> str:

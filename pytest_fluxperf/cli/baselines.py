@@ -6,16 +6,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.atomic import cannot_write
+from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.loader import cases_below
 from pytest_fluxperf.cli.project import find_project
 from pytest_fluxperf.errors import FluxperfError, suggest
-from pytest_fluxperf.gate.golden import candidate_from, read_golden
-from pytest_fluxperf.gate.recording import provenance_of, record
-from pytest_fluxperf.gate.store import Store, check_platform_name
-from pytest_fluxperf.gate.survey import Entry, survey
-from pytest_fluxperf.report.accepting import record_results
+from pytest_fluxperf.gate.baselines.listing import Entry, list_baselines
+from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
+from pytest_fluxperf.gate.recording.golden import candidate_from, read_golden
+from pytest_fluxperf.gate.recording.writing import provenance_of, record
+from pytest_fluxperf.report.assembly import record_results
 from pytest_fluxperf.report.files import read_results
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.terminal import change_table
@@ -92,11 +92,9 @@ def _list(arguments: Namespace) -> None:
 def _prune(arguments: Namespace) -> None:
     orphans = [entry.path for entry in _entries(None) if entry.status == "orphaned" and entry.path]
     for path in orphans:
-        try:
+        with writing(path):
             if not arguments.dry_run:
                 path.unlink()
-        except OSError as error:
-            raise cannot_write(path, error) from error
         print(f"{'would remove' if arguments.dry_run else 'removed'} {shown(path)}")
     if not orphans:
         print("no baseline is orphaned")
@@ -108,7 +106,7 @@ def _entries(platform: str | None) -> list[Entry]:
     cases = cases_below(project.cases, project.not_cases)
     if not cases:
         raise FluxperfError(f"{shown(project.cases)} holds no case; correct 'fluxperf_cases'")
-    return survey(Store(project.baselines), cases, platform)
+    return list_baselines(Store(project.baselines), cases, platform)
 
 
 def _import(arguments: Namespace) -> None:

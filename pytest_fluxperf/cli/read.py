@@ -12,7 +12,7 @@ from pytest_fluxperf import registry
 from pytest_fluxperf.cases.schema import Measure, ReaderChoice
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.metrics.measurement import measure
-from pytest_fluxperf.metrics.saved import Saved, read_saved
+from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
 from pytest_fluxperf.wording import number, printable, size, table
 
 

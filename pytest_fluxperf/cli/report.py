@@ -11,10 +11,10 @@ from pytest_fluxperf.report import overview, terminal
 from pytest_fluxperf.report.history.findings import recent_shifts, shift_text
 from pytest_fluxperf.report.history.store import open_history
 from pytest_fluxperf.report.history.trends import Trend, read_trends, trends_of
-from pytest_fluxperf.report.junit_file import JUNIT, write_junit
+from pytest_fluxperf.report.junit import JUNIT, write_junit
 from pytest_fluxperf.report.plan import read_all_results
 from pytest_fluxperf.report.result import Result
-from pytest_fluxperf.report.writing import Warn, or_else, write_reports
+from pytest_fluxperf.report.writing import Warn, warn_on_error, write_reports
 
 
 def register(commands: Any) -> None:
@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
     trends = _trends(output, results, arguments.history, problems.append)
     written = [write_reports(output, results, trends, problems.append)]
     if arguments.junit is not None:
-        with or_else(problems.append, "the JUnit file was not written"):
+        with warn_on_error(problems.append, "the JUnit file was not written"):
             write_junit(path := Path(arguments.junit or output / JUNIT), output, results)
             written.append(path)
     lines = [
@@ -53,9 +53,9 @@ def run(arguments: Namespace) -> int:
 def _trends(output: Path, results: list[Result], named: Path | None, warn: Warn) -> dict[str, Trend]:
     """From the history, which may have grown since. Away from it, as the run itself saw them."""
     trends = {}
-    with or_else(warn, "the trends that the run saved are left out"):
+    with warn_on_error(warn, "the trends that the run saved are left out"):
         trends = read_trends(output)
-    with or_else(warn, "the history is left out"):
+    with warn_on_error(warn, "the history is left out"):
         path = named or find_project().path("fluxperf_history")
         if path and (named or path.exists()):
             with open_history(path) as history:

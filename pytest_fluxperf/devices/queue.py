@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.atomic import cannot_write
+from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.device import Device
 from pytest_fluxperf.devices.families import FAMILIES
@@ -60,10 +60,8 @@ def _ticket(folder: Path, wanted: set[str]) -> Iterator[Path]:
     path = folder / f"ticket-{last + 1:012}-{os.urandom(4).hex()}"
     with locks.locked(path):
         try:
-            try:
+            with writing(path):
                 path.write_text(" ".join(wanted))
-            except OSError as error:
-                raise cannot_write(path, error) from error
             yield path
         finally:
             path.unlink(missing_ok=True)

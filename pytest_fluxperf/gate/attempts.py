@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import median
 from typing import Literal
 
-from pytest_fluxperf.gate.store import Reference
+from pytest_fluxperf.gate.baselines.store import BaselineMatch
+from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.verdict import Check, Verdict
-from pytest_fluxperf.launch.executor import Lease, Run
-from pytest_fluxperf.metrics.measurement import Measurement
 
 Purpose = Literal["first", "retry", "confirm", "record"]
 """`retry`: again, after a clash or a lost node. `confirm`: for speed alone. `record`: a further run for a baseline."""
@@ -17,16 +15,14 @@ Purpose = Literal["first", "retry", "confirm", "record"]
 
 @dataclass(frozen=True)
 class Attempt:
+    """A measured run together with its baseline and its verdict."""
+
     purpose: Purpose
-    folder: Path
-    lease: Lease
-    waited: float
-    run: Run
-    measurement: Measurement
-    reference: Reference
+    run: MeasuredRun
+    match: BaselineMatch
     verdict: Verdict
-    sound: bool
-    """The run did all that was asked of it, so its figures count."""
+    waited: float
+    """The seconds that it waited for its lease."""
     alone: bool = False
 
     @property
@@ -38,31 +34,31 @@ class Attempt:
     @property
     def displaced(self) -> bool:
         """Its nodes were taken from it before it was done."""
-        return self.run.displaced and not self.sound
+        return self.run.end.displaced and not self.verdict.complete
 
 
 @dataclass(frozen=True)
-class Plan:
+class NextAttempt:
     purpose: Purpose
     alone: bool = False
 
 
-def next_plan(attempts: Sequence[Attempt], confirmations: int, recordings: int) -> Plan | None:
+def next_attempt(attempts: Sequence[Attempt], confirmations: int, recordings: int) -> NextAttempt | None:
     """`recordings` is the number of runs for a baseline, and 0 outside an update."""
     if not attempts:
-        return Plan("first")
+        return NextAttempt("first")
     # A script that clashed once, with a port written into it, would clash again.
     last, alone = attempts[-1], any(attempt.alone for attempt in attempts)
     again = "retry" if last.purpose == "first" else last.purpose
     if last.transient and not alone:
-        return Plan(again, alone=True)
+        return NextAttempt(again, alone=True)
     if last.displaced and not any(attempt.displaced for attempt in attempts[-2:-1]):
-        return Plan(again, alone)
-    if not last.sound:
+        return NextAttempt(again, alone)
+    if not last.verdict.complete:
         return None
-    runs = counting(attempts)
+    runs = counted_attempts(attempts)
     if recordings:
-        return Plan("record", alone) if len(runs) < recordings and not last.verdict.failures else None
+        return NextAttempt("record", alone) if len(runs) < recordings and not last.verdict.failures else None
     if runs[0].verdict.failures != ["throughput"] or last.verdict.faults:
         return None
     majority = (confirmations + 1) / 2
@@ -71,17 +67,17 @@ def next_plan(attempts: Sequence[Attempt], confirmations: int, recordings: int) 
         for votes in _speed_votes(runs).values()
         if not votes[0].passed
     )
-    return Plan("confirm", alone) if undecided and len(runs) <= confirmations else None
+    return NextAttempt("confirm", alone) if undecided and len(runs) <= confirmations else None
 
 
-def counting(attempts: Sequence[Attempt]) -> list[Attempt]:
+def counted_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
     """All but those that were tried again."""
     return [attempt for attempt in attempts if attempt is attempts[-1] or not (attempt.transient or attempt.displaced)]
 
 
-def conclude(attempts: Sequence[Attempt]) -> Verdict:
+def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
     """The first run's verdict, with speed judged by the median run. That is the majority, where there is one."""
-    first, *later = runs = counting(attempts)
+    first, *later = runs = counted_attempts(attempts)
     votes = _speed_votes(runs)
     checks = tuple(
         check.measuring(median(vote.measured or 0.0 for vote in votes[check.metric]))
@@ -109,6 +105,12 @@ def conclude(attempts: Sequence[Attempt]) -> Verdict:
         checks=checks + failed,
         warnings=retried + first.verdict.warnings,
     )
+
+
+def confirmation_end(first: Attempt) -> int | None:
+    """Return the step at which a confirmation may stop. It may not if a metric, such as a latency, was too slow."""
+    speed, failed = first.run.measurement.speed, {check.metric for check in first.verdict.checks if not check.passed}
+    return (first.run.case.measure.window or speed.window)[1] if speed and failed == {"throughput"} else None
 
 
 def slow_runs(attempts: Sequence[Attempt]) -> tuple[int, int]:

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pytest_fluxperf.cases.values import Tolerance
 from pytest_fluxperf.errors import Failure
-from pytest_fluxperf.gate.baseline import Curve
-from pytest_fluxperf.gate.curve import Band, Walk, curve_of
+from pytest_fluxperf.gate.baselines.model import Curve
+from pytest_fluxperf.gate.curve import Band, CurveComparison, curve_of
 from pytest_fluxperf.gate.verdict import Check
 from pytest_fluxperf.metrics.measurement import mean
-from pytest_fluxperf.metrics.readings import OwnCheck, OwnVerdict, Series
+from pytest_fluxperf.metrics.readings import ItemStatus, SelfCheck, Series
 from pytest_fluxperf.wording import counted, number
 
 _MOST_LISTED = 10
@@ -60,12 +60,12 @@ def check_final_loss(
 def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -> Check:
     failure: Failure = "loss" if name == "loss" else "accuracy"
     band = Band.around(curve, tolerance)
-    walk = Walk(curve, band)
-    walk.follow(series)
+    comparison = CurveComparison(curve, band)
+    comparison.follow(series)
     allowed = f"{'' if tolerance.exact else '±'}{tolerance}"
     check = Check(f"{name}_curve", None, None, None, True, failure, allowed=allowed)
     # With too few points to tell noise from a fault, all must be inside.
-    pair = walk.left_at or (walk.outside[0] if 0 < len(walk.outside) == walk.matched else None)
+    pair = comparison.left_at or (comparison.outside[0] if 0 < len(comparison.outside) == comparison.matched else None)
     if pair:
         found = check_figure(
             check.metric, pair.measured, pair.baseline, tolerance, failure, width=band.width(pair.baseline)
@@ -76,7 +76,7 @@ def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -
         return replace(
             found, passed=False, step=pair.step, detail=f"the {name} leaves the band at step {pair.step}: {values}"
         )
-    if not walk.matched:
+    if not comparison.matched:
         detail = f"the run and its baseline have no step with a {name} in common; log the same steps, or record again"
         return replace(check, passed=False, detail=detail)
     own = curve_of(series) if tolerance.exact else None
@@ -108,7 +108,7 @@ def check_outputs(measured: Mapping[str, str], baseline: Mapping[str, str]) -> C
     )
 
 
-def check_verdicts(measured: Mapping[str, OwnVerdict], baseline: Mapping[str, str]) -> tuple[Check, list[str]]:
+def check_item_statuses(measured: Mapping[str, ItemStatus], baseline: Mapping[str, str]) -> tuple[Check, list[str]]:
     """A pass that is lost in any way fails, and so does a failure of a new kind. Returns notes on the rest."""
     broken = [f"{name}: pass -> missing" for name, old in baseline.items() if old == "pass" and name not in measured]
     known, fixed = [], []
@@ -120,14 +120,14 @@ def check_verdicts(measured: Mapping[str, OwnVerdict], baseline: Mapping[str, st
             known.append(f"{name}: {old}")
         elif now.value == "pass" and old not in (None, "pass"):
             fixed.append(f"{name}: {old} -> pass")
-    passes = sum(verdict.value == "pass" for verdict in measured.values())
+    passes = sum(status.value == "pass" for status in measured.values())
     before = sum(value == "pass" for value in baseline.values())
     detail = listed(broken) or (f"{counted(len(known), 'known failure')}\n{listed(known)}" if known else "")
     notes = [f"{len(fixed)} fixed since the baseline; record it to protect them\n{listed(fixed)}"] if fixed else []
     return Check("verdicts", passes, before, before, not broken, "accuracy", allowed="none lost", detail=detail), notes
 
 
-def own_checks(checks: Mapping[str, OwnCheck]) -> list[Check]:
+def own_checks(checks: Mapping[str, SelfCheck]) -> list[Check]:
     return [
         Check(name, None, None, None, check.passed, "accuracy", detail=check.detail) for name, check in checks.items()
     ]

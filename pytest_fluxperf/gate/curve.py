@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_fluxperf.cases.values import Tolerance
-from pytest_fluxperf.gate.baseline import Curve, Point
+from pytest_fluxperf.gate.baselines.model import Curve, Point
 from pytest_fluxperf.metrics.measurement import LONGEST_TAIL, mean
 from pytest_fluxperf.metrics.readings import Series
 
@@ -80,7 +80,7 @@ class Pair:
     baseline: float
 
 
-class Walk:
+class CurveComparison:
     """Goes along the baseline's points as the run passes them, during the run and after it.
 
     Each point outside the band adds its distance in band widths to a score, and each inside takes one off.

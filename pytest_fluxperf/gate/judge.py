@@ -1,131 +1,48 @@
-"""A sound run's measurement against its baseline."""
+"""Gives the verdict on one measured run."""
 
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import replace
 
-from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Tolerance
-from pytest_fluxperf.cases.workload import Metric
+from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate import checks
-from pytest_fluxperf.gate.baseline import Curve, Figures
-from pytest_fluxperf.gate.metric_rules import Rule, rules_for
-from pytest_fluxperf.gate.verdict import Check, Fault, Verdict
-from pytest_fluxperf.metrics.measurement import Measurement
-from pytest_fluxperf.metrics.readings import Series
-
-_LARGE_GAIN = 1.2
-_GATED_BY_DEFAULT = ("throughput", "final_loss", "peak_memory_bytes")
+from pytest_fluxperf.gate.against_baseline import check_against_baseline
+from pytest_fluxperf.gate.baselines.store import BaselineMatch
+from pytest_fluxperf.gate.coverage import gaps_to_baseline
+from pytest_fluxperf.gate.measured_run import MeasuredRun
+from pytest_fluxperf.gate.soundness import LET_IT_FINISH
+from pytest_fluxperf.gate.verdict import Check, Verdict
 
 
-def judge(case: Case, measurement: Measurement, figures: Figures, shared: bool) -> Verdict:
-    """`shared` says that the baseline holds only what carries across hardware."""
-    judging = _Judging(case, measurement, figures, shared)
-    judging.speed_and_memory()
-    judging.losses()
-    judging.named_figures()
-    return judging.verdict()
+def judge(run: MeasuredRun, match: BaselineMatch, *, recording: bool, speed_only: bool) -> Verdict:
+    """Judge a run by its baseline. A run that is being recorded only has to be complete and pass its own checks."""
+    if run.faults:
+        return Verdict(run.faults, () if recording else _failed_loss_curve(run, match), complete=False)
+    if run.end.ended_by == "loss" and (failed := _failed_loss_curve(run, match)):
+        return Verdict(checks=tuple(replace(c, detail=f"{c.detail}\n{LET_IT_FINISH}") for c in failed), complete=False)
+    if gaps := gaps_to_baseline(run, match.figures) or run.gaps:
+        return Verdict(gaps, () if recording else _failed_loss_curve(run, match), complete=False)
+    own = tuple(checks.own_checks(run.measurement.checks))
+    if run.case.origin.overridden and match.figures is None and not match.damaged:
+        if recording:
+            fix = "Write the settings in the case file, and record that."
+            return Verdict((Fault("no-baseline", "cannot be recorded with --fluxperf-set", fix),), own)
+        return Verdict(checks=own, not_gated={"all": "--fluxperf-set leaves no baseline that fits"})
+    unfit = (match.fault,) if match.fault and (match.damaged or not recording) else ()
+    if recording or match.figures is None:
+        return Verdict(unfit, own)
+    verdict = check_against_baseline(run.case, run.measurement, match.figures, match.shared)
+    if speed_only:
+        speed = tuple(check for check in verdict.checks if check.failure == "throughput")
+        return Verdict(() if speed else verdict.faults, speed)
+    return replace(verdict, faults=unfit or verdict.faults, checks=verdict.checks + own)
 
 
-@dataclass
-class _Judging:
-    case: Case
-    run: Measurement
-    figures: Figures
-    shared: bool
-    checks: list[Check] = field(default_factory=list)
-    not_gated: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    unreported: list[str] = field(default_factory=list)
-    unrecorded: list[str] = field(default_factory=list)
-
-    def speed_and_memory(self) -> None:
-        measured, baseline = self.run.throughput, self.figures.reference_throughput
-        rule = Rule(Metric("throughput", "higher"), self.case.tolerance_for("throughput"))
-        self._figure("throughput", measured, baseline, rule)
-        if rule.tolerance and measured and baseline and measured > baseline * _LARGE_GAIN:
-            self.warnings.append(
-                f"{measured / baseline - 1:.0%} faster than its baseline, which is too low to protect that gain; "
-                "record it again with --update-baselines"
-            )
-        if rule.tolerance and measured is None and baseline is None and self.run.last_step is not None:
-            self.warnings.append("its speed is not gated, since it reports no step times")
-        rule = Rule(Metric("memory", "lower"), self.case.tolerance_for("memory"))
-        self._figure("peak_memory_bytes", self.run.peak_memory_bytes, self.figures.peak_memory_bytes, rule)
-
-    def losses(self) -> None:
-        run, figures, tolerance = self.run, self.figures, self.case.tolerance_for("loss")
-        comparable = self._comparable("final_loss", run.final_loss, figures.final_loss, Rule(Metric(), tolerance))
-        if comparable and tolerance and run.final_loss is not None and figures.final_loss is not None:
-            loss, curve = run.series["loss"], figures.curves.get("loss")
-            self.checks.append(
-                checks.check_final_loss(run.final_loss, figures.final_loss, tolerance, loss, curve, run.tail)
-            )
-            if curve:
-                self._curve("loss", loss, curve, tolerance)
-
-    def named_figures(self) -> None:
-        run, figures = self.run, self.figures
-        for name, rule in rules_for(self.case, {*run.metrics, *figures.metrics}).items():
-            self._figure(name, run.metrics.get(name), figures.metrics.get(name), rule)
-        further = {*figures.curves, *(name for name in run.series if self.case.tolerance.get(name))} - {"loss"}
-        for name, rule in rules_for(self.case, further).items():
-            series, curve = run.series.get(name), figures.curves.get(name)
-            if self._comparable(name, series, curve, rule) and series and curve and rule.tolerance:
-                self._curve(name, series, curve, rule.tolerance)
-        if run.outputs or figures.outputs:
-            self.checks.append(checks.check_outputs(run.outputs, figures.outputs))
-        if run.verdicts or figures.verdicts:
-            check, notes = checks.check_verdicts(run.verdicts, figures.verdicts)
-            self.checks.append(check)
-            self.warnings += notes
-
-    def verdict(self) -> Verdict:
-        faults = []
-        if self.unreported:
-            detail = "Report it again. If it is gone for good, record the baseline again."
-            faults.append(Fault("no-metrics", f"lacks {_few(self.unreported)}, which its baseline holds", detail))
-        if self.unrecorded:
-            faults.append(Fault("no-baseline", f"has no baseline for {_few(self.unrecorded)}"))
-        if not (faults or self.checks or self.run.checks):
-            reasons = "".join(f"{name}: {why}\n" for name, why in self.not_gated.items())
-            detail = (
-                f"{reasons}Turn a tolerance on, report a loss or step times, or record a baseline for this platform."
-            )
-            faults.append(Fault("no-metrics", "nothing was checked", detail))
-        return Verdict(tuple(faults), tuple(self.checks), self.not_gated, tuple(self.warnings))
-
-    def _curve(self, name: str, series: Series, curve: Curve, tolerance: Tolerance) -> None:
-        self.checks.append(checks.check_curve(name, series, curve, tolerance))
-        # A series that dries up in mid-run would pass on the points that it has.
-        longest_gap = max((later - earlier for earlier, later in pairwise(series.steps)), default=series.steps[0])
-        if series.steps[-1] + max(longest_gap, 1) < curve.points[-1][0]:
-            self.unreported.append(f"the {name} after step {series.steps[-1]}")
-
-    def _figure(self, name: str, measured: float | None, baseline: float | None, rule: Rule) -> None:
-        comparable = self._comparable(name, measured, baseline, rule)
-        if comparable and rule.tolerance and measured is not None and baseline is not None:
-            metric = rule.metric
-            self.checks.append(
-                checks.check_figure(name, measured, baseline, rule.tolerance, metric.kind, metric.better)
-            )
-
-    def _comparable(self, name: str, measured: object, baseline: object, rule: Rule) -> bool:
-        """Notes why, where the two cannot be compared."""
-        turned_off = rule.tolerance is None and (name in self.case.tolerance or name in _GATED_BY_DEFAULT)
-        if measured is None:
-            self.unreported += [name] if baseline is not None and not turned_off else []
-        elif rule.tolerance is None:
-            self.not_gated[name] = "its tolerance is off" if turned_off else "it has no tolerance"
-        elif self.shared and not rule.portable:
-            self.not_gated[name] = "the baseline is for any hardware"
-        elif baseline is not None:
-            return True
-        elif name == "peak_memory_bytes" and "memory" not in self.case.tolerance:
-            self.not_gated[name] = "the baseline has none"
-        else:
-            self.unrecorded.append(name)
-        return False
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+def _failed_loss_curve(run: MeasuredRun, match: BaselineMatch) -> tuple[Check, ...]:
+    """Return the check of the loss curve so far, if it has failed for another reason than a NaN."""
+    curve = match.figures.curves.get("loss") if match.figures else None
+    loss, tolerance = run.measurement.series.get("loss"), run.case.tolerance_for("loss")
+    if not (curve and loss and tolerance):
+        return ()
+    if run.measurement.first_non_finite is not None:
+        loss = loss.between(0, run.measurement.first_non_finite - 1)
+    check = checks.check_curve("loss", loss, curve, tolerance)
+    return (check,) if check.step is not None and len(loss) > 2 else ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Tolerance
-from pytest_fluxperf.cases.workload import Metric, owed_by
+from pytest_fluxperf.cases.workload import Metric, required_reports
 
 # For a metric that no workload declares, the name says what it is.
 _BY_NAME = (
@@ -27,7 +27,7 @@ class Rule:
 
 
 def rules_for(case: Case, names: set[str]) -> dict[str, Rule]:
-    declared = owed_by(case).metrics if names else {}
+    declared = required_reports(case).metrics if names else {}
     rules = {}
     for name in sorted(names):
         # A workload may declare a family of metrics as `prefix*`.
@@ -40,6 +40,6 @@ def rules_for(case: Case, names: set[str]) -> dict[str, Rule]:
 
 
 def gates_speed(case: Case) -> bool:
-    owed = owed_by(case)
-    timed = owed.steps or any(metric.kind == "throughput" for metric in owed.metrics.values())
+    required = required_reports(case)
+    timed = required.steps or any(metric.kind == "throughput" for metric in required.metrics.values())
     return timed and case.tolerance_for("throughput") is not None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from pytest_fluxperf.errors import CaseError, Failure, FluxperfError
+from pytest_fluxperf.errors import Failure, Fault
 
 
 @dataclass(frozen=True)
@@ -38,29 +38,14 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Fault:
-    """A failure that is no comparison: the run broke, or there was nothing to compare."""
-
-    failure: Failure
-    headline: str
-    detail: str = ""
-    transient: bool = False
-    """It came from a neighbour on the host, so the run may succeed alone."""
-
-    @classmethod
-    def of(cls, error: FluxperfError, blame: Failure = "crash") -> "Fault":
-        """`blame` is for an error that names no failure of its own."""
-        headline, _, detail = str(error).partition("\n")
-        return cls(error.failure if isinstance(error, CaseError) else blame, headline, detail)
-
-
-@dataclass(frozen=True)
 class Verdict:
     faults: tuple[Fault, ...] = ()
     checks: tuple[Check, ...] = ()
     not_gated: Mapping[str, str] = field(default_factory=dict)
     """By metric, why it was measured and not checked."""
     warnings: tuple[str, ...] = ()
+    complete: bool = True
+    """The run was sound and covered its baseline, so its figures count."""
 
     @property
     def failures(self) -> list[Failure]:

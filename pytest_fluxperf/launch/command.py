@@ -1,6 +1,5 @@
 """From a case and its lease to what each node runs."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,11 +8,12 @@ from pydantic import ValidationError
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.validation import describe
-from pytest_fluxperf.cases.workload import Job, params_of, workload_of
+from pytest_fluxperf.cases.workload import RunSettings, params_of, workload_of
 from pytest_fluxperf.devices.device import Variables
+from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch import environment
 from pytest_fluxperf.launch.executor import Launch, Lease, Request
-from pytest_fluxperf.launch.launchers import LAUNCHERS, Spot
+from pytest_fluxperf.launch.launchers import LAUNCHERS, NodeContext
 
 LOG = "train.log"
 STEPS = "steps.jsonl"
@@ -24,18 +24,23 @@ def log_name(rank: int) -> str:
     return f"train.{rank}.log" if rank else LOG
 
 
-def request_for(case: Case, alone: bool = False) -> Request:
-    workload = workload_of(case)
+def request_for(*cases: Case, alone: bool = False) -> Request:
+    """Return the request for a lease on which these cases can run, one after the other.
+
+    Give a case once for each of its runs, since a Slurm job must have time for all of them.
+    """
+    first, workload = cases[0], workload_of(cases[0])
+    if any((case.devices, case.nodes) != (first.devices, first.nodes) for case in cases):
+        raise FluxperfError(f"the variants of {first.id} differ in 'devices' or 'nodes', so they cannot share a lease")
+    timeouts = tuple(case.timeout or 0.0 for case in cases)
     return Request(
-        devices=case.devices,
-        nodes=case.nodes,
-        exclusive=case.exclusive or alone,
-        cooldown=case.cooldown,
-        # Parts share a lease, and the limit is for each of them.
-        timeout=None if workload and workload.parts else case.timeout,
-        python=case.python,
-        pythonpath=case.env.get("PYTHONPATH", os.environ.get("PYTHONPATH")),
-        name=case.id,
+        devices=first.devices,
+        nodes=first.nodes,
+        exclusive=alone or any(case.exclusive for case in cases),
+        cooldown=max(case.cooldown for case in cases),
+        # Any number of parts share a lease, and the limit is for each of them.
+        timeouts=timeouts if all(timeouts) and not (workload and workload.parts) else (),
+        name=first.id,
     )
 
 
@@ -58,13 +63,13 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
     program = environment.program(_words(case, lease, folder, placeholders), python)
     launches = []
     for rank, node in enumerate(lease.nodes):
-        spot = Spot(case, lease, rank, python, folder)
-        prefix = LAUNCHERS[launcher](spot)
+        context = NodeContext(case, lease, rank, python, folder)
+        prefix = LAUNCHERS[launcher](context)
         # The lease comes last: nothing in a case or its environment can take other devices or ports.
         variables = {
             **environment.child_variables(case, placeholders, cache),
             **prefix.variables,
-            **_rendezvous(spot),
+            **_rendezvous(context),
             **node.variables,
             "FLUXPERF_STEPS": str(folder / STEPS),
         }
@@ -94,7 +99,7 @@ def _words(case: Case, lease: Lease, folder: Path, placeholders: Placeholders) -
         params = workload.params.model_validate(placeholders.tree(case.params))
     except ValidationError as error:
         raise describe(error.errors(), workload.params, case.params, case.origin.place, ("params",)) from None
-    job = Job[workload.params](  # type: ignore[name-defined]
+    settings = RunSettings[workload.params](  # type: ignore[name-defined]
         params=params,
         batch_size=case.batch_size,
         grad_accum=case.grad_accum,
@@ -105,16 +110,16 @@ def _words(case: Case, lease: Lease, folder: Path, placeholders: Placeholders) -
         output_dir=folder,
         port=lease.ports.service,
     )
-    return [str(word) for word in workload.command(job)]
+    return [str(word) for word in workload.command(settings)]
 
 
-def _rendezvous(spot: Spot) -> Variables:
-    ports = spot.lease.ports
-    variables: dict[str, str | None] = {"MASTER_ADDR": spot.master, "MASTER_PORT": str(ports.master)}
-    if spot.nodes > 1:
+def _rendezvous(node: NodeContext) -> Variables:
+    ports = node.lease.ports
+    variables: dict[str, str | None] = {"MASTER_ADDR": node.master, "MASTER_PORT": str(ports.master)}
+    if node.nodes > 1:
         # For a script that calls a launcher itself.
-        variables |= {"NNODES": str(spot.nodes), "NODE_RANK": str(spot.rank)}
-    if spot.lease.accelerator == "npu":
+        variables |= {"NNODES": str(node.nodes), "NODE_RANK": str(node.rank)}
+    if node.lease.accelerator == "npu":
         # A range, where one is inherited, would win over the base port.
         variables |= {"HCCL_IF_BASE_PORT": str(ports.hccl.start), "HCCL_HOST_SOCKET_PORT_RANGE": None}
     return variables

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest_fluxperf
-from pytest_fluxperf.atomic import cannot_write
+from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.devices.device import Variables
@@ -57,13 +57,11 @@ def lend_package(cache: Path) -> None:
     link, package = cache / "import" / "pytest_fluxperf", Path(pytest_fluxperf.__file__).parent
     if link.resolve() == package.resolve():
         return
-    try:
+    with writing(link):
         link.parent.mkdir(parents=True, exist_ok=True)
         draft = link.with_name(os.urandom(6).hex())
         draft.symlink_to(package)
         draft.replace(link)
-    except OSError as error:
-        raise cannot_write(link, error) from error
 
 
 def redactor_for(case: Case) -> Redactor:

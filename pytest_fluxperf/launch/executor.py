@@ -9,10 +9,11 @@ from typing import Literal, Protocol
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.devices.ports import Ports
+from pytest_fluxperf.launch.versions import Interpreter
 from pytest_fluxperf.observer import Observer
 
 Stop = Literal["window", "stop_after", "non-finite", "loss", "wrong-devices", "interrupted"]
-"""Why a watcher ends a run."""
+"""The reasons for which fluxperf stops a run that it follows."""
 Ending = Literal["exit", "timeout", "stall", "error", "lost"] | Stop
 """`error`: it could not start, or its log could not be written. `lost`: its supervisor or node went."""
 
@@ -23,10 +24,8 @@ class Request:
     nodes: int = 1
     exclusive: bool = False
     cooldown: float = 0.0
-    timeout: float | None = None
-    python: str | None = None
-    """The interpreter whose software versions the lease is to give, if it is not pytest's."""
-    pythonpath: str | None = None
+    timeouts: tuple[float, ...] = ()
+    """The time limit of each run that the lease is for. It is empty if the runs have no limit."""
     name: str = ""
     """What a scheduler may list it as."""
 
@@ -47,7 +46,6 @@ class Lease:
     nodes: tuple[Node, ...]
     ports: Ports
     platform: str
-    versions: Mapping[str, str]
     warnings: tuple[str, ...] = ()
     locks: tuple[int, ...] = ()
     """Descriptors that the supervisor keeps open for as long as the run has a process."""
@@ -97,6 +95,11 @@ class Run:
     crashes: tuple[tuple[int, int], ...] = ()
     """Where there are several nodes: the rank and the status of each that exited with a failure, in order."""
 
+    @property
+    def succeeded(self) -> bool:
+        """Whether the command ended by itself, with exit status 0."""
+        return self.ended_by == "exit" and self.exit_code == 0
+
 
 class Process(Protocol):
     def wait(self, seconds: float) -> Run | None:
@@ -134,5 +137,8 @@ class Executor(Protocol):
     def sample(self, request: Request) -> Lease:
         """A lease that holds nothing, for a dry run."""
 
+    def versions(self, lease: Lease, interpreter: Interpreter, observer: Observer) -> Sequence[Mapping[str, str]]:
+        """Return, for each node of the lease, the versions of the interpreter's packages and of the driver."""
+
     def start(self, lease: Lease, launches: Sequence[Launch]) -> Process:
-        """Starts one launch on each node of the lease."""
+        """Start one launch on each node of the lease. Call it again for a further run, once this one has ended."""

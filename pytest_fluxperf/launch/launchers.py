@@ -17,7 +17,7 @@ from pytest_fluxperf.launch.executor import Lease
 
 
 @dataclass(frozen=True)
-class Spot:
+class NodeContext:
     """One node's share of a run."""
 
     case: Case
@@ -49,56 +49,56 @@ class Prefix:
     scratch: Path | None = None
 
 
-def _torchrun(spot: Spot) -> Prefix:
+def _torchrun(node: NodeContext) -> Prefix:
     return Prefix(
         (
-            *(spot.python, "-m", "torch.distributed.run"),
-            *(f"--nnodes={spot.nodes}", f"--node_rank={spot.rank}", f"--nproc_per_node={spot.processes}"),
-            *(f"--master_addr={spot.master}", f"--master_port={spot.lease.ports.master}"),
+            *(node.python, "-m", "torch.distributed.run"),
+            *(f"--nnodes={node.nodes}", f"--node_rank={node.rank}", f"--nproc_per_node={node.processes}"),
+            *(f"--master_addr={node.master}", f"--master_port={node.lease.ports.master}"),
             # Without the dashes, torchrun takes a program's `--log` for a short form of its own flags.
             *("--no_python", "--"),
         )
     )
 
 
-def _accelerate(spot: Spot) -> Prefix:
-    case, on_cpu = spot.case, spot.lease.accelerator == "cpu"
+def _accelerate(node: NodeContext) -> Prefix:
+    case, on_cpu = node.case, node.lease.accelerator == "cpu"
     source = case.launcher.config_file if case.launcher else None
     config = _accelerate_config(source, case) if source else {}
     kind = config.get("distributed_type")
     if kind in (None, False, "NO") or str(kind).startswith("MULTI_"):
         # MULTI_CPU starts one process unless it has MPI. MULTI_GPU goes through torchrun, and with
         # ACCELERATE_USE_CPU the ranks then join over gloo.
-        kind = "NO" if case.devices == 1 else "MULTI_NPU" if spot.lease.accelerator == "npu" else "MULTI_GPU"
+        kind = "NO" if case.devices == 1 else "MULTI_NPU" if node.lease.accelerator == "npu" else "MULTI_GPU"
     config |= {
         "compute_environment": "LOCAL_MACHINE",
         "distributed_type": kind,
         "use_cpu": on_cpu and kind == "NO",
         "gpu_ids": "all",
         "num_processes": case.devices,
-        "num_machines": spot.nodes,
-        "machine_rank": spot.rank,
-        "main_process_ip": spot.master,
-        "main_process_port": spot.lease.ports.master,
+        "num_machines": node.nodes,
+        "machine_rank": node.rank,
+        "main_process_ip": node.master,
+        "main_process_port": node.lease.ports.master,
         "rdzv_backend": "static",
         "same_network": True,
         "mixed_precision": "no" if case.precision == "fp32" else case.precision,
     }
     if isinstance(deepspeed := config.get("deepspeed_config"), dict):
-        if spot.nodes > 1:
+        if node.nodes > 1:
             deepspeed["deepspeed_multinode_launcher"] = "standard"
         if deepspeed.get("deepspeed_config_file"):
             # accelerate refuses a precision beside DeepSpeed's own file.
             del config["mixed_precision"]
         else:
             deepspeed["gradient_accumulation_steps"] = case.grad_accum
-    path = spot.folder / ("accelerate.yaml" if spot.rank == 0 else f"accelerate.{spot.rank}.yaml")
+    path = node.folder / ("accelerate.yaml" if node.rank == 0 else f"accelerate.{node.rank}.yaml")
     origin = f"# {document.shown(source)}, with the devices, port and precision of this run\n" if source else ""
     return Prefix(
         (
-            *(spot.python, "-m", "accelerate.commands.launch", "--config_file", str(path)),
+            *(node.python, "-m", "accelerate.commands.launch", "--config_file", str(path)),
             *("--num_processes", str(case.devices), "--gpu_ids", "all"),
-            *("--main_process_port", str(spot.lease.ports.master), "--no_python"),
+            *("--main_process_port", str(node.lease.ports.master), "--no_python"),
         ),
         {"ACCELERATE_USE_CPU": "true" if on_cpu else None},
         {path: origin + yaml.safe_dump(config)},
@@ -118,28 +118,28 @@ def _accelerate_config(path: Path, case: Case) -> dict[str, Any]:
         raise FluxperfError(f"{document.shown(path)}: accelerate cannot read it; save it as UTF-8") from error
 
 
-def _paddle(spot: Spot) -> Prefix:
-    ports = spot.lease.ports
+def _paddle(node: NodeContext) -> Prefix:
+    ports = node.lease.ports
     # The launcher dumps the environment, secrets and all, beside the ranks' logs.
     scratch = Path(tempfile.gettempdir(), f"fluxperf-paddle-{os.urandom(6).hex()}")
-    argv = [spot.python, "-m", "paddle.distributed.launch", f"--log_dir={scratch}"]
-    argv += [f"--nproc_per_node={spot.processes}"]
-    if spot.nodes > 1:
-        argv += [f"--nnodes={spot.nodes}", f"--rank={spot.rank}", f"--master={spot.master}:{ports.master}"]
+    argv = [node.python, "-m", "paddle.distributed.launch", f"--log_dir={scratch}"]
+    argv += [f"--nproc_per_node={node.processes}"]
+    if node.nodes > 1:
+        argv += [f"--nnodes={node.nodes}", f"--rank={node.rank}", f"--master={node.master}:{ports.master}"]
         # Only a launcher that knows the master's address as its own starts the server that the others wait for.
-        argv += [f"--host={spot.lease.nodes[spot.rank].address}"]
+        argv += [f"--host={node.lease.nodes[node.rank].address}"]
     # Its variables win over its flags.
     overriding = ("DEVICES", "NPROC_PER_NODE", "NNODES", "RANK", "MASTER", "LOG_DIR")
     variables: Variables = {
         **{f"PADDLE_{name}": None for name in overriding},
-        **({"POD_IP": None} if spot.nodes > 1 else {}),
+        **({"POD_IP": None} if node.nodes > 1 else {}),
         "PORT_RANGE": f"{ports.paddle.start}:{ports.paddle.stop - 1}",
     }
     return Prefix(tuple(argv), variables, scratch=scratch)
 
 
-LAUNCHERS: dict[str, Callable[[Spot], Prefix]] = {
-    "none": lambda spot: Prefix(),
+LAUNCHERS: dict[str, Callable[[NodeContext], Prefix]] = {
+    "none": lambda node: Prefix(),
     "accelerate": _accelerate,
     "torchrun": _torchrun,
     "paddle": _paddle,

@@ -14,7 +14,7 @@ from pytest_fluxperf.devices.pool import Pool
 from pytest_fluxperf.devices.ports import Ports, take_ports
 from pytest_fluxperf.launch.executor import Launch, Lease, Node, Process, Request
 from pytest_fluxperf.launch.supervised import Supervised
-from pytest_fluxperf.launch.versions import software_versions
+from pytest_fluxperf.launch.versions import Interpreter, software_versions
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.wording import counted
 
@@ -52,7 +52,6 @@ class LocalExecutor:
 
     @contextmanager
     def acquire(self, request: Request, observer: Observer) -> Iterator[Lease]:
-        versions = {**software_versions(request.python, request.pythonpath), **self.pool.versions}
         with ExitStack() as stack:
             hold, warnings = hold_devices(self.pool, request.devices, request.exclusive, self.patience, observer)
             stack.callback(hold.release, request.cooldown)
@@ -60,13 +59,15 @@ class LocalExecutor:
             stack.callback(os.close, port_lock)
             yield replace(
                 self._lease(hold.devices, ports),
-                versions=versions,
                 warnings=tuple(warnings),
                 locks=(*hold.device_locks, hold.host_lock, port_lock),
             )
 
     def sample(self, request: Request) -> Lease:
         return self._lease(self.pool.devices[: request.devices], Ports())
+
+    def versions(self, lease: Lease, interpreter: Interpreter, observer: Observer) -> list[dict[str, str]]:
+        return [{**software_versions(interpreter), **self.pool.versions}]
 
     def start(self, lease: Lease, launches: Sequence[Launch]) -> Process:
         (launch,) = launches
@@ -75,4 +76,4 @@ class LocalExecutor:
     def _lease(self, devices: Sequence[Device], ports: Ports) -> Lease:
         family = FAMILIES[self.accelerator]
         node = Node(socket.gethostname(), tuple(device.id for device in devices), family.variables(devices))
-        return Lease(self.accelerator, (node,), ports, family.platform(devices), {})
+        return Lease(self.accelerator, (node,), ports, family.platform(devices))

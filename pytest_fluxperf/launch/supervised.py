@@ -6,14 +6,14 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.launch import supervisor
-from pytest_fluxperf.launch.executor import Ending, Launch, Process, Run, Stop
+from pytest_fluxperf.launch.executor import Ending, Launch, Run
 
 # Every process of a run inherits this variable, with a value that is the run's alone.
 _MARK = "FLUXPERF_RUN"
@@ -90,15 +90,3 @@ class Supervised:
         kill_marked(_MARK, self._mark)
         detail = f"its supervisor ended with status {status}"
         return Run("lost", None, self._started, time.time() - self._started, detail)
-
-
-def follow(process: Process, watch: Callable[[], Stop | None]) -> Run:
-    """Wait for the run to end, and end it as soon as `watch` gives a reason."""
-    with closing(process):
-        pause, stopped = 0.05, False
-        while (run := process.wait(pause)) is None:
-            pause = min(pause * 1.2, 0.5)
-            if not stopped and (reason := watch()):
-                process.stop(reason)
-                stopped = True
-        return run

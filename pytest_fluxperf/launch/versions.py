@@ -7,9 +7,10 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 
-_WATCHED = re.compile(
+_RELEVANT = re.compile(
     r"torch\w*|paddle\w*|mindspeed\w*|mindspore|megatron\w*|mmengine|mmcv|jax|jaxlib|tensorflow|triton\w*"
     r"|accelerate|apex|datasets|deepspeed|diffusers|flash_attn|lightning|numpy|peft|tokenizers|transformers"
     r"|transformer_engine|trl|xformers|nvidia_(?:cublas|cudnn|nccl)\w*"
@@ -18,8 +19,18 @@ _METADATA = re.compile(r"([\w.]+)-([^-]+)(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _ASK = "import json, platform, sys; print(json.dumps([platform.python_version(), sys.path]))"
 
 
-def software_versions(python: str | None, pythonpath: str | None) -> dict[str, str]:
-    """Read from the names of the installed packages' folders, so that no framework is imported."""
+@dataclass(frozen=True)
+class Interpreter:
+    """The Python that a run uses, and the further folders that it imports from."""
+
+    python: str | None
+    """None stands for the interpreter of pytest."""
+    pythonpath: str | None
+
+
+def software_versions(interpreter: Interpreter) -> dict[str, str]:
+    """Read the versions from the names of the installed packages' folders, so that no framework is imported."""
+    python, pythonpath = interpreter.python, interpreter.pythonpath
     version, path = _asked(python) if python else (platform.python_version(), tuple(sys.path))
     versions = {"python": version} if version else {}
     found: dict[str, str] = {}
@@ -32,7 +43,7 @@ def software_versions(python: str | None, pythonpath: str | None) -> dict[str, s
 @cache
 def _installed(folder: str, modified: int) -> dict[str, str]:
     matches = filter(None, map(_METADATA.fullmatch, os.listdir(folder)))
-    return {match[1].lower(): match[2] for match in matches if _WATCHED.fullmatch(match[1].lower())}
+    return {match[1].lower(): match[2] for match in matches if _RELEVANT.fullmatch(match[1].lower())}
 
 
 @cache

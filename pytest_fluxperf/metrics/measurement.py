@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from pytest_fluxperf.cases.schema import Measure
-from pytest_fluxperf.metrics.readings import OwnCheck, OwnVerdict, Readings, Series
+from pytest_fluxperf.metrics.readings import ItemStatus, Readings, SelfCheck, Series
 from pytest_fluxperf.metrics.speed import Speed, mean_rate, speed_of
 
 LONGEST_TAIL = 20
@@ -34,8 +34,8 @@ class Measurement:
     device: str | None
     metrics: Mapping[str, float]
     outputs: Mapping[str, str]
-    checks: Mapping[str, OwnCheck]
-    verdicts: Mapping[str, OwnVerdict]
+    checks: Mapping[str, SelfCheck]
+    item_statuses: Mapping[str, ItemStatus]
     problems: Sequence[str]
 
     @property
@@ -82,7 +82,7 @@ def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: in
         metrics={name: value for name, value in readings.metrics.items() if name != "peak_memory_bytes"},
         outputs=readings.outputs,
         checks=readings.checks,
-        verdicts=readings.verdicts,
+        item_statuses=readings.item_statuses,
         problems=readings.problems,
     )
 

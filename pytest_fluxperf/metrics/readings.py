@@ -41,7 +41,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class OwnCheck:
+class SelfCheck:
     """A check that the program made itself."""
 
     passed: bool
@@ -49,8 +49,8 @@ class OwnCheck:
 
 
 @dataclass(frozen=True)
-class OwnVerdict:
-    """What the program made of one thing that it tried. `pass` is the one value that counts as a pass."""
+class ItemStatus:
+    """The status that a program gives to one item that it tried, with `Probe.verdict`. Only `pass` is a pass."""
 
     value: str
     failed: bool
@@ -77,8 +77,8 @@ class Readings:
     """The first rates as printed, in steps a second, for the estimator `mean-rate`."""
     metrics: dict[str, float] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
-    checks: dict[str, OwnCheck] = field(default_factory=dict)
-    verdicts: dict[str, OwnVerdict] = field(default_factory=dict)
+    checks: dict[str, SelfCheck] = field(default_factory=dict)
+    item_statuses: dict[str, ItemStatus] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     """Input that could not be understood, each with its place and fix."""
     rewinds: int = 0

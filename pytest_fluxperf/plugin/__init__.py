@@ -26,6 +26,6 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not options.is_active(config):
         return None
-    from pytest_fluxperf.plugin.pools import executor_of
+    from pytest_fluxperf.plugin.settings.pools import executor_of
 
     return executor_of(config).size

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -11,14 +11,14 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import workload_of
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.parts import PartsRunner
+from pytest_fluxperf.plugin import xdist_api
+from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.report.text import explain
-
-if TYPE_CHECKING:
-    from pytest_fluxperf.plugin.tester import Tester
+from pytest_fluxperf.runner.parts import PartsGate
+from pytest_fluxperf.runner.variant import dry_run
 
 
 class CaseFailed(Exception):
@@ -26,7 +26,7 @@ class CaseFailed(Exception):
 
 
 class CaseFile(pytest.File):
-    def __init__(self, *, tester: "Tester", **arguments: Any) -> None:
+    def __init__(self, *, tester: Tester, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._tester = tester
 
@@ -45,7 +45,7 @@ class CaseFile(pytest.File):
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, case: Case, tester: "Tester", **arguments: Any) -> None:
+    def __init__(self, *, case: Case, tester: Tester, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.case, self.tester = case, tester
         self.result: Result | None = None
@@ -59,7 +59,7 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         setup = self.tester.setup
         if setup.dry_run:
-            self.commands = self.tester.runner.dry_run(self.case)
+            self.commands = dry_run(self.case, setup.executor, setup.options.cache, setup.options.output / self.case.id)
             pytest.skip("dry run")
         with self.tester.running(self.subject.id):
             self.result = result = self.run()
@@ -75,7 +75,7 @@ class CaseItem(pytest.Item):
             )
 
     def run(self) -> Result:
-        return self.tester.runner.run(self.case, self.subject)
+        return self.tester.gate.run(self.case, self.subject)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, CaseFailed | FluxperfError):
@@ -87,14 +87,13 @@ class CaseItem(pytest.Item):
 
 
 class CaseWithParts(pytest.Collector):
-    def __init__(self, *, case: Case, tester: "Tester", **arguments: Any) -> None:
+    def __init__(self, *, case: Case, tester: Tester, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._case, self._tester = case, tester
 
     def collect(self) -> Iterator[pytest.Item]:
-        worker = getattr(self.config, "workerinput", {}).get("workerid", "main")
         try:
-            self._parts = PartsRunner(self._tester.runner, self._case, worker)
+            self._parts = PartsGate(self._tester.gate, self._case, xdist_api.own_name(self.config))
         except FluxperfError as error:
             raise self.CollectError(str(error)) from None
         for name in self._parts.names:
@@ -106,7 +105,7 @@ class CaseWithParts(pytest.Collector):
 
 
 class PartItem(CaseItem):
-    def __init__(self, *, parts: PartsRunner, **arguments: Any) -> None:
+    def __init__(self, *, parts: PartsGate, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._parts = parts
 

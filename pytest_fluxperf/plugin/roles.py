@@ -11,73 +11,47 @@ from typing import Any
 
 import pytest
 
-from pytest_fluxperf.atomic import cannot_write
-from pytest_fluxperf.plugin import benchmark, options, pools
-from pytest_fluxperf.plugin.controller import Controller
-from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver, Planned
+from pytest_fluxperf.atomic import cannot_write, writing
+from pytest_fluxperf.plugin import options, xdist_api
+from pytest_fluxperf.plugin.collection import Collection
+from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver
 from pytest_fluxperf.plugin.interrupts import Interrupts
-from pytest_fluxperf.plugin.junit import JUnit
-from pytest_fluxperf.plugin.reports import Reports
-from pytest_fluxperf.plugin.setup import Setup, setup_of
+from pytest_fluxperf.plugin.reporting import benchmark
+from pytest_fluxperf.plugin.reporting.controller import Controller
+from pytest_fluxperf.plugin.reporting.junit import JUnit
+from pytest_fluxperf.plugin.settings import pools
+from pytest_fluxperf.plugin.settings.pools import usage_errors
+from pytest_fluxperf.plugin.settings.setup import Setup, setup_of
 from pytest_fluxperf.plugin.tester import Tester
-from pytest_fluxperf.plugin.usage import usage_errors
 from pytest_fluxperf.report.files import new_output_folder
 
 
 def register(config: pytest.Config) -> None:
-    sent = getattr(config, "workerinput", None)
+    sent = xdist_api.received_by_worker(config)
     with usage_errors():
         setup = setup_of(config)
         output = Path(sent["fluxperf_output"]) if sent else _make_output(config, setup)
         exchange = Exchange(Path(sent["fluxperf_exchange"]) if sent else _make_exchange(config))
     setup = replace(setup, options=replace(setup.options, output=output))
-    observer = ExchangeObserver(exchange, sent["workerid"] if sent else "main", os.getppid() if sent else None)
-    tester = Tester(config, setup, observer)
-    plugins: list[object] = [tester, Interrupts(exchange, observer, is_worker=bool(sent))]
-    if sent:
-        plugins.append(_Worker(tester, exchange))
-        benchmark.leave_to_the_controller(config)
-    else:
-        controller = Controller(config, setup, exchange)
-        # Hooks run in the reverse order of this list, and reports come after the controller's results.
-        plugins += [*_reporters(config, setup, controller), controller, _Plain(tester, controller)]
+    observer = ExchangeObserver(exchange, xdist_api.own_name(config), os.getppid() if sent else None)
+    controller = None if sent else Controller(config, setup, exchange)
+    collection = Collection(config, Tester(config, setup, observer), exchange, controller)
+    plugins: list[object] = [collection, Interrupts(exchange, observer, is_worker=bool(sent))]
+    if controller:
+        plugins += [controller, *_other_reporters(config, setup, controller)]
         if config.pluginmanager.hasplugin("xdist"):
             plugins.append(_Distributing(controller, setup, exchange))
+    else:
+        benchmark.leave_to_the_controller(config)
     for plugin in plugins:
         config.pluginmanager.register(plugin, f"fluxperf-{type(plugin).__name__.strip('_').lower()}")
 
 
-def _reporters(config: pytest.Config, setup: Setup, controller: Controller) -> Iterator[object]:
-    if setup.trains:
-        yield (reports := Reports(config, setup, controller))
-        if config.getoption("xmlpath", None):
-            yield JUnit(config, controller, reports.warn)
-        if benchmark.is_asked_for(config):
-            yield benchmark.Benchmark(setup.options.output, controller, reports.warn)
-
-
-class _Plain:
-    """Hands the plan over directly. Under xdist the controller collects nothing, and this is never called."""
-
-    def __init__(self, tester: Tester, controller: Controller) -> None:
-        self._tester, self._controller = tester, controller
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if refusal := self._tester.refusal(session.items):
-            raise pytest.UsageError(refusal)
-        if not session.config.getoption("collectonly"):
-            self._controller.begin(self._tester.plan(session.items, timed=False))
-
-
-class _Worker:
-    def __init__(self, tester: Tester, exchange: Exchange) -> None:
-        self._tester, self._exchange = tester, exchange
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if refusal := self._tester.refusal(session.items):
-            self._exchange.refuse(refusal)
-        self._exchange.publish(self._tester.plan(session.items, timed=True))
+def _other_reporters(config: pytest.Config, setup: Setup, controller: Controller) -> Iterator[object]:
+    if setup.trains and config.getoption("xmlpath", None):
+        yield JUnit(config, controller, controller.reports.warn)
+    if setup.trains and benchmark.is_asked_for(config):
+        yield benchmark.Benchmark(setup.options.output, controller, controller.reports.warn)
 
 
 class _Distributing:
@@ -88,16 +62,14 @@ class _Distributing:
         self._begun = False
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput.update(
-            pools.for_workers(node.config),
-            fluxperf_output=str(self._setup.options.output),
-            fluxperf_exchange=str(self._exchange.folder),
-        )
+        folders = {"fluxperf_output": str(self._setup.options.output), "fluxperf_exchange": str(self._exchange.folder)}
+        xdist_api.send_to_worker(node, {**pools.for_workers(node.config), **folders})
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         from pytest_fluxperf.plugin.scheduler import PackingScheduler
 
-        return PackingScheduler(config, log, self._plan) if config.getoption("dist") == "load" else None
+        packs = config.getoption("dist") == "load"
+        return PackingScheduler(config, log, lambda: self._controller.plan) if packs else None
 
     def pytest_xdist_node_collection_finished(self) -> None:
         if refusal := self._exchange.refusal():
@@ -107,10 +79,7 @@ class _Distributing:
             self._controller.begin(self._exchange.plan())
 
     def pytest_testnodedown(self, node: Any) -> None:
-        self._exchange.clear_status(node.gateway.id)
-
-    def _plan(self) -> dict[str, Planned]:
-        return self._controller.plan
+        self._exchange.clear_status(xdist_api.name_of_worker(node))
 
 
 def _make_output(config: pytest.Config, setup: Setup) -> Path:
@@ -118,10 +87,8 @@ def _make_output(config: pytest.Config, setup: Setup) -> Path:
     if not (setup.trains or setup.options.prepare_only):
         return output
     if options.value(config, "--fluxperf-output"):
-        try:
+        with writing(output):
             output.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise cannot_write(output, error) from error
         return Path(os.path.abspath(output))
     output = new_output_folder(output.parent)
 

@@ -11,9 +11,10 @@ from pytest_fluxperf.atomic import cannot_write, write_atomically
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.errors import CaseError
-from pytest_fluxperf.launch import diagnosis
+from pytest_fluxperf.launch.crashes import diagnosis
 from pytest_fluxperf.launch.executor import Run, Stop
-from pytest_fluxperf.launch.supervised import Supervised, follow
+from pytest_fluxperf.launch.following import follow
+from pytest_fluxperf.launch.supervised import Supervised
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.stages import Stage
 
@@ -51,12 +52,12 @@ def _run(stage: Stage, lock: int, case_folder: Path, observer: Observer) -> None
         shutil.rmtree(stage.folder)
     stage.folder.mkdir()
 
-    def watch() -> Stop | None:
+    def show_progress() -> Stop | None:
         latest = diagnosis.last_words(stage.launch.log).rpartition("\n")[2]
         observer.show("preparing", f"preparing '{stage.name}'  {latest}".strip())
         return "interrupted" if observer.cancelled() else None
 
-    run = follow(Supervised(stage.launch, [lock]), watch)
+    run = follow(Supervised(stage.launch, [lock]), show_progress)
     if run.ended_by == "interrupted":
         raise CaseError("interrupted", f"interrupted while preparing '{stage.name}'")
     if run.ended_by != "exit" or run.exit_code:
@@ -70,7 +71,7 @@ def _failure(stage: Stage, run: Run, case_folder: Path) -> CaseError:
         log = Path(shutil.copy(log, case_folder / f"prepare-{stage.name}.log"))
     if run.ended_by == "exit":
         cause = diagnosis.diagnose(log, run.exit_code or 1)
-        what, text = cause.headline, cause.excerpt
+        what, text = cause.headline, cause.detail
     else:
         what = f"failed: {run.detail}" if run.detail else "stalled, with no output"
         text = diagnosis.last_words(log)

@@ -1,4 +1,4 @@
-"""Makes a result from a case's attempts."""
+"""Makes a result from a case's attempts, and a baseline from results."""
 
 import hashlib
 import json
@@ -12,9 +12,12 @@ from statistics import median
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import unit_of
-from pytest_fluxperf.gate.attempts import Attempt, conclude, counting, slow_runs
-from pytest_fluxperf.gate.candidate import candidate_of, noise_warnings
-from pytest_fluxperf.gate.verdict import Check, Fault, Verdict
+from pytest_fluxperf.errors import Fault
+from pytest_fluxperf.gate.attempts import Attempt, counted_attempts, final_verdict, slow_runs
+from pytest_fluxperf.gate.baselines.store import Store
+from pytest_fluxperf.gate.recording.candidate import candidate_of, noise_warnings
+from pytest_fluxperf.gate.recording.writing import Change, provenance_of, record
+from pytest_fluxperf.gate.verdict import Check, Verdict
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.report.plots import plots_of
 from pytest_fluxperf.report.result import AttemptResult, Recorded, Result, Subject
@@ -22,7 +25,7 @@ from pytest_fluxperf.wording import counted, printable
 
 # An expected failure is one of the case. These say only that it was not tried.
 _NEVER_EXPECTED = {"interrupted", "no-devices"}
-_MOST_VERDICTS = 20
+_MOST_STATUSES = 20
 
 
 def subject_of(case: Case, node_id: str, part: str | None = None) -> Subject:
@@ -50,7 +53,7 @@ def result_of(
     chosen_platform: str | None,
 ) -> Result:
     """`halt` is what kept an attempt from being made."""
-    verdict = conclude(attempts) if attempts else Verdict()
+    verdict = final_verdict(attempts) if attempts else Verdict()
     faults = (*verdict.faults, *filter(None, [halt]))
     failures = Verdict(faults, verdict.checks).failures
     slow, timed = slow_runs(attempts)
@@ -74,28 +77,28 @@ def result_of(
         machine=platform.machine(),
         folder=str(folder.relative_to(output)),
         attempts=[_attempt(attempt, output) for attempt in attempts],
-        metrics=_metrics(counting(attempts)),
+        metrics=_metrics(counted_attempts(attempts)),
         checks=verdict.checks,
         not_gated=verdict.not_gated,
         recipe=_recipe(case),
         candidate=candidate,
-        **(_circumstances(case, counting(attempts)[0], chosen_platform) if attempts else {}),
+        **(_circumstances(case, counted_attempts(attempts)[0], chosen_platform) if attempts else {}),
     )
     return _redacted(result, case)
 
 
 def _circumstances(case: Case, attempt: Attempt, chosen_platform: str | None) -> dict[str, object]:
-    lease, reference = attempt.lease, attempt.reference
-    verdicts = Counter(printable(verdict.value)[:60] for verdict in attempt.measurement.verdicts.values())
+    run, lease, match = attempt.run, attempt.run.lease, attempt.match
+    statuses = Counter(printable(status.value)[:60] for status in run.measurement.item_statuses.values())
     return {
         "accelerator": lease.accelerator,
         "platform": chosen_platform or lease.platform,
         "devices": lease.devices,
-        "versions": lease.versions,
-        "baseline": reference.judged_by and f"{reference.judged_by}/{case.id}.yaml",
-        "changed": _changed(reference.baseline.provenance.versions, lease.versions) if reference.baseline else [],
-        "recorded": reference.baseline and Recorded(**dict(reference.baseline.provenance)),
-        "verdicts": dict(verdicts.most_common(_MOST_VERDICTS)),
+        "versions": run.versions,
+        "baseline": match.judged_by and f"{match.judged_by}/{case.id}.yaml",
+        "changed": _changed(match.baseline.provenance.versions, run.versions) if match.baseline else [],
+        "recorded": match.baseline and Recorded(**dict(match.baseline.provenance)),
+        "verdicts": dict(statuses.most_common(_MOST_STATUSES)),
         "plots": plots_of(case, attempt),
     }
 
@@ -108,7 +111,7 @@ def _recipe(case: Case) -> str:
 
 def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     """What the baseline does not name may well have been there, as the driver is for a shared one."""
-    return [f"{name} {was} -> {new.get(name, 'none')}" for name, was in old.items() if new.get(name) != was]
+    return [f"{name} {was} -> {new.get(name, 'none')}" for name, was in old.items() if new and new.get(name) != was]
 
 
 def _headline(check: Check, slow: int, timed: int) -> str:
@@ -132,38 +135,38 @@ def _headline(check: Check, slow: int, timed: int) -> str:
 
 
 def _of_the_runs(attempts: Sequence[Attempt]) -> Iterator[str]:
-    for attempt in attempts:
-        yield from attempt.lease.warnings
-        if attempt.run.leftovers:
-            yield f"it left {counted(attempt.run.leftovers, 'process')} running, which had to be ended"
-        if attempt.run.survivors:
-            ids = ", ".join(map(str, attempt.run.survivors))
+    for run in (attempt.run for attempt in attempts):
+        yield from (*run.lease.warnings, *run.warnings)
+        if run.end.leftovers:
+            yield f"it left {counted(run.end.leftovers, 'process')} running, which had to be ended"
+        if run.end.survivors:
+            ids = ", ".join(map(str, run.end.survivors))
             yield f"KILL did not end the processes {ids}; their devices stay leased until they go"
 
 
 def _attempt(attempt: Attempt, output: Path) -> AttemptResult:
-    run, speed = attempt.run, attempt.measurement.speed
+    run, speed = attempt.run, attempt.run.measurement.speed
     return AttemptResult(
-        ended_by=run.ended_by,
+        ended_by=run.end.ended_by,
         purpose=attempt.purpose,
-        folder=str(attempt.folder.relative_to(output)),
-        exit_code=run.exit_code,
-        hosts=[node.host for node in attempt.lease.nodes],
-        devices=attempt.lease.devices,
-        started=run.started,
-        seconds=run.seconds,
+        folder=str(run.folder.relative_to(output)),
+        exit_code=run.end.exit_code,
+        hosts=[node.host for node in run.lease.nodes],
+        devices=run.lease.devices,
+        started=run.end.started,
+        seconds=run.end.seconds,
         waited_seconds=attempt.waited,
-        throughput=attempt.measurement.throughput,
+        throughput=run.measurement.throughput,
         window=speed.window if speed else None,
         set_aside=list(speed.set_aside) if speed else [],
         failures=attempt.verdict.failures,
     )
 
 
-def _metrics(runs: Sequence[Attempt]) -> dict[str, float | int | None]:
+def _metrics(attempts: Sequence[Attempt]) -> dict[str, float | int | None]:
     """The first run's figures, with the median speed of the sound ones."""
-    first = runs[0].measurement if runs else None
-    speeds = [speed for run in runs if (speed := run.measurement.speed) and (run.sound or run is runs[0])]
+    first = attempts[0].run.measurement if attempts else None
+    speeds = [s for a in attempts if (s := a.run.measurement.speed) and (a.verdict.complete or a is attempts[0])]
     metrics = {
         **(first.metrics if first else {}),
         "throughput": median(speed.throughput for speed in speeds) if speeds else None,
@@ -171,7 +174,7 @@ def _metrics(runs: Sequence[Attempt]) -> dict[str, float | int | None]:
         "last_loss": first.last_loss if first else None,
         "step_seconds": median(speed.step_seconds for speed in speeds) if speeds else None,
         "peak_memory_bytes": first.peak_memory_bytes if first else None,
-        "wall_seconds": runs[0].run.seconds if runs else None,
+        "wall_seconds": attempts[0].run.end.seconds if attempts else None,
         "last_step": first.last_step if first else None,
     }
     return {name: value if value is not None and math.isfinite(value) else None for name, value in metrics.items()}
@@ -187,6 +190,15 @@ def _redacted(result: Result, case: Case) -> Result:
             "details": [redact(detail) for detail in result.details],
             "warnings": [redact(warning) for warning in result.warnings],
             "checks": checks,
-            "verdicts": {redact(verdict): count for verdict, count in result.verdicts.items()},
+            "verdicts": {redact(status): count for status, count in result.verdicts.items()},
         }
     )
+
+
+def record_results(store: Store, results: Sequence[Result], reason: str | None, platform: str | None = None) -> Change:
+    """`results` are one case's, or its parts'. A `platform` stands for the folder that they name."""
+    # A part that is only being taken out did not run, and knows no versions.
+    ran = max(results, key=lambda result: bool(result.versions))
+    update = {"platform": platform} if platform else {}
+    candidates = {result.part: result.candidate.model_copy(update=update) for result in results if result.candidate}
+    return record(store, ran.case, candidates, provenance_of(ran.commit, reason, ran.versions))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pytest_fluxperf.atomic import cannot_write, write_atomically
+from pytest_fluxperf.atomic import cannot_write, write_atomically, writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report.result import VERSION, Result
@@ -40,14 +40,12 @@ def new_output_folder(parent: Path) -> Path:
 
 def clear_case_folder(folder: Path) -> None:
     """Makes it empty. What an earlier run left there must not be read as this one's."""
-    try:
+    with writing(folder):
         if folder.is_dir() and (names := set(os.listdir(folder))):
             if not (names & _OURS or any(name.startswith("prepare-") for name in names)):
                 raise FluxperfError(f"{shown(folder)} holds files that are no result; choose another output folder")
             shutil.rmtree(folder)
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise cannot_write(folder, error) from error
 
 
 def remove_weights(folder: Path) -> None:

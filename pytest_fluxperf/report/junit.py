@@ -1,14 +1,25 @@
-"""What JUnit XML says of a result, beyond pytest's own outcome and text."""
+"""JUnit XML: completes pytest's own file from the results, or makes a file from the results alone."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
+from pytest_fluxperf.atomic import write_atomically
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report import overview
-from pytest_fluxperf.report.overview import clipped
+from pytest_fluxperf.report.overview import clipped, period
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
-from pytest_fluxperf.report.text import check_table, figure, label
+from pytest_fluxperf.report.text import check_table, explain, figure, first_line, label
 
 _BUILT_IN = ("throughput", "final_loss", "last_loss", "step_seconds", "peak_memory_bytes", "wall_seconds")
 _MOST_FURTHER = 50
+JUNIT = "junit.xml"
+_LONGEST_MESSAGE = 600
+_LONGEST_TEXT = 16_000
 
 
 def properties(result: Result) -> list[tuple[str, str]]:
@@ -50,3 +61,91 @@ def output_of(result: Result) -> str:
         *(f"warning: {warning}" for warning in result.warnings),
     ]
     return "\n".join(lines) + "\n"
+
+
+def complete_junit(path: Path, results: Sequence[Result], prefix: str | None) -> None:
+    """pytest has no public way to give a suite properties under xdist, or a crashed worker's test any at all."""
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (OSError, ElementTree.ParseError) as error:
+        raise FluxperfError(f"{shown(path)} cannot be read: {error}") from error
+    for suite in root.iter("testsuite"):
+        _complete(suite, results, prefix)
+    _write(path, root)
+
+
+def write_junit(path: Path, output: Path, results: Sequence[Result]) -> None:
+    counts, (start, end) = Counter(result.outcome for result in results), period(results) or (0.0, 0.0)
+    root = Element("testsuites", name="pytest tests")
+    totals = {"failures": counts["failed"], "skipped": counts["skipped"] + counts["xfailed"], "tests": len(results)}
+    suite = SubElement(root, "testsuite", name="pytest", errors="0", time=f"{end - start:.3f}")
+    suite.attrib.update({name: str(count) for name, count in totals.items()})
+    if start:
+        suite.set("timestamp", datetime.fromtimestamp(start).astimezone().isoformat())
+    for result in results:
+        classname, name = _address(result, None)
+        # With the wait, as pytest counts it. That is taken off below.
+        seconds = result.waited_seconds + sum(attempt.seconds for attempt in result.attempts)
+        case = SubElement(suite, "testcase", classname=classname, name=name, time=f"{seconds:.3f}")
+        if result.outcome == "failed":
+            SubElement(case, "failure", message=first_line(result)).text = explain(result, output)
+        elif result.outcome != "passed":
+            kind = "pytest.skip" if result.outcome == "skipped" else "pytest.xfail"
+            SubElement(case, "skipped", type=kind, message=result.headline)
+    _complete(suite, results, None)
+    _write(path, root)
+
+
+def _complete(suite: Element, results: Sequence[Result], prefix: str | None) -> None:
+    by_id = {result.id: index for index, result in enumerate(results)}
+    by_address = {_address(result, prefix): index for index, result in enumerate(results)}
+    ours: dict[int, int] = {}
+    for place, case in enumerate(suite):
+        # A case that ran has its id among its properties. One that was skipped, or whose worker died, has none.
+        named = next((node.get("value", "") for node in case.iterfind("properties/property[@name='id']")), "")
+        index = by_address.get((case.get("classname", ""), case.get("name", "")))
+        if index is None and named in by_id and case.get("name", "") in named:
+            index = by_id[named]
+        if index is not None:
+            ours[place] = index
+            _complete_case(case, results[index])
+    # In the order of collection, whichever worker finished first.
+    for place, case in zip(ours, [suite[place] for place in sorted(ours, key=ours.__getitem__)], strict=True):
+        suite[place] = case
+    _set_properties(suite, suite_properties(results))
+
+
+def _complete_case(case: Element, result: Result) -> None:
+    case.set("time", f"{max(float(case.get('time', 0)) - result.waited_seconds, 0):.3f}")
+    _set_properties(case, properties(result))
+    if result.outcome != "skipped":
+        if (output := case.find("system-out")) is None:
+            output = SubElement(case, "system-out")
+        output.text = output_of(result) + (output.text or "")
+    for node in case:
+        node.text = node.text and clipped(node.text, _LONGEST_TEXT)
+        if message := node.get("message"):
+            node.set("message", clipped(message, _LONGEST_MESSAGE))
+
+
+def _set_properties(parent: Element, pairs: Iterable[tuple[str, str]]) -> None:
+    """Those that others have set stay."""
+    values = {clipped(name, 300): clipped(value, 2000) for name, value in pairs}
+    node = parent.find("properties")
+    if node is None:
+        if not values:
+            return
+        parent.insert(0, node := Element("properties"))
+    others = [other for other in node if other.get("name") not in values]
+    node[:] = [*(Element("property", name=name, value=value) for name, value in values.items()), *others]
+
+
+def _address(result: Result, prefix: str | None) -> tuple[str, str]:
+    """The class and the name that pytest gives the test."""
+    file = result.node_id.partition("::")[0].replace("/", ".")
+    *outer, name = filter(None, (prefix, file, result.case, result.part))
+    return clipped(".".join(outer), 4000), clipped(name, 4000)
+
+
+def _write(path: Path, root: Element) -> None:
+    write_atomically(path, '<?xml version="1.0" encoding="utf-8"?>' + ElementTree.tostring(root, encoding="unicode"))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pytest_fluxperf.atomic import cannot_write, write_atomically
+from pytest_fluxperf.atomic import write_atomically, writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report.files import RESULT, RESULTS, read_results
@@ -29,11 +29,8 @@ def write_plan(output: Path, subjects: Iterable[Subject], started: float, commit
 
 
 def note_result(output: Path, result: Result) -> None:
-    try:
-        with (output / PLAN).open("a", encoding="utf-8") as file:
-            file.write(result.model_dump_json() + "\n")
-    except OSError as error:
-        raise cannot_write(output / PLAN, error) from error
+    with writing(output / PLAN), (output / PLAN).open("a", encoding="utf-8") as file:
+        file.write(result.model_dump_json() + "\n")
 
 
 def not_run(subject: Subject) -> Result:

@@ -4,8 +4,8 @@ import math
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.gate.attempts import Attempt
-from pytest_fluxperf.gate.baseline import Curve
-from pytest_fluxperf.gate.curve import Band, Pair, Walk, curve_of, level
+from pytest_fluxperf.gate.baselines.model import Curve
+from pytest_fluxperf.gate.curve import Band, CurveComparison, Pair, curve_of, level
 from pytest_fluxperf.gate.metric_rules import rules_for
 from pytest_fluxperf.metrics.readings import Series
 from pytest_fluxperf.report.result import CurvePlot, Plots
@@ -15,7 +15,7 @@ _MOST_CURVES = 6
 
 
 def plots_of(case: Case, attempt: Attempt) -> Plots | None:
-    run, figures = attempt.measurement, attempt.reference.figures
+    run, figures = attempt.run.measurement, attempt.match.figures
     if not run.series:
         return None
     recorded = figures.curves if figures else {}
@@ -37,7 +37,7 @@ def plots_of(case: Case, attempt: Attempt) -> Plots | None:
     )
 
 
-class _Noting(Walk):
+class _Noting(CurveComparison):
     """Keeps what the gate compares, so that the chart shows what was judged."""
 
     def __init__(self, curve: Curve, band: Band) -> None:
@@ -51,9 +51,9 @@ class _Noting(Walk):
 def _curve_plot(series: Series, curve: Curve | None, band: Band | None, first_bad: int | None) -> CurvePlot:
     points: list[tuple[int, float]] = []
     if curve and band:
-        walk = _Noting(curve, band)
-        walk.follow(series)
-        points = walk.points
+        comparison = _Noting(curve, band)
+        comparison.follow(series)
+        points = comparison.points
     if len(points) < 2 and (own := curve_of(series)):
         points = [(point[0], level(point)) for point in own.points]
     recorded = [(point[0], level(point)) for point in curve.points] if curve else []

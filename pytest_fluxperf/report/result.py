@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.attempts import Purpose
-from pytest_fluxperf.gate.candidate import Candidate
+from pytest_fluxperf.gate.recording.candidate import Candidate
 from pytest_fluxperf.gate.verdict import Check
 
 VERSION = 1

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import Failure
-from pytest_fluxperf.gate.recording import Change
+from pytest_fluxperf.gate.recording.writing import Change
 from pytest_fluxperf.report import scaling
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import figure, label
@@ -40,6 +40,13 @@ def scaling_table(results: Sequence[Result]) -> list[str]:
     return table([scaling.HEADING, *rows], "<>>><") if rows else []
 
 
+def lines_below_the_table(results: Sequence[Result], changes: Sequence[Change]) -> list[str]:
+    """Return the tables of scaling and of recorded baselines, with blank lines around them, and the skipped cases."""
+    tables = filter(None, (scaling_table(results), change_table(changes) if changes else []))
+    lines = [line for one in tables for line in ("", *one)]
+    return [*lines, *([""] if lines else []), *skip_lines(results)]
+
+
 def skip_lines(results: Sequence[Result]) -> Iterator[str]:
     skipped = {result.case: result.headline for result in results if result.outcome == "skipped"}
     yield from (f"skipped {case}: {why}" for case, why in list(skipped.items())[:_MOST_SKIPS])
@@ -70,7 +77,7 @@ def _figures(one: Change, side: str) -> dict[str, float | None]:
     parts = [figures, *getattr(figures, "parts", {}).values()]
     verdicts = [verdict for part in parts for verdict in part.verdicts.values()]
     return {
-        "throughput": figures.reference_throughput,
+        "throughput": figures.median_throughput,
         "final_loss": figures.final_loss,
         "peak_memory_bytes": figures.peak_memory_bytes,
         "outputs": len(figures.outputs) or None,

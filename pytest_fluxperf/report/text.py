@@ -46,11 +46,15 @@ def explain(result: Result, output: Path, record_command: str = "") -> str:
     return "\n\n".join([first_line(result), *(indent(block, "  ") for block in blocks if block)])
 
 
+def accept_command(result: Result, output: Path) -> str:
+    return shlex.join(["fluxperf", "baselines", "accept", shown(output), result.id])
+
+
 def check_table(result: Result) -> list[str]:
     checks = result.checks
     if len(checks) > _MOST_ROWS:
         checks = sorted(checks, key=lambda check: check.passed)[:_MOST_ROWS]
-    rows = [_row(check, result.unit) for check in checks]
+    rows = [check_cells(check, result.unit) for check in checks]
     rows += [
         (label(metric, result.unit), figure(metric, result.metrics[metric]), "", "", "", f"not gated: {why}")
         for metric, why in list(result.not_gated.items())[:_MOST_ROWS]
@@ -64,7 +68,7 @@ def check_table(result: Result) -> list[str]:
     return table([("", "measured", "baseline", "change", "limit", ""), *rows], "<>>>><") if rows else []
 
 
-def _row(check: Check, unit: str) -> tuple[str, ...]:
+def check_cells(check: Check, unit: str) -> tuple[str, ...]:
     values = (figure(check.metric, check.measured), figure(check.metric, check.baseline))
     compared = (*values, change(check.measured, check.baseline)) if check.baseline is not None else ("", "", "")
     verdict = "ok" if check.passed else "FAIL" if check.step is None else f"FAIL at step {check.step}"
@@ -90,7 +94,7 @@ def _pointers(result: Result, output: Path, record_command: str) -> Iterator[str
             if (folder / file).exists():
                 yield f"{name + ':':<7} {shown(folder / file)}"
     if result.candidate:
-        yield f"accept: {shlex.join(['fluxperf', 'baselines', 'accept', shown(output), result.id])}"
+        yield f"accept: {accept_command(result, output)}"
     # A run that was stopped early cannot be accepted.
     stopped = result.failures == ["loss"] and not result.candidate
     if record_command and (stopped or (result.candidate and {"no-baseline", "stale-baseline"} & set(result.failures))):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_fluxperf.atomic import cannot_write, write_atomically
+from pytest_fluxperf.atomic import write_atomically, writing
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report.history.trends import Trend
 from pytest_fluxperf.report.html import library
@@ -17,7 +17,7 @@ Warn = Callable[[str], None]
 
 
 @contextmanager
-def or_else(warn: Warn, consequence: str) -> Iterator[None]:
+def warn_on_error(warn: Warn, consequence: str) -> Iterator[None]:
     """Not even a fault of ours in a report may cost a night its outcome."""
     try:
         yield
@@ -30,23 +30,20 @@ def or_else(warn: Warn, consequence: str) -> Iterator[None]:
 def write_reports(output: Path, results: Sequence[Result], trends: Mapping[str, Trend], warn: Warn) -> Path | None:
     """Returns the page, if it was written."""
     page, charts, summary = None, None, None
-    with or_else(warn, f"{PAGE} has no charts"):
+    with warn_on_error(warn, f"{PAGE} has no charts"):
         charts = library.packed()
-    with or_else(warn, f"{PAGE} was not written"):
+    with warn_on_error(warn, f"{PAGE} was not written"):
         write_atomically(output / PAGE, page_text(output, results, trends, charts))
         page = output / PAGE
-    with or_else(warn, f"{SUMMARY} was not written"):
+    with warn_on_error(warn, f"{SUMMARY} was not written"):
         summary = summary_text(output, results, trends)
         write_atomically(output / SUMMARY, summary)
     if summary and (target := os.environ.get("GITHUB_STEP_SUMMARY")):
-        with or_else(warn, "the summary was not added to GITHUB_STEP_SUMMARY"):
+        with warn_on_error(warn, "the summary was not added to GITHUB_STEP_SUMMARY"):
             _append(Path(target), f"\n{summary}")
     return page
 
 
 def _append(path: Path, text: str) -> None:
-    try:
-        with path.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-    except OSError as error:
-        raise cannot_write(path, error) from error
+    with writing(path), path.open("a", encoding="utf-8", errors="replace") as file:
+        file.write(text)

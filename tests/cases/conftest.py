@@ -2,8 +2,7 @@ import textwrap
 
 import pytest
 
-from pytest_fluxperf.cases.loader import Loader
-from pytest_fluxperf.cases.overrides import parse_overrides
+from pytest_fluxperf.cases.loader import Loader, parse_overrides
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_fluxperf.cli import main
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.gate.golden import read_golden
+from pytest_fluxperf.gate.recording.golden import read_golden
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.gate.baseline import Baseline, Provenance
-from pytest_fluxperf.gate.baseline_file import read_baseline, write_baseline
+from pytest_fluxperf.gate.baselines.file import read_baseline, write_baseline
+from pytest_fluxperf.gate.baselines.model import Baseline, Provenance
 from pytest_fluxperf.gate.curve import curve_of
 from pytest_fluxperf.metrics.readings import Series
 

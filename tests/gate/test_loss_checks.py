@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest_fluxperf.cases.values import Tolerance
 from pytest_fluxperf.gate.checks import check_curve, check_figure
 from pytest_fluxperf.gate.curve import curve_of
-from pytest_fluxperf.gate.golden import read_golden
+from pytest_fluxperf.gate.recording.golden import read_golden
 from pytest_fluxperf.metrics.readings import Series
 
 TWO_PERCENT, EXACT = Tolerance(rel=0.02), Tolerance()

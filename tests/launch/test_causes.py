@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_fluxperf.launch.diagnosis import diagnose, hidden_crash
-from pytest_fluxperf.launch.tracebacks import find_tracebacks
+from pytest_fluxperf.launch.crashes.diagnosis import diagnose, hidden_crash
+from pytest_fluxperf.launch.crashes.tracebacks import find_tracebacks
 
 
 def traceback(error, prefix=""):
@@ -56,7 +56,7 @@ def test_cause_is_named(log, error, failure, headline, transient):
     cause = diagnose(log(traceback(error) + LAUNCHER), 1)
     assert (cause.failure, cause.transient) == (failure, transient)
     assert headline in cause.headline
-    assert "ChildFailedError" not in cause.excerpt
+    assert "ChildFailedError" not in cause.detail
 
 
 def test_first_real_traceback_is_picked_from_interleaved_ranks(log):
@@ -65,7 +65,7 @@ def test_first_real_traceback_is_picked_from_interleaved_ranks(log):
         traceback("KeyError: 'x'", "[rank1]: "),
     )
     mixed = "".join(a + b for a, b in zip(echo.splitlines(True), real.splitlines(True), strict=True))
-    assert diagnose(log(mixed + LAUNCHER), 1).excerpt == traceback("KeyError: 'x'").strip()
+    assert diagnose(log(mixed + LAUNCHER), 1).detail == traceback("KeyError: 'x'").strip()
 
 
 def test_chained_traceback_is_named_by_its_last_exception(log):
@@ -89,7 +89,7 @@ def test_last_word_of_a_program_is_the_headline_and_is_shown_once(log):
     )
     launcher = traceback("subprocess.CalledProcessError: Command returned non-zero exit status 1.")
     cause = diagnose(log(f"error: no such column\n{echo}{launcher}"), 1)
-    assert (cause.headline, cause.excerpt) == ("crashed with exit status 1: no such column", "error: no such column")
+    assert (cause.headline, cause.detail) == ("crashed with exit status 1: no such column", "error: no such column")
 
 
 def test_paddles_own_traceback_is_named_by_its_summary(log):

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from pytest_fluxperf import probe
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.metrics.measurement import measure
-from pytest_fluxperf.metrics.steps_file import StepsReading, step_lines
+from pytest_fluxperf.metrics.sources.steps_file import StepsParser, step_lines
 
 
 def read(data, cuts=(), cut_short=False):
-    reading, data, cuts = StepsReading("steps.jsonl"), data if isinstance(data, bytes) else data.encode(), sorted(cuts)
+    reading, data, cuts = StepsParser("steps.jsonl"), data if isinstance(data, bytes) else data.encode(), sorted(cuts)
     for start, stop in zip([0, *cuts], [*cuts, None], strict=True):
         reading.feed(data[start:stop])
     reading.finish(cut_short)

@@ -122,3 +122,21 @@ def test_results_junit_and_the_hook_are_the_same_with_and_without_xdist(project)
         "slow_bs1_fp32_1p failed 1.0",
         "wide_bs1_fp32_4096p skipped None",
     ]
+
+
+def test_reports_do_not_depend_on_the_order_in_which_the_plugins_are_registered(project):
+    reverse = """
+        def pytest_sessionstart(session):
+            manager = session.config.pluginmanager
+            ours = [(name, plugin) for name, plugin in manager.list_name_plugin() if name.startswith("fluxperf-")]
+            assert len(ours) > 3
+            for name, plugin in reversed(ours):
+                manager.unregister(plugin)
+                manager.register(plugin, name)
+    """
+    project.write("conftest.py", reverse)
+    project.case()
+    project.write("taken", "")
+    done = project.record("--junitxml=taken/junit.xml")
+    done.stdout.fnmatch_lines(["results: out", "report:  out/report.html", "warning: there is no JUnit file*"])
+    assert not (project.output / "plan.jsonl").exists()

@@ -4,14 +4,14 @@ import json
 from itertools import pairwise
 
 from pytest_fluxperf.cases.schema import Measure, ReaderChoice
-from pytest_fluxperf.metrics.logs import LogReading
 from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.sources.log import LogParser
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    save()\nOSError: no save\n'
 
 
 def read(log, devices=1, cut_short=False, **choice):
-    reading = LogReading(ReaderChoice(**choice), devices)
+    reading = LogParser(ReaderChoice(**choice), devices)
     reading.feed(log.encode() if isinstance(log, str) else log)
     reading.finish(cut_short)
     return reading
@@ -112,7 +112,7 @@ def state(reading):
 
 
 def in_pieces(log, cuts):
-    reading = LogReading(ReaderChoice())
+    reading = LogParser(ReaderChoice())
     for start, end in pairwise([0, *sorted(cuts), len(log)]):
         reading.feed(log[start:end])
     reading.finish()

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from pytest_fluxperf.cases.schema import ReaderChoice
-from pytest_fluxperf.metrics.logs import LogReading
+from pytest_fluxperf.metrics.sources.log import LogParser
 from readers.samples import TRACEBACK, diffusers, evaluation, figures, frame, read, series
 
 LOSSES = {step: step / 100 for step in range(1, 21)}
@@ -105,7 +105,7 @@ def test_validation_bar_with_a_loss_is_not_training():
 
 
 def test_bar_that_says_nothing_counts_only_if_alone_and_only_at_the_end():
-    reading = LogReading(ReaderChoice())
+    reading = LogParser(ReaderChoice())
     reading.feed(evaluation(nested=False).encode())
     assert reading.reader is None
     reading.finish()
@@ -116,7 +116,7 @@ def test_bar_that_says_nothing_counts_only_if_alone_and_only_at_the_end():
 
 @pytest.mark.parametrize("first", [diffusers(last=9, loss=lambda step: "nan") + TRACEBACK, diffusers(30, 30) + "\n"])
 def test_last_launch_counts_and_the_watcher_is_told(first):
-    reading = LogReading(ReaderChoice())
+    reading = LogParser(ReaderChoice())
     reading.feed(first.encode())
     before = reading.readings.rewinds
     reading.feed(diffusers(last=4).encode())
@@ -152,6 +152,6 @@ def test_bar_for_each_epoch_counts_on(labels, total):
 def test_printed_rates_are_readings_in_steps_a_second():
     log = diffusers(last=300, total=300).encode()
     assert read(log).readings.printed_rates == [0.5] * 400
-    reading = LogReading(ReaderChoice(), rates=550)
+    reading = LogParser(ReaderChoice(), rates=550)
     reading.feed(log)
     assert len(reading.readings.printed_rates) == 550

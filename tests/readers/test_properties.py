@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_fluxperf.cases.schema import Measure
-from pytest_fluxperf.metrics.lines import LONGEST_LINE, Lines
 from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.parsing.lines import LONGEST_LINE, Lines
 from pytest_fluxperf.metrics.readers import number
 from readers import samples
 from readers.samples import diffusers, in_pieces, megatron, read, series, state, trainer

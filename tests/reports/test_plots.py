@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.gate.baseline import Figures
+from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.curve import curve_of
 from pytest_fluxperf.gate.verdict import Verdict
 from pytest_fluxperf.metrics.readings import Series
@@ -20,8 +20,8 @@ def long_run(count):
     loss = Series(steps, (1 + step % 997 / 9970 + count / (step + count) for step in steps))
     seconds = Series(steps, (9 if step == 77_777 else 0.5 + step % 101 / 3001 for step in steps))
     run = SimpleNamespace(series={"loss": loss, "seconds": seconds}, speed=None, first_non_finite=None)
-    reference = SimpleNamespace(figures=Figures(curves={"loss": curve_of(loss)}))
-    attempt = SimpleNamespace(measurement=run, reference=reference, verdict=Verdict())
+    match = SimpleNamespace(figures=Figures(curves={"loss": curve_of(loss)}))
+    attempt = SimpleNamespace(run=SimpleNamespace(measurement=run), match=match, verdict=Verdict())
     return plots_of(Case.model_construct(network="net"), attempt)
 
 

@@ -15,9 +15,8 @@ from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.launch.executor import Launch
 from pytest_fluxperf.launch.slurm import admission
 from pytest_fluxperf.launch.slurm.cap import turn
-from pytest_fluxperf.launch.slurm.fate import fate_of
 from pytest_fluxperf.launch.slurm.messages import Joiner, Order, decode, encode, pieces
-from pytest_fluxperf.launch.slurm.states import State, parse_states
+from pytest_fluxperf.launch.slurm.states import State, job_end_of, parse_states
 from pytest_fluxperf.launch.slurm.submission import Cluster
 from pytest_fluxperf.observer import Observer
 
@@ -87,8 +86,8 @@ def test_launch_crosses_unchanged_whatever_its_text(text):
     ],
 )
 def test_only_a_lost_node_or_a_preemption_displaces_a_run(state, said, signals, unanswered, expected):
-    fate = fate_of(state, said, signals, unanswered)
-    assert (fate and fate.ending) == expected
+    job_end = job_end_of(state, said, signals, unanswered)
+    assert (job_end and job_end.ending) == expected
 
 
 def test_wide_case_is_not_overtaken_by_a_narrow_one_that_would_fit(tmp_path):
@@ -114,7 +113,7 @@ def test_wide_case_is_not_overtaken_by_a_narrow_one_that_would_fit(tmp_path):
 class QueuedJob:
     """A job whose last polled reason is out of date."""
 
-    id, nodes, greetings, troubles, signals, gone, begun = "7", 1, (), (), (), False, False
+    id, nodes, node_infos, troubles, signals, gone, begun = "7", 1, (), (), (), False, False
 
     def listen(self, seconds):
         pass

@@ -5,10 +5,9 @@ import re
 import time
 
 from pytest_fluxperf.errors import CaseError
-from pytest_fluxperf.launch.slurm.fate import fate_of
 from pytest_fluxperf.launch.slurm.job import Job
 from pytest_fluxperf.launch.slurm.messages import Order
-from pytest_fluxperf.launch.slurm.states import State
+from pytest_fluxperf.launch.slurm.states import State, job_end_of
 from pytest_fluxperf.launch.slurm.submission import Cluster
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.wording import duration
@@ -27,7 +26,7 @@ class DisplacedError(CaseError):
 def admit(job: Job, cluster: Cluster, what: str, observer: Observer) -> None:
     start = hoped = time.monotonic()
     longest = cluster.queue_timeout or math.inf
-    while len(job.greetings) < job.nodes:
+    while len(job.node_infos) < job.nodes:
         job.listen(0.2)
         if job.troubles:
             raise CaseError("no-devices", f"its job {job.id} cannot use {job.troubles[0]}")
@@ -71,9 +70,9 @@ def _never_started(job: Job) -> CaseError:
     state = job.state(fresh=True)
     if state.name == "CANCELLED" and not (launched or state.preempted):
         return CaseError("interrupted", f"its job {job.id} was cancelled in the queue")
-    fate = fate_of(state, said, job.signals, unanswered=True)
-    assert fate
-    text = f"its job {job.id or ''}".rstrip() + f" {fate.text} before the run began\n{said}"
-    if fate.displaced:
+    job_end = job_end_of(state, said, job.signals, unanswered=True)
+    assert job_end
+    text = f"its job {job.id or ''}".rstrip() + f" {job_end.text} before the run began\n{said}"
+    if job_end.displaced:
         return DisplacedError("no-devices", text)
-    return CaseError("interrupted" if fate.ending == "interrupted" else "no-devices", text)
+    return CaseError("interrupted" if job_end.ending == "interrupted" else "no-devices", text)

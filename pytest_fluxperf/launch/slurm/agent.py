@@ -6,15 +6,16 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from pytest_fluxperf.devices.scontrol import ask
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.slurm.keeper import BEAT, SILENCE
-from pytest_fluxperf.launch.slurm.messages import Order, Report, Wish, decode, encode, pieces
-from pytest_fluxperf.launch.slurm.survey import survey
+from pytest_fluxperf.launch.slurm.messages import NodeRequest, Order, Report, decode, encode, pieces
+from pytest_fluxperf.launch.slurm.node_info import inspect_node
 from pytest_fluxperf.launch.supervised import Supervised
+from pytest_fluxperf.launch.versions import software_versions
 
 
 class _Agent:
@@ -27,43 +28,51 @@ class _Agent:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGTSTP):
             signal.signal(number, lambda number, _: self._signals.append(number))
 
-    def serve(self, wish: Wish) -> None:
+    def serve(self, request: NodeRequest) -> None:
         """It stays after the run has ended, so that the job's state still tells whether Slurm ended it."""
         self._tell(Report(self._job))
         try:
-            self._tell(Report(self._job, greeting=survey(wish, self._job)))
+            self._tell(Report(self._job, node_info=inspect_node(request, self._job)))
         except FluxperfError as error:
             self._tell(Report(self._job, trouble=f"{os.environ['SLURMD_NODENAME']}: {error}"))
-        with ExitStack() as running:
+        try:
             for order in _orders():
                 if order is None:
-                    running.close()
+                    self._close_process()
                     # srun is gone with its host, and Slurm would keep the empty job until its time limit.
                     ask("scancel", self._job)
                     return
-                if order.launches:
-                    self._start(order.launches[self._rank], running)
-                if order.stop and self._process:
-                    self._process.stop(order.stop)
+                self._obey(order)
                 self._report()
+        finally:
+            self._close_process()
 
-    def _start(self, launch: Launch, running: ExitStack) -> None:
-        try:
-            _refuse_unshared(launch)
-            self._process = Supervised(launch)
-            running.callback(self._process.close)
-        except FluxperfError as error:
-            self._tell(Report(self._job, run=Run("error", None, time.time(), 0.0, str(error))))
+    def _obey(self, order: Order) -> None:
+        if order.interpreter:
+            self._tell(Report(self._job, versions=software_versions(order.interpreter)))
+        if order.launches:
+            try:
+                _refuse_unshared(order.launches[self._rank])
+                self._process = Supervised(order.launches[self._rank])
+            except FluxperfError as error:
+                self._tell(Report(self._job, run=Run("error", None, time.time(), 0.0, str(error))))
+        if order.stop and self._process:
+            self._process.stop(order.stop)
 
     def _report(self) -> None:
         run = self._process.wait(0) if self._process else None
         while self._signals:
             self._tell(Report(self._job, signal=self._signals.pop(0)))
         if run:
-            self._process = None
+            self._close_process()
             self._tell(Report(self._job, run=run))
         if time.monotonic() - self._told > BEAT:
             self._tell(Report(self._job))
+
+    def _close_process(self) -> None:
+        if self._process:
+            self._process.close()
+            self._process = None
 
     def _tell(self, report: Report) -> None:
         self._told = time.monotonic()
@@ -99,4 +108,4 @@ def _refuse_unshared(launch: Launch) -> None:
 
 
 if __name__ == "__main__":
-    _Agent().serve(decode(Wish, sys.argv[1]))
+    _Agent().serve(decode(NodeRequest, sys.argv[1]))

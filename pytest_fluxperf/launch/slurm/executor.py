@@ -4,19 +4,21 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices.device import Device
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.devices.ports import Ports
+from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.launch.executor import Launch, Lease, Node, Process, Request
 from pytest_fluxperf.launch.slurm import cap, submission
 from pytest_fluxperf.launch.slurm.admission import DisplacedError, admit
 from pytest_fluxperf.launch.slurm.job import Job
-from pytest_fluxperf.launch.slurm.messages import Greeting
+from pytest_fluxperf.launch.slurm.messages import NodeInfo, Order
 from pytest_fluxperf.launch.slurm.process import JobProcess
+from pytest_fluxperf.launch.versions import Interpreter
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.wording import counted
 
@@ -57,8 +59,7 @@ class SlurmExecutor:
                 warnings.append(f"{str(error).splitlines()[0]}, so it was submitted again")
                 job = self._submit(request, observer)
             with closing(job):
-                lease = self._lease([job.greetings[rank] for rank in range(job.nodes)])
-                lease = replace(lease, warnings=(*warnings, *lease.warnings))
+                lease = self._lease([job.node_infos[rank] for rank in range(job.nodes)], warnings)
                 self._jobs[id(lease)] = job
                 try:
                     yield lease
@@ -70,12 +71,27 @@ class SlurmExecutor:
         numbers = tuple(range(request.devices // request.nodes))
         devices = tuple(Device(self.accelerator, number, "unknown", str(number)) for number in numbers)
         hosts = [f"node{rank}" for rank in range(request.nodes)]
-        return Lease(
-            self.accelerator, tuple(self._node(host, host, devices, numbers) for host in hosts), Ports(), "", {}
-        )
+        return Lease(self.accelerator, tuple(self._node(host, host, devices, numbers) for host in hosts), Ports(), "")
+
+    def versions(self, lease: Lease, interpreter: Interpreter, observer: Observer) -> list[dict[str, str]]:
+        """Ask the nodes for their versions. If the job is lost meanwhile, the list is empty and the run says why."""
+        job = self._job_of(lease)
+        job.versions = {}
+        job.send(Order(interpreter=interpreter))
+        while len(job.versions) < job.nodes:
+            job.listen(0.2)
+            if job.is_lost or observer.cancelled():
+                return []
+        return [{**job.versions[rank], **job.node_infos[rank].versions} for rank in range(job.nodes)]
 
     def start(self, lease: Lease, launches: Sequence[Launch]) -> Process:
-        return JobProcess(self._jobs[id(lease)], launches)
+        return JobProcess(self._job_of(lease), launches)
+
+    def _job_of(self, lease: Lease) -> Job:
+        job = self._jobs[id(lease)]
+        if job.closed:
+            raise CaseError("no-devices", f"its job {job.id} has ended, so no further run can start on its devices")
+        return job
 
     def _submit(self, request: Request, observer: Observer) -> Job:
         what = counted(request.devices, FAMILIES[self.accelerator].noun)
@@ -87,20 +103,13 @@ class SlurmExecutor:
             unless_admitted.pop_all()
         return job
 
-    def _lease(self, found: Sequence[Greeting]) -> Lease:
-        first = found[0]
+    def _lease(self, found: Sequence[NodeInfo], warnings: Sequence[str]) -> Lease:
         return Lease(
             self.accelerator,
             tuple(self._node(one.host, _resolved(one.address), one.devices, one.numbers) for one in found),
-            Ports(first.port),
+            Ports(found[0].port),
             FAMILIES[self.accelerator].platform([device for one in found for device in one.devices]),
-            first.versions,
-            tuple(
-                f"{name} is {one.versions.get(name, 'absent')} on {one.host}, and {version} on {first.host}"
-                for one in found
-                for name, version in first.versions.items()
-                if one.versions.get(name) != version
-            ),
+            tuple(warnings),
         )
 
     def _node(self, host: str, address: str, devices: Sequence[Device], numbers: tuple[int, ...]) -> Node:

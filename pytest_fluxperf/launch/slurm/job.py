@@ -14,9 +14,9 @@ from pathlib import Path
 
 from pytest_fluxperf.devices.scontrol import ask
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.launch.executor import Run
+from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.slurm import keeper
-from pytest_fluxperf.launch.slurm.messages import Greeting, Joiner, Order, Report, decode, encode
+from pytest_fluxperf.launch.slurm.messages import Joiner, NodeInfo, Order, Report, decode, encode
 from pytest_fluxperf.launch.slurm.states import State, state_of
 from pytest_fluxperf.wording import printable
 
@@ -29,11 +29,13 @@ _LEAVING, _CANCELLED = 15.0, 3.0
 class Job:
     def __init__(self, argv: Sequence[str], environment: Mapping[str, str], nodes: int, folder: Path) -> None:
         self.nodes, self._folder = nodes, folder
-        self.greetings: dict[int, Greeting] = {}
+        self.node_infos: dict[int, NodeInfo] = {}
         self.troubles: list[str] = []
         self.signals: set[int] = set()
         self.runs: dict[int, Run] = {}
-        """By rank, in the order in which they ended."""
+        """How the current run has ended on each node, by rank and in the order in which they ended."""
+        self.versions: dict[int, dict[str, str]] = {}
+        """The answers to the latest question about an interpreter, by rank."""
         self.gone = False
         """srun has ended."""
         self.closed = False
@@ -66,9 +68,10 @@ class Job:
         return bool(self._heard)
 
     @property
-    def silent(self) -> list[int]:
-        """The ranks whose agents have not been heard for too long."""
-        return [rank for rank in self.greetings if time.monotonic() - self._heard[rank] > keeper.SILENCE]
+    def is_lost(self) -> bool:
+        """Whether srun has ended, Slurm has signalled an agent, or an agent has been silent for too long."""
+        silent = any(time.monotonic() - heard > keeper.SILENCE for heard in self._heard.values())
+        return self.gone or bool(self.signals) or silent
 
     @property
     def said(self) -> str:
@@ -88,6 +91,11 @@ class Job:
             self.gone = not data
             for rank, text in self._joiner.feed(data):
                 self._take(rank, decode(Report, text))
+
+    def start(self, launches: Sequence[Launch]) -> None:
+        """Start a run on the nodes, and forget how the run before it ended."""
+        self.runs = {}
+        self.send(Order(launches=tuple(launches)))
 
     def send(self, order: Order) -> None:
         # If srun has gone, `listen` says so.
@@ -113,8 +121,10 @@ class Job:
 
     def _take(self, rank: int, report: Report) -> None:
         self._id, self._heard[rank] = report.job, time.monotonic()
-        if report.greeting:
-            self.greetings[rank] = report.greeting
+        if report.node_info:
+            self.node_infos[rank] = report.node_info
+        if report.versions is not None:
+            self.versions[rank] = report.versions
         if report.trouble:
             self.troubles.append(report.trouble)
         if report.signal:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices.device import Device
 from pytest_fluxperf.launch.executor import Ending, Launch, Run
+from pytest_fluxperf.launch.versions import Interpreter
 
 # Slurm keeps a task's line whole only up to 1024 bytes.
 _PIECE = 800
@@ -18,25 +19,24 @@ _LINE = re.compile(rb"fluxperf ([0-9]{1,6}) ([+.])(.*)\|")
 
 
 @dataclass(frozen=True)
-class Wish:
+class NodeRequest:
     """What an agent is to look for. It is on the command line, so it holds no secret."""
 
     accelerator: Accelerator
     resource: str
     count: int
     patience: float
-    python: str | None
-    pythonpath: str | None
 
 
 @dataclass(frozen=True)
-class Greeting:
+class NodeInfo:
     host: str
     address: str
     devices: tuple[Device, ...]
     numbers: tuple[int, ...]
     """Of the devices, on the whole node."""
     versions: dict[str, str]
+    """The versions of the driver and its toolkit."""
     port: int
 
 
@@ -46,6 +46,8 @@ class Order:
 
     launches: tuple[Launch, ...] = ()
     stop: Ending | None = None
+    interpreter: Interpreter | None = None
+    """Asks for the versions of this interpreter's packages."""
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,19 @@ class Report:
     """From one agent. One that holds nothing says that it is alive."""
 
     job: str
-    greeting: Greeting | None = None
+    node_info: NodeInfo | None = None
     trouble: str | None = None
-    """Instead of a greeting."""
+    """Instead of a node_info."""
+    versions: dict[str, str] | None = None
     signal: int | None = None
     run: Run | None = None
 
 
-_Message = TypeVar("_Message", Wish, Order, Report)
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Wish, Order, Report)}
+_Message = TypeVar("_Message", NodeRequest, Order, Report)
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (NodeRequest, Order, Report)}
 
 
-def encode(message: Wish | Order | Report) -> str:
+def encode(message: NodeRequest | Order | Report) -> str:
     """One line of ASCII."""
     return json.dumps(_plain(_ADAPTERS[type(message)].dump_python(message)))
 

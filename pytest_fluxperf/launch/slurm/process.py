@@ -1,39 +1,31 @@
 """A run on the nodes of one job, as one process."""
 
-import os
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.launch.executor import Ending, Launch, Run
-from pytest_fluxperf.launch.slurm.fate import fate_of
+from pytest_fluxperf.launch.following import StallDetector, create_for_nodes
 from pytest_fluxperf.launch.slurm.job import Job
 from pytest_fluxperf.launch.slurm.messages import Order
-from pytest_fluxperf.launch.slurm.states import POLL_EVERY
+from pytest_fluxperf.launch.slurm.states import POLL_EVERY, job_end_of
 
 # Once one node has failed, the others get this long to fail by themselves. The first to end is often not the cause.
-_LAST_WORDS = 5.0
+_SECONDS_TO_FAIL = 5.0
 
 
 class JobProcess:
     def __init__(self, job: Job, launches: Sequence[Launch]) -> None:
         self._job = job
-        self._files = [launch.log for launch in launches] + list(filter(None, [launches[0].steps_file]))
-        # NFS remembers for up to a minute that a file was missing, so they are there before the first look.
-        for path in self._files:
-            try:
-                path.touch()
-            except OSError as error:
-                raise cannot_write(path, error) from error
-        # A node may well be quiet all along. The run has stalled only when they all are, which is seen from here.
-        self._stall_timeout = launches[0].stall_timeout if len(launches) > 1 else None
-        job.send(Order(tuple(replace(one, stall_timeout=None) if self._stall_timeout else one for one in launches)))
+        files = [launch.log for launch in launches] + list(filter(None, [launches[0].steps_file]))
+        for path in files:
+            create_for_nodes(path)
+        # One node may well be quiet all along. The run has stalled only when they all are, which is seen from here.
+        stall_timeout = launches[0].stall_timeout if len(launches) > 1 else None
+        self._stalls = StallDetector(files, stall_timeout)
+        job.start([replace(one, stall_timeout=None) if stall_timeout else one for one in launches])
         self._started, self._start = time.time(), time.monotonic()
-        self._active = self._polled = self._start
-        self._sizes: list[int] = []
+        self._polled = self._start
         self._failed_at: float | None = None
         self._reason: Ending | None = None
         self._run: Run | None = None
@@ -59,47 +51,46 @@ class JobProcess:
 
     def _look(self) -> Run | None:
         job, now = self._job, time.monotonic()
-        if len(job.runs) == job.nodes or job.gone or job.signals or job.silent:
+        if len(job.runs) == job.nodes or job.is_lost:
             return self._conclude()
         if now - self._polled > POLL_EVERY:
             self._polled = now
             if not job.state().alive:
                 return self._conclude()
-        if failed := next(filter(_failed, job.runs.values()), None):
+        if failed := next((run for run in job.runs.values() if not run.succeeded), None):
             self._failed_at = self._failed_at or now
-            if failed.ended_by != "exit" or now - self._failed_at > _LAST_WORDS:
+            if failed.ended_by != "exit" or now - self._failed_at > _SECONDS_TO_FAIL:
                 self.stop("timeout" if failed.ended_by == "timeout" else "lost")
-        elif self._stall_timeout:
-            if self._sizes != (sizes := list(map(_size, self._files))):
-                self._sizes, self._active = sizes, now
-            if now - self._active > self._stall_timeout:
-                self.stop("stall")
+        elif self._stalls.has_stalled():
+            self.stop("stall")
         return None
 
     def _conclude(self) -> Run:
         job = self._job
         answered = len(job.runs) == job.nodes
-        as_meant = all(run.ended_by == self._reason or not _failed(run) for run in job.runs.values())
+        as_meant = all(run.ended_by == self._reason or run.succeeded for run in job.runs.values())
         if answered and as_meant and not job.signals:
             return self._merged()
         state = job.state(fresh=True)
         job.listen(0)
-        fate = fate_of(state, job.said, job.signals, unanswered=len(job.runs) < job.nodes)
-        if fate is None:
+        job_end = job_end_of(state, job.said, job.signals, unanswered=len(job.runs) < job.nodes)
+        if job_end is None:
             return self._merged()
-        hosts = ", ".join(job.greetings[rank].host for rank in range(job.nodes))
-        detail, seconds = f"its job {job.id} on {hosts} {fate.text}", time.monotonic() - self._start
+        hosts = ", ".join(job.node_infos[rank].host for rank in range(job.nodes))
+        detail, seconds = f"its job {job.id} on {hosts} {job_end.text}", time.monotonic() - self._start
         job.close(cancel=True)
         if self._reason == "interrupted":
             return Run("interrupted", None, self._started, seconds)
-        return Run(fate.ending, None, self._started, seconds, detail, displaced=fate.displaced)
+        return Run(job_end.ending, None, self._started, seconds, detail, displaced=job_end.displaced)
 
     def _merged(self) -> Run:
         runs = self._job.runs
         # As the nodes are stopped, one may crash for want of another.
         stopped = [run for run in runs.values() if run.ended_by == self._reason and not self._failed_at]
-        first = next(filter(_failed, [*stopped, *runs.values()]), runs[0])
-        crashes = {rank: run.exit_code or 1 for rank, run in runs.items() if run.ended_by == "exit" and _failed(run)}
+        first = next((run for run in (*stopped, *runs.values()) if not run.succeeded), runs[0])
+        crashes = {
+            rank: run.exit_code or 1 for rank, run in runs.items() if run.ended_by == "exit" and run.exit_code != 0
+        }
         return replace(
             first,
             seconds=max(run.seconds for run in runs.values()),
@@ -107,14 +98,3 @@ class JobProcess:
             survivors=tuple(pid for run in runs.values() for pid in run.survivors),
             crashes=tuple(crashes.items()),
         )
-
-
-def _failed(run: Run) -> bool:
-    return run.ended_by != "exit" or run.exit_code != 0
-
-
-def _size(path: Path) -> int:
-    # Opening a file makes NFS ask its server, which `stat` does not.
-    with suppress(OSError), path.open("rb") as file:
-        return file.seek(0, os.SEEK_END)
-    return 0

@@ -1,7 +1,13 @@
-"""The states of our jobs. One `squeue` serves them all, in every xdist worker, and needs no accounting database."""
+"""The states of our jobs, and why a job ended without being asked to.
+
+One `squeue` serves all the jobs, in every xdist worker, and needs no accounting database.
+"""
 
 import os
+import re
+import signal
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +16,7 @@ from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.scontrol import ask
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.executor import Ending
 
 POLL_EVERY = 10.0
 _FIELDS = "JobID:|,State:|,PreemptTime:|,Reason:"
@@ -51,3 +58,39 @@ def parse_states(listing: str) -> dict[str, State]:
         for row in rows
         if len(row) == 4
     }
+
+
+@dataclass(frozen=True)
+class JobEnd:
+    ending: Ending
+    text: str
+    """What happened to the job, to follow its name."""
+
+    @property
+    def displaced(self) -> bool:
+        return self.ending == "lost"
+
+
+def job_end_of(state: State, said: str, signals: Collection[int], unanswered: bool) -> JobEnd | None:
+    """None if nothing but the run itself has ended.
+
+    `said` is srun's own output, `signals` are those that the agents got, and `unanswered` says that one of them
+    has gone without a word. A job that is COMPLETING hides its final state for as long as an epilog or a dead node
+    takes, so the state alone does not do.
+    """
+    if state.preempted or state.name == "PREEMPTED" or "DUE TO PREEMPTION" in said:
+        return JobEnd("lost", "was preempted")
+    if state.name == "SUSPENDED" or signal.SIGTSTP in signals:
+        # It would go on, with the pause in its step times.
+        return JobEnd("lost", "was suspended")
+    failed = state.name in ("NODE_FAIL", "BOOT_FAIL") or state.reason == "NodeDown"
+    if failed or re.search("node failure", said, re.IGNORECASE):
+        return JobEnd("lost", "lost a node")
+    if state.name == "TIMEOUT" or state.reason == "TimeLimit" or "DUE TO TIME LIMIT" in said:
+        return JobEnd("timeout", "reached its time limit; give the case a longer 'timeout'")
+    # srun also cancels the job when it loses touch with a node, but then sends no TERM.
+    over = state.name in ("CANCELLED", "COMPLETING") or "CANCELLED AT" in said
+    if over and (signal.SIGTERM in signals or not unanswered):
+        return JobEnd("interrupted", "was cancelled")
+    # A node that shuts down signals its processes before Slurm knows.
+    return JobEnd("lost", "lost a node") if unanswered or signals else None

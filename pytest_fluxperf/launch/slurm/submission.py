@@ -10,9 +10,9 @@ from pytest_fluxperf.devices import ascend, cuda, scontrol
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.executor import Request
-from pytest_fluxperf.launch.slurm.messages import Wish, encode
+from pytest_fluxperf.launch.slurm.messages import NodeRequest, encode
 
-# Beyond the case's own limit: for the agents to start, and for the supervisor to save a hung run's stacks.
+# Added to each run's own limit: for the agents to start, and for the supervisor to save a hung run's stacks.
 _MARGIN = 120.0
 _REACH_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _REDIRECT = ("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_UNBUFFEREDIO", "SRUN_OUTPUT", "SRUN_ERROR")
@@ -36,8 +36,9 @@ class Cluster:
 
 def srun_for(cluster: Cluster, request: Request) -> list[str]:
     count = request.devices // request.nodes
-    wish = Wish(cluster.accelerator, cluster.resource, count, cluster.patience, request.python, request.pythonpath)
-    minutes = request.timeout and math.ceil((request.timeout + request.cooldown + cluster.patience + _MARGIN) / 60)
+    node_request = NodeRequest(cluster.accelerator, cluster.resource, count, cluster.patience)
+    seconds = sum(timeout + request.cooldown + _MARGIN for timeout in request.timeouts)
+    minutes = seconds and math.ceil((seconds + cluster.patience) / 60)
     optional = {
         "partition": cluster.partition,
         "account": cluster.account,
@@ -52,7 +53,7 @@ def srun_for(cluster: Cluster, request: Request) -> list[str]:
         *(["--exclusive"] if request.exclusive else []),
         *(f"--nodes={request.nodes}", f"--ntasks={request.nodes}", "--ntasks-per-node=1"),
         *("--export=ALL", "--input=all", "--mpi=none", "--kill-on-bad-exit=0", "--wait=10"),
-        *(sys.executable, "-m", "pytest_fluxperf.launch.slurm.agent", encode(wish)),
+        *(sys.executable, "-m", "pytest_fluxperf.launch.slurm.agent", encode(node_request)),
     ]
 
 

@@ -3,9 +3,9 @@
 import math
 import re
 
-from pytest_fluxperf.metrics.bar import Bar
-from pytest_fluxperf.metrics.fields import number, series_of
-from pytest_fluxperf.metrics.track import Track
+from pytest_fluxperf.metrics.parsing.bar import Bar
+from pytest_fluxperf.metrics.parsing.fields import number, series_of
+from pytest_fluxperf.metrics.parsing.track import Track
 
 _START = re.compile(r"\{['\"]")
 _ENTRY = re.compile(r"['\"]([^'\"]{1,80})['\"]: *([^,}]*)")

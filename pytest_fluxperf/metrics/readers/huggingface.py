@@ -2,13 +2,13 @@
 
 from itertools import dropwhile
 
-from pytest_fluxperf.metrics import frames
-from pytest_fluxperf.metrics.announcements import TOTAL
-from pytest_fluxperf.metrics.bar import NO_STEP, Bar
-from pytest_fluxperf.metrics.frames import Frame, Stretch, is_opening
-from pytest_fluxperf.metrics.lines import holds
+from pytest_fluxperf.metrics.parsing import frames
+from pytest_fluxperf.metrics.parsing.announcements import TOTAL
+from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
+from pytest_fluxperf.metrics.parsing.frames import Frame, Stretch, is_opening
+from pytest_fluxperf.metrics.parsing.lines import holds
+from pytest_fluxperf.metrics.parsing.track import Follower, Setting, Track
 from pytest_fluxperf.metrics.readers._trainer_records import Records, record_in
-from pytest_fluxperf.metrics.track import Follower, Setting, Track
 
 _LABELS = ((), ("train",), ("training",))
 # The blanks are those that wipe a bar before a dictionary is written.

@@ -3,7 +3,7 @@
 import math
 import re
 
-from pytest_fluxperf.metrics.fields import series_of
+from pytest_fluxperf.metrics.parsing.fields import series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
 _STEP = re.compile(r"iteration:? +(\d{1,15}) ?/ *(\d{1,15}) *\|")

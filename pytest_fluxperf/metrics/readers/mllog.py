@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pytest_fluxperf.metrics.fields import series_of
+from pytest_fluxperf.metrics.parsing.fields import series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
 _MARK = ":::MLLOG "

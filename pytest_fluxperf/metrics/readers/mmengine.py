@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_fluxperf.metrics.fields import fields, series_of
+from pytest_fluxperf.metrics.parsing.fields import fields, series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
 _STEP = re.compile(r"(?:Epoch(?:\(train\))? +\[ *(\d{1,9})\]|Iter(?:\(train\))? +)\[ *(\d{1,9})/(\d{1,9})\]")

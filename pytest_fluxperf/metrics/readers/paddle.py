@@ -3,7 +3,7 @@
 import math
 import re
 
-from pytest_fluxperf.metrics.fields import fields, series_of
+from pytest_fluxperf.metrics.parsing.fields import fields, series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
 _N = r"(\d{1,9})"

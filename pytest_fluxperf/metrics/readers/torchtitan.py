@@ -4,7 +4,7 @@ import math
 import re
 from datetime import datetime, timezone
 
-from pytest_fluxperf.metrics.fields import fields, series_of
+from pytest_fluxperf.metrics.parsing.fields import fields, series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
 _STEP = re.compile(r"(?<!validate )\bstep: *(\d{1,15})\b(?=.{0,80}loss: )")

@@ -2,10 +2,10 @@
 
 import re
 
-from pytest_fluxperf.metrics import frames
-from pytest_fluxperf.metrics.bar import NO_STEP, Bar
-from pytest_fluxperf.metrics.frames import Stretch
-from pytest_fluxperf.metrics.track import Follower, Setting, Track
+from pytest_fluxperf.metrics.parsing import frames
+from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
+from pytest_fluxperf.metrics.parsing.frames import Stretch
+from pytest_fluxperf.metrics.parsing.track import Follower, Setting, Track
 
 _EVALUATION = re.compile(r"\b(?:val\b|valid|eval|test|sanity|predict|infer)")
 _CHORE = re.compile(r"load|generat|sampl|cach|map|tokeniz|fetch|sav|writ|process|prepar|convert|encod|denois")

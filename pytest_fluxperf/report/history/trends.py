@@ -19,7 +19,7 @@ TRENDS = "trends.json"
 NIGHTS = 90
 """How far a run's reports look back."""
 # These follow from the others, or from how long the run is.
-_UNWATCHED = {"step_seconds", "last_loss", "wall_seconds", "last_step"}
+_NOT_FOLLOWED = {"step_seconds", "last_loss", "wall_seconds", "last_step"}
 _MOST_METRICS = 12
 
 
@@ -68,8 +68,8 @@ class _Saved(Data):
 
 
 def trend_of(nights: Sequence[Night]) -> Trend:
-    names = dict.fromkeys(name for night in reversed(nights) for name in night.metrics if name not in _UNWATCHED)
-    watched = sorted(names, key=lambda name: (name != "throughput", name != "final_loss"))[:_MOST_METRICS]
+    names = dict.fromkeys(name for night in reversed(nights) for name in night.metrics if name not in _NOT_FOLLOWED)
+    followed = sorted(names, key=lambda name: (name != "throughput", name != "final_loss"))[:_MOST_METRICS]
     failing = len(list(takewhile(lambda night: night.outcome == "failed", reversed(nights))))
     first = len(nights) - failing
     return Trend(
@@ -78,8 +78,8 @@ def trend_of(nights: Sequence[Night]) -> Trend:
         times=[int(night.started) for night in nights],
         outcomes=[night.outcome for night in nights],
         commits=[night.commit and night.commit[:10] for night in nights],
-        metrics={name: [night.metrics.get(name) for night in nights] for name in watched},
-        shifts=[shift for name in watched for shift in _shifts(nights, name)],
+        metrics={name: [night.metrics.get(name) for night in nights] for name in followed},
+        shifts=[shift for name in followed for shift in _shifts(nights, name)],
         failing_nights=failing,
         failing_since=_onset(nights, first, first, first) if failing and first else None,
     )
@@ -90,7 +90,7 @@ def trends_of(results: Sequence[Result], history: History) -> dict[str, Trend]:
     trends = {}
     for night in nights_of(results):
         # Thousands of parts may pass with no figure to follow.
-        if night.outcome == "failed" or night.metrics.keys() - _UNWATCHED:
+        if night.outcome == "failed" or night.metrics.keys() - _NOT_FOLLOWED:
             trends[night.id] = trend_of([*history.nights(night.id, night.platform, night.started, NIGHTS - 1), night])
     return trends
 

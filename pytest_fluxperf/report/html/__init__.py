@@ -1,1 +1,1 @@
-"""report.html: its text is written here, and page.js adds the charts, so it reads without scripts too."""
+"""report.html. The templates hold its layout, and page.js adds the charts, so it can be read without scripts too."""

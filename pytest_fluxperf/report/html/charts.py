@@ -1,31 +1,39 @@
 """The values that each chart is drawn from."""
 
+import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_fluxperf.report.history.trends import Trend
-from pytest_fluxperf.report.html.markup import Markup, anchor, chart
+from pytest_fluxperf.report.html.rendering import anchor
 from pytest_fluxperf.report.overview import moment
 from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.report.text import label
 
 
-def charts_of(result: Result, trend: Trend | None) -> Iterator[Markup]:
+class Chart(NamedTuple):
+    kind: str
+    caption: str
+    data: str
+    """The JSON from which page.js draws the chart, once it comes into view."""
+
+
+def charts_of(result: Result, trend: Trend | None) -> Iterator[Chart]:
     if plots := result.plots:
         for name, curve in plots.curves.items():
             values = {"points": _columns(curve.points), "band": _columns(curve.band), "firstBad": curve.first_bad}
-            yield chart("curve", f"{name} over the baseline's band" if curve.band else name, values)
+            yield _chart("curve", f"{name} over the baseline's band" if curve.band else name, values)
         if plots.step_times:
             times = {"points": _columns(plots.step_times), "window": plots.window, "stalls": _columns(plots.stalls)}
-            yield chart("steps", "seconds a step", times)
+            yield _chart("steps", "seconds a step", times)
     if trend and len(trend.times) > 1:
         shifted = {shift.metric for shift in trend.shifts} | {c.metric for c in result.checks if not c.passed}
         for metric in [metric for metric in trend.metrics if metric in shifted] or list(trend.metrics)[:1]:
             caption = f"{label(metric, result.unit)} over the last {len(trend.times)} runs"
-            yield chart("trend", caption, _trend(result, trend, metric))
+            yield _chart("trend", caption, _trend(result, trend, metric))
 
 
-def timeline(results: Sequence[Result]) -> Markup | None:
+def timeline(results: Sequence[Result]) -> Chart | None:
     runs = sorted(((a, result) for result in results for a in result.attempts), key=lambda run: run[0].started)
     if not runs:
         return None
@@ -48,7 +56,11 @@ def timeline(results: Sequence[Result]) -> Markup | None:
             bars.append(latest[lane])
     several = len({host for host, _, _ in lanes}) > 1
     names = [f"{f'{host} ' if several else ''}{accelerator} {device}" for host, accelerator, device in lanes]
-    return chart("timeline", f"each device's runs, from {moment(start)}", {"lanes": names, "bars": bars})
+    return _chart("timeline", f"each device's runs, from {moment(start)}", {"lanes": names, "bars": bars})
+
+
+def _chart(kind: str, caption: str, data: object) -> Chart:
+    return Chart(kind, caption, json.dumps(data, separators=(",", ":")))
 
 
 def _trend(result: Result, trend: Trend, metric: str) -> dict[str, object]:

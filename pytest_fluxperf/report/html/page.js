@@ -176,7 +176,7 @@ function drawWhenSeen(library) {
 function filter() {
   const words = search.value.toLowerCase().split(/\s+/);
   for (const entry of document.querySelectorAll(".case, section > .scroll tbody tr, .verdicts tbody tr")) {
-    const text = (entry.matches(".case") ? entry.firstChild : entry).textContent.toLowerCase();
+    const text = (entry.matches(".case") ? entry.firstElementChild : entry).textContent.toLowerCase();
     entry.hidden = !words.every((word) => text.includes(word));
   }
 }

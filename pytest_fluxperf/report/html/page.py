@@ -1,66 +1,110 @@
-"""Puts the page together."""
+"""Works out what report.html shows. The templates lay it out."""
 
 import base64
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.report import overview
+from pytest_fluxperf.launch.command import LOG
+from pytest_fluxperf.launch.crashes.diagnosis import last_words
+from pytest_fluxperf.report import overview, scaling
+from pytest_fluxperf.report.history.findings import failing_text, recent_shifts
 from pytest_fluxperf.report.history.trends import Trend
-from pytest_fluxperf.report.html import sections
-from pytest_fluxperf.report.html.card import card, column_titles
-from pytest_fluxperf.report.html.charts import timeline
+from pytest_fluxperf.report.html.charts import charts_of, timeline
 from pytest_fluxperf.report.html.library import Library
-from pytest_fluxperf.report.html.markup import Content, Markup, tag
-from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.report.html.rendering import render
+from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
+from pytest_fluxperf.report.terminal import result_row
+from pytest_fluxperf.report.text import first_line
 
 PAGE = "report.html"
 _MOST_OPEN = 10
 _ALL_OPEN = 3
+_MOST_STATUSES = 10
+
+
+@dataclass(frozen=True)
+class _PartsTable:
+    """The parts of one case, with a column for each of the commonest item statuses."""
+
+    case: str
+    parts: Sequence[Result]
+    totals: Mapping[str, int]
 
 
 def page_text(output: Path, results: Sequence[Result], trends: Mapping[str, Trend], library: Library | None) -> str:
     results = overview.failures_first(results)
-    carded = [result for result in results if not sections.is_tabled(result)]
-    ran = sum(result.outcome != "skipped" for result in carded)
-    opened = ran if ran <= _ALL_OPEN else min(sum(result.outcome == "failed" for result in carded), _MOST_OPEN)
-    cards = [card(result, output, trends.get(result.id), index < opened) for index, result in enumerate(carded)]
-    parts: dict[str, Content] = {
-        "Failures": sections.failures(results, trends),
-        "Changes over time": sections.shifts(trends),
-        "Cases": cards and tag("div.cases", column_titles(), cards),
-        "API verdicts": sections.verdicts(results),
-        "Devices": timeline(results),
-        "Scaling": sections.efficiency(results),
-        "Software": sections.software(results),
-    }
-    filled = {title: content for title, content in parts.items() if content}
-    search = Markup('<input type="search" placeholder="Filter cases and APIs" aria-label="Filter cases and APIs">')
+    cards = [result for result in results if _has_a_card(result)]
+    failed = [result for result in results if result.outcome == "failed"]
+    ran = sum(result.outcome != "skipped" for result in cards)
     script, style = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
-    body = tag(
-        "body",
-        sections.header(results, trends),
-        tag("nav", (tag("a", title, href=f"#{_name(title)}") for title in filled), search),
-        tag("noscript", "The charts need JavaScript. Where a server forbids it, download this file and open it."),
-        tag("main", (tag("section", tag("h2", title), part, id=_name(title)) for title, part in filled.items())),
-        tag(
-            "footer", f"Charts: {library.notice}" if library else "There are no charts, since plotly is not installed."
-        ),
-        library and tag("script", Markup(library.packed), type="application/gzip", id="library"),
-        tag("script", Markup(script)),
+    return render(
+        "page.html",
+        output=output,
+        results=results,
+        trends=trends,
+        cards=cards,
+        open_cards=ran if ran <= _ALL_OPEN else min(len(failed), _MOST_OPEN),
+        failed=failed,
+        failure_columns=_failure_columns(failed, trends),
+        shifts=recent_shifts(trends.values()),
+        parts_tables=_parts_tables(results),
+        timeline=timeline(results),
+        scalings=list(scaling.scalings(results)),
+        library=library,
+        style=style,
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        notable_wait=NOTABLE_WAIT,
+        has_a_card=_has_a_card,
+        result_row=result_row,
+        charts_of=charts_of,
+        since_the_baseline=_since_the_baseline,
+        log_of=lambda result: _log_of(result, output),
     )
-    # The browser itself sees to it that nothing is fetched, and that no script runs but ours and what ours unpacks.
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; script-src 'sha256-{digest}' blob:; style-src 'unsafe-inline'; img-src data: blob:"
-    head = tag(
-        "head",
-        Markup(f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">'),
-        Markup('<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'),
-        tag("title", f"fluxperf: {overview.tally(results)}"),
-        tag("style", Markup(style)),
-    )
-    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _name(title: str) -> str:
-    return title.lower().replace(" ", "-")
+def _has_a_card(result: Result) -> bool:
+    """Return False for a part that passed with item statuses and nothing else. A row in a table is enough for it."""
+    return result.part is None or result.outcome != "passed" or not result.verdicts or bool(result.plots)
+
+
+def _since_the_baseline(result: Result) -> str:
+    old, new = result.recorded and result.recorded.commit, result.commit
+    return ", ".join([*result.changed, *([f"commits {old[:10]}..{new[:10]}"] if old and new and old != new else [])])
+
+
+def _failure_columns(failed: Sequence[Result], trends: Mapping[str, Trend]) -> dict[str, list[str]]:
+    """Return the cells of the table of failures by column, without the columns that would be empty."""
+    columns = {
+        "what broke": [overview.clipped(first_line(r).removeprefix(r.id).partition(": ")[2], 400) for r in failed],
+        "since when": [failing_text(trends.get(result.id)) for result in failed],
+        "changed since the baseline": [_since_the_baseline(result) for result in failed],
+    }
+    return {title: cells for title, cells in columns.items() if any(cells)}
+
+
+def _parts_tables(results: Sequence[Result]) -> list[_PartsTable]:
+    by_case: dict[str, list[Result]] = {}
+    for result in results:
+        if result.part is not None:
+            by_case.setdefault(result.case, []).append(result)
+    tables = []
+    for case, parts in by_case.items():
+        totals = Counter[str]()
+        for part in parts:
+            totals.update(part.verdicts)
+        commonest = sorted(totals.items(), key=lambda total: (total[0] != "pass", -total[1], total[0]))
+        parts.sort(key=lambda part: (overview.OUTCOMES.index(part.outcome), part.verdicts.keys() <= {"pass"}))
+        tables += [_PartsTable(case, parts, dict(commonest[:_MOST_STATUSES]))] if totals else []
+    return tables
+
+
+def _log_of(result: Result, output: Path) -> tuple[str, str]:
+    """Return the path and the end of the log that tells most: of the last attempt if it broke, else of the first."""
+    broken = [attempt for attempt in result.attempts[-1:] if set(attempt.failures) - {"throughput"}]
+    judged = [attempt for attempt in result.attempts if "crash" not in attempt.failures]
+    folder = next((attempt.folder for attempt in (*broken, *judged)), result.folder)
+    return f"{folder}/{LOG}", last_words(output / folder / LOG) if folder else ""

@@ -1,10 +1,10 @@
 """The life of a small T5 chat model: pretraining, SFT, DPO, batch inference and an HTTP API."""
 
-from pytest_fluxperf.workloads import FluxperfError, Job, Metric, Owed, Workload
+from pytest_fluxperf.workloads import FluxperfError, Metric, RequiredReports, RunSettings, Workload
 from pytest_fluxperf.workloads.chatlm.params import LATENCIES, PREFERENCE_FIGURES, TRAINING, Params
 
 
-def _command(job: Job[Params]) -> list[str]:
+def _command(job: RunSettings[Params]) -> list[str]:
     params = job.params
     trains = params.stage in TRAINING
     if job.precision == "fp8" and not (job.accelerator == "cuda" and trains and not params.lora_rank):
@@ -17,14 +17,14 @@ def _command(job: Job[Params]) -> list[str]:
     return ["python", "-m", "pytest_fluxperf.workloads.chatlm", job.model_dump_json()]
 
 
-def _owes(params: Params) -> Owed:
+def _requires(params: Params) -> RequiredReports:
     metrics = {"tokens_per_second": Metric("throughput", "higher")}
     if params.stage not in TRAINING:
         metrics |= dict.fromkeys(LATENCIES, Metric("throughput", "lower"))
-        return Owed(metrics=metrics, outputs=True, checks=params.stage == "serve")
+        return RequiredReports(metrics=metrics, outputs=True, checks=params.stage == "serve")
     figures = PREFERENCE_FIGURES if params.stage == "dpo" else ("loss",)
     metrics |= {f"{split}_{figure}": Metric() for split in params.held_out for figure in figures}
-    return Owed(metrics=metrics, checks=params.lora_rank is not None)
+    return RequiredReports(metrics=metrics, checks=params.lora_rank is not None)
 
 
 workload = Workload(
@@ -32,7 +32,7 @@ workload = Workload(
     command=_command,
     launcher="accelerate",
     unit="samples/s",
-    owes=_owes,
+    requires=_requires,
     imports=("torch", "accelerate", "transformers", "peft", "pyarrow", "fastapi", "uvicorn"),
     install="run pip install '.[chatlm]' in a checkout of fluxperf",
 )

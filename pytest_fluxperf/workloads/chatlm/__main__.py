@@ -4,11 +4,11 @@ import gc
 import sys
 from importlib import import_module
 
-from pytest_fluxperf.workloads import FluxperfError, Job
+from pytest_fluxperf.workloads import FluxperfError, RunSettings
 from pytest_fluxperf.workloads.chatlm.params import TRAINING, Params
 
 if __name__ == "__main__":
-    job = Job[Params].model_validate_json(sys.argv[1])
+    job = RunSettings[Params].model_validate_json(sys.argv[1])
     # The frameworks load a million objects that stay for good. Each full collection would go through them all,
     # and stall a step that is being timed.
     gc.disable()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads import RunSettings
 from pytest_fluxperf.workloads.chatlm.chat import Answer, Chat
 from pytest_fluxperf.workloads.chatlm.meter import Meter
 from pytest_fluxperf.workloads.chatlm.params import LATENCIES, Params
@@ -16,7 +16,7 @@ Asking = Callable[[Sequence[str]], Sequence[tuple[Answer, float]]]
 """From prompts to their answers, each with the seconds that it was waited for."""
 
 
-def run(job: Job[Params]) -> None:
+def run(job: RunSettings[Params]) -> None:
     prompts, chat = load(job)
 
     def ask(batch: Sequence[str]) -> list[tuple[Answer, float]]:
@@ -28,13 +28,13 @@ def run(job: Job[Params]) -> None:
     measure(job, prompts, chat, ask)
 
 
-def load(job: Job[Params]) -> tuple[list[str], Chat]:
+def load(job: RunSettings[Params]) -> tuple[list[str], Chat]:
     params = job.params
     prompts = [prompt for (prompt,) in Rows(str(params.prompts_file), ("prompt",))]
     return prompts, Chat(str(params.model), params.tokenizer, job.accelerator, job.precision, params.max_length)
 
 
-def measure(job: Job[Params], prompts: Sequence[str], chat: Chat, ask: Asking) -> Probe:
+def measure(job: RunSettings[Params], prompts: Sequence[str], chat: Chat, ask: Asking) -> Probe:
     """A step is one batch. With more steps than batches, the prompts are gone through again."""
     starts = range(0, len(prompts), job.batch_size)
     # The first call loads kernels and grows the allocator, and would be the slowest percentile by itself.

@@ -8,7 +8,7 @@ import torch
 from accelerate import Accelerator
 from transformers.optimization import Adafactor
 
-from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads import RunSettings
 from pytest_fluxperf.workloads.chatlm import adapter, model
 from pytest_fluxperf.workloads.chatlm.batches import Encoder
 from pytest_fluxperf.workloads.chatlm.objectives import Likelihood, Preference
@@ -17,7 +17,7 @@ from pytest_fluxperf.workloads.chatlm.rows import Row, Rows
 
 
 class Learner:
-    def __init__(self, job: Job[Params], accelerator: Accelerator) -> None:
+    def __init__(self, job: RunSettings[Params], accelerator: Accelerator) -> None:
         params = self._params = job.params
         self.accelerator, self._batch_size = accelerator, job.batch_size
         self.tokenizer = model.load_tokenizer(params.tokenizer or str(params.model))

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TypeVar
 
 from pytest_fluxperf.wording import counted
-from pytest_fluxperf.workloads import FluxperfError, Job
+from pytest_fluxperf.workloads import FluxperfError, RunSettings
 from pytest_fluxperf.workloads.chatlm.params import Params
 from pytest_fluxperf.workloads.chatlm.rows import Row, Rows
 
@@ -27,7 +27,7 @@ class Plan:
     cap: int | None
 
     @classmethod
-    def of(cls, job: Job[Params], rows: Rows, world_size: int) -> "Plan":
+    def of(cls, job: RunSettings[Params], rows: Rows, world_size: int) -> "Plan":
         plan = cls(job.params, rows, job.batch_size * job.grad_accum * world_size, job.steps)
         has = f"{rows.path} has {counted(len(rows), 'row')}, and a step takes {plan.rows_per_step}"
         if not plan.whole:

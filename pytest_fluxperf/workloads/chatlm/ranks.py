@@ -6,11 +6,11 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import AORecipeKwargs, check_cuda_fp8_capability, is_torchao_available
 
-from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.chatlm.params import Params
 
 
-def join(job: Job[Params]) -> Accelerator:
+def join(job: RunSettings[Params]) -> Accelerator:
     torch_device.require(job.accelerator)
     # The launcher's variables are asked, since on the CPU accelerate would drop these and say nothing.
     for kind in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):

@@ -1,6 +1,5 @@
 """The records of a data file, each with its place. Parquet and JSON are told apart by their content."""
 
-import codecs
 import json
 import re
 from collections import Counter
@@ -8,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytest_fluxperf.decoding import decode
 from pytest_fluxperf.errors import FluxperfError, suggest
 
 Record = tuple[str, Any]
@@ -23,12 +23,6 @@ _FIXES = {
     **dict.fromkeys("'“", 'write plain double quotes, "'),
     **dict.fromkeys(",}", "look for a comma too many, or a missing value"),
     "`": "remove the Markdown fence",
-}
-_WIDE_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -108,13 +102,14 @@ def _skip(text: str, position: int) -> int:
 
 def _text(path: Path) -> str:
     data = _read(path)
-    encoding = next((name for bom, name in _WIDE_BOMS.items() if data.startswith(bom)), "utf-8")
     try:
-        text = data.decode(encoding)
+        text = decode(data, errors="strict")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise FluxperfError(f"{path}:{line}: this is not {encoding.upper()} text; save the file as UTF-8") from error
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        raise FluxperfError(
+            f"{path}:{line}: this is not {error.encoding.upper()} text; save the file as UTF-8"
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read(path: Path, count: int = -1) -> bytes:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads import FluxperfError, Job
+from pytest_fluxperf.workloads import FluxperfError, RunSettings
 from pytest_fluxperf.workloads.chatlm import api, infer
 from pytest_fluxperf.workloads.chatlm.chat import Answer, Chat
 from pytest_fluxperf.workloads.chatlm.params import Params
@@ -41,7 +41,7 @@ class Client:
         return Answer(**json.loads(body)), time.perf_counter() - start
 
 
-def run(job: Job[Params]) -> None:
+def run(job: RunSettings[Params]) -> None:
     # With a key in any case, so that the check of it is never left out.
     key = api.key_from_environment() or secrets.token_urlsafe()
     prompts, chat = infer.load(job)

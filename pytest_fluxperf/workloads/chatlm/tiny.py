@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads import RunSettings
 from pytest_fluxperf.workloads.chatlm import train
 from pytest_fluxperf.workloads.chatlm.params import Params
 
@@ -32,7 +32,7 @@ def make(corpus: Path, folder: Path) -> None:
     )
     sizes = {"batch_size": 16, "grad_accum": 1, "devices": 1, "steps": None}
     job = {"params": params, "precision": "fp32", "accelerator": "cpu", "output_dir": folder, "port": 0, **sizes}
-    train.run(Job[Params].model_validate(job))
+    train.run(RunSettings[Params].model_validate(job))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 from accelerate import Accelerator
 
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads import Job, torch_ranks
+from pytest_fluxperf.workloads import RunSettings, torch_ranks
 from pytest_fluxperf.workloads.chatlm import adapter, checkpoints, model, ranks
 from pytest_fluxperf.workloads.chatlm.learner import Learner
 from pytest_fluxperf.workloads.chatlm.meter import Meter
@@ -16,13 +16,13 @@ from pytest_fluxperf.workloads.chatlm.plan import Plan
 from pytest_fluxperf.workloads.chatlm.rows import Rows
 
 
-def run(job: Job[Params]) -> None:
+def run(job: RunSettings[Params]) -> None:
     accelerator = ranks.join(job)
     _train(job, accelerator)
     torch_ranks.leave(accelerator)
 
 
-def _train(job: Job[Params], accelerator: Accelerator) -> None:
+def _train(job: RunSettings[Params], accelerator: Accelerator) -> None:
     params = job.params
     columns = (Preference if params.stage == "dpo" else Likelihood).columns
     plan = Plan.of(job, Rows(str(params.train_file), columns), accelerator.num_processes)
@@ -53,7 +53,7 @@ def _train(job: Job[Params], accelerator: Accelerator) -> None:
         _save_result(job, learner, plan.rows, meter.probe)
 
 
-def _save_result(job: Job[Params], learner: Learner, rows: Rows, probe: Probe) -> None:
+def _save_result(job: RunSettings[Params], learner: Learner, rows: Rows, probe: Probe) -> None:
     trained = learner.model
     if job.params.lora_rank:
         model.save(trained, learner.tokenizer, job.output_dir / "adapter")

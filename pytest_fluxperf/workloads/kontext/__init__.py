@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from pytest_fluxperf.workloads import FluxperfError, Job, Workload
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, Workload
 from pytest_fluxperf.workloads.kontext.params import Params
 
 
-def _command(job: Job[Params]) -> list[str]:
+def _command(job: RunSettings[Params]) -> list[str]:
     if job.precision == "fp8":
         raise FluxperfError("the workload 'kontext' does not train in fp8; set 'precision' to bf16, fp16 or fp32")
     if job.steps is None:

@@ -13,7 +13,7 @@ import torch
 from diffusers import FluxKontextPipeline
 from torch.utils.data import DataLoader
 
-from pytest_fluxperf.workloads import Job, torch_device
+from pytest_fluxperf.workloads import RunSettings, torch_device
 from pytest_fluxperf.workloads.kontext.model import Encoders, token_width, tokens_a_side
 from pytest_fluxperf.workloads.kontext.pairs import Pairs
 from pytest_fluxperf.workloads.kontext.params import Params
@@ -37,7 +37,7 @@ class Batch:
 
 
 def stream(
-    job: Job[Params], pairs: Pairs, pipeline: FluxKontextPipeline, rank: int, device: torch.device
+    job: RunSettings[Params], pairs: Pairs, pipeline: FluxKontextPipeline, rank: int, device: torch.device
 ) -> Iterator[Batch]:
     """Any caching is done before this returns, so that it counts towards no step."""
     params, plan = job.params, plan_of(job, len(pairs), rank)
@@ -54,7 +54,7 @@ def stream(
     return (_on_device(batch, encoders, device) for batch in loader)
 
 
-def plan_of(job: Job[Params], rows: int, rank: int) -> list[list[Draw]]:
+def plan_of(job: RunSettings[Params], rows: int, rank: int) -> list[list[Draw]]:
     draws = _draws(rows, job.params.seed)
     plan = []
     for _ in range((job.steps or 0) * job.grad_accum):

@@ -7,14 +7,14 @@ import torch
 from diffusers import FluxKontextPipeline
 from torch.nn.functional import pixel_unshuffle
 
-from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.kontext.params import Params
 
 # A token is a square of this many latent pixels a side.
 _PATCH = 2
 
 
-def load_pipeline(job: Job[Params]) -> FluxKontextPipeline:
+def load_pipeline(job: RunSettings[Params]) -> FluxKontextPipeline:
     """On the host. Each part goes to the device when it is needed."""
     params = job.params
     try:

@@ -6,11 +6,11 @@ import torch
 from accelerate import Accelerator, DistributedType, PartialState
 from accelerate.utils import DeepSpeedPlugin
 
-from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.kontext.params import Params
 
 
-def join(job: Job[Params]) -> Accelerator:
+def join(job: RunSettings[Params]) -> Accelerator:
     torch_device.require(job.accelerator)
     if job.accelerator == "npu":
         # Weights stay in the plain layout, and are not converted to the NPU's private ones.
@@ -35,7 +35,7 @@ def join(job: Job[Params]) -> Accelerator:
     return accelerator
 
 
-def configure_deepspeed(plugin: DeepSpeedPlugin, job: Job[Params], world_size: int) -> None:
+def configure_deepspeed(plugin: DeepSpeedPlugin, job: RunSettings[Params], world_size: int) -> None:
     """DeepSpeed accumulates and clips by itself, so the case's values replace those of its config."""
     if plugin.hf_ds_config.is_zero3():
         raise _sharded("ZeRO-3")

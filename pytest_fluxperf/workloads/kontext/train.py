@@ -7,7 +7,7 @@ from accelerate import Accelerator
 from diffusers.optimization import get_scheduler
 
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.kontext import adapter, batches, flow, model, ranks
 from pytest_fluxperf.workloads.kontext.pairs import load_pairs
 from pytest_fluxperf.workloads.kontext.params import Params
@@ -16,13 +16,13 @@ from pytest_fluxperf.workloads.torch_ranks import leave
 _LOG_EVERY = 10
 
 
-def train(job: Job[Params]) -> None:
+def train(job: RunSettings[Params]) -> None:
     accelerator = ranks.join(job)
     _train(job, accelerator)
     leave(accelerator)
 
 
-def _train(job: Job[Params], accelerator: Accelerator) -> None:
+def _train(job: RunSettings[Params], accelerator: Accelerator) -> None:
     params, steps, device = job.params, job.steps or 0, accelerator.device
     pairs = load_pairs(params)
     pipeline = model.load_pipeline(job)
@@ -66,6 +66,6 @@ def _train(job: Job[Params], accelerator: Accelerator) -> None:
 
 if __name__ == "__main__":
     try:
-        train(Job[Params].model_validate_json(sys.argv[1]))
+        train(RunSettings[Params].model_validate_json(sys.argv[1]))
     except FluxperfError as error:
         sys.exit(f"error: {error}")

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from pytest_fluxperf.cases.values import Model
-from pytest_fluxperf.workloads import FluxperfError, Job, Metric, Owed, Workload
+from pytest_fluxperf.workloads import FluxperfError, Metric, RequiredReports, RunSettings, Workload
 from pytest_fluxperf.workloads.lora_merge.request import INSTALL, SHARD_SIZE, bytes_in
 
 DTYPE_OF = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
@@ -28,7 +28,7 @@ class Params(Model):
         return text
 
 
-def _command(job: Job[Params]) -> list[str]:
+def _command(job: RunSettings[Params]) -> list[str]:
     if job.precision not in DTYPE_OF:
         raise FluxperfError(f"a merge cannot write {job.precision}; set 'precision' to fp32, fp16 or bf16")
     if job.devices != 1:
@@ -39,7 +39,7 @@ def _command(job: Job[Params]) -> list[str]:
 workload = Workload(
     params=Params,
     command=_command,
-    owes=lambda params: Owed(
+    requires=lambda params: RequiredReports(
         steps=False,
         metrics={"merge_seconds": Metric("throughput", "lower"), "merge_memory_bytes": Metric("memory", "lower")},
         outputs=True,

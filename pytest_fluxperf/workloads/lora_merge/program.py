@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads import FluxperfError, Job, torch_device
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.lora_merge import DTYPE_OF, Params
 from pytest_fluxperf.workloads.lora_merge.cli import warn
 from pytest_fluxperf.workloads.lora_merge.hub import locate
@@ -17,7 +17,7 @@ from pytest_fluxperf.workloads.lora_merge.merge import merge, open_device
 from pytest_fluxperf.workloads.lora_merge.request import Request, bytes_in
 
 
-def run(job: Job[Params]) -> None:
+def run(job: RunSettings[Params]) -> None:
     params = job.params
     request = Request(
         base=os.path.expanduser(params.base_model_path),
@@ -50,6 +50,6 @@ def run(job: Job[Params]) -> None:
 
 if __name__ == "__main__":
     try:
-        run(Job[Params].model_validate_json(sys.argv[1]))
+        run(RunSettings[Params].model_validate_json(sys.argv[1]))
     except FluxperfError as error:
         sys.exit(f"error: {error}")

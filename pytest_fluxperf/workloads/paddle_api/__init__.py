@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from pytest_fluxperf.cases.workload import Job, Metric, Owed, Workload
+from pytest_fluxperf.cases.workload import Metric, RequiredReports, RunSettings, Workload
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.lines.files import Configs
 from pytest_fluxperf.workloads.paddle_api.lines.values import api_of
@@ -25,16 +25,16 @@ def _parts(params: Params, folder: Path) -> list[str]:
     return sorted({api_of(line) or "paddle" for line in Configs.of(params.configs, folder)})
 
 
-def _command(job: Job[Params]) -> list[str]:
+def _command(job: RunSettings[Params]) -> list[str]:
     if job.params.paired and job.accelerator != "cpu" and (job.accelerator, job.devices) != ("cuda", 2):
         raise FluxperfError("accuracy_stable_dual_gpu needs two GPUs; write 'devices: 2' and 'accelerator: cuda'")
     return ["python", "-m", f"{__name__}.program", job.model_dump_json()]
 
 
-def _owes(params: Params) -> Owed:
-    return Owed(
+def _requires(params: Params) -> RequiredReports:
+    return RequiredReports(
         steps=False, verdicts=True, metrics={"seconds:*": Metric("throughput", "lower")} if params.timed else {}
     )
 
 
-workload = Workload(Params, _command, owes=_owes, parts=_parts, imports=("paddle", "torch"), install=INSTALL)
+workload = Workload(Params, _command, requires=_requires, parts=_parts, imports=("paddle", "torch"), install=INSTALL)

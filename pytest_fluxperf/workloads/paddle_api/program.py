@@ -4,7 +4,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from pytest_fluxperf.cases.workload import Job
+from pytest_fluxperf.cases.workload import RunSettings
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads.paddle_api import Params
@@ -17,7 +17,7 @@ from pytest_fluxperf.workloads.paddle_api.settings import Settings, orders_for
 from pytest_fluxperf.workloads.paddle_api.workers.keeper import Keeper
 
 
-def main(job: Job[Params]) -> None:
+def main(job: RunSettings[Params]) -> None:
     settings = Settings(**job.params.model_dump(exclude={"configs"}))
     orders = orders_for(settings, job.accelerator, job.output_dir)
     lines = LineSet(Configs.of(job.params.configs, Path.cwd()))
@@ -38,6 +38,6 @@ def main(job: Job[Params]) -> None:
 
 if __name__ == "__main__":
     try:
-        main(Job[Params].model_validate_json(sys.argv[1]))
+        main(RunSettings[Params].model_validate_json(sys.argv[1]))
     except FluxperfError as error:
         sys.exit(f"Error: {error}")

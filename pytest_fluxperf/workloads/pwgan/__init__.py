@@ -1,12 +1,12 @@
 """Parallel WaveGAN on Paddle: a vocoder, trained on features that the `stages` make from raw audio."""
 
 from pytest_fluxperf.cases.workload import PublishingWorkload
-from pytest_fluxperf.workloads import FluxperfError, Job, Metric, Owed
+from pytest_fluxperf.workloads import FluxperfError, Metric, RequiredReports, RunSettings
 from pytest_fluxperf.workloads.pwgan.dashboard import publish
 from pytest_fluxperf.workloads.pwgan.params import Params
 
 
-def _command(job: Job[Params]) -> list[str]:
+def _command(job: RunSettings[Params]) -> list[str]:
     if job.steps is None:
         raise FluxperfError("pwgan has no length of its own; set 'steps' in the case")
     if job.precision == "fp8":
@@ -24,7 +24,7 @@ workload = PublishingWorkload(
     command=_command,
     launcher="paddle",
     unit="sequences/s",
-    owes=lambda params: Owed(metrics={"dev_loss": Metric()}),
+    requires=lambda params: RequiredReports(metrics={"dev_loss": Metric()}),
     publish=publish,
     imports=("paddle", "soundfile", "soxr", "kaldi_native_fbank"),
     install="run pip install '.[paddle]' in a checkout of fluxperf",

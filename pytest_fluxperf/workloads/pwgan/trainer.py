@@ -9,7 +9,7 @@ import paddle
 from paddle import distributed
 
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads import RunSettings
 from pytest_fluxperf.workloads.pwgan import device, evaluation
 from pytest_fluxperf.workloads.pwgan.batches import Batch, TrainingSet, checked_description, read_ahead
 from pytest_fluxperf.workloads.pwgan.model import size_of
@@ -20,7 +20,7 @@ from pytest_fluxperf.workloads.pwgan.updater import Updater
 _log = logging.getLogger("pwgan")
 
 
-def train(job: Job[Params]) -> None:
+def train(job: RunSettings[Params]) -> None:
     params = job.params
     description = checked_description(params)
     training = TrainingSet(params)
@@ -52,7 +52,7 @@ def train(job: Job[Params]) -> None:
             _log.info(f"wrote {evaluation.vocode(networks['generator'], params, job.output_dir)}")
 
 
-def _steps(job: Job[Params], updater: Updater, batches: Iterator[Batch], place: str, probe: Probe) -> None:
+def _steps(job: RunSettings[Params], updater: Updater, batches: Iterator[Batch], place: str, probe: Probe) -> None:
     rank, samples = distributed.get_rank(), job.batch_size * job.grad_accum
     for step in range(1, (job.steps or 0) + 1):
         start = time.perf_counter()
@@ -90,7 +90,7 @@ def main() -> None:
     _log.handlers, _log.propagate = [handler], False
     _log.setLevel(logging.INFO)
     with device.naming_missing_kernels():
-        train(Job[Params].model_validate_json(sys.argv[1]))
+        train(RunSettings[Params].model_validate_json(sys.argv[1]))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """Config files, read a line at a time."""
 
-import codecs
 import glob
 import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from pytest_fluxperf.decoding import encoding_of
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.lines.parser import LONGEST_LINE
 
@@ -25,16 +25,14 @@ def files_matching(pattern: str, folder: Path) -> list[Path]:
 def stripped_lines(path: Path) -> Iterator[str]:
     """Those that are not blank. One that is too long is cut to a length which the parser refuses."""
     try:
-        with path.open("rb") as raw:
-            wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            with io.TextIOWrapper(raw, "utf-16" if wide else "utf-8", errors="replace") as file:
-                while line := file.readline(LONGEST_LINE + 1):
-                    rest = line
-                    while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
-                        rest = file.readline(LONGEST_LINE + 1)
-                    # Files that were joined with cat have a byte order mark in the middle.
-                    if line := line.lstrip("\ufeff").strip().replace("\0", "\ufffd"):
-                        yield line
+        with path.open("rb") as raw, io.TextIOWrapper(raw, encoding_of(raw.peek(4)), errors="replace") as file:
+            while line := file.readline(LONGEST_LINE + 1):
+                rest = line
+                while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
+                    rest = file.readline(LONGEST_LINE + 1)
+                # Files that were joined with cat have a byte order mark in the middle.
+                if line := line.lstrip("\ufeff").strip().replace("\0", "\ufffd"):
+                    yield line
     except OSError as error:
         raise FluxperfError(f"cannot read {path}: {error.strerror or error}") from error
 

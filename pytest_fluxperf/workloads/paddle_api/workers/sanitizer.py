@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from pytest_fluxperf.workloads.paddle_api.settings import Orders
 
 # The line's own limit is kept inside. This is for the imports, which the sanitizer slows.
 _START = 900.0
+_PROGRAM = "pytest_fluxperf.workloads.paddle_api.workers.one_line"
 
 
 def check_sanitized(line: str, orders: Orders) -> Outcome:
@@ -24,7 +25,7 @@ def check_sanitized(line: str, orders: Orders) -> Outcome:
     request = json.dumps([orders.model_copy(update={"settings": plain}).model_dump_json(), line]).encode()
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "outcome.json")
-        command = [*shlex.split(settings.sanitizer_command), sys.executable, "-m", __name__, str(answer)]
+        command = [*shlex.split(settings.sanitizer_command), sys.executable, "-m", _PROGRAM, str(answer)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
             try:
                 output = run.communicate(request, settings.timeout + _START)[0][-200_000:].decode(errors="replace")
@@ -43,11 +44,3 @@ def check_sanitized(line: str, orders: Orders) -> Outcome:
     if outcome is None or run.returncode:
         return Outcome("paddle_crash", f"the sanitizer exited with status {run.returncode}", output=output)
     return replace(outcome, output=outcome.output + output)
-
-
-if __name__ == "__main__":
-    from pytest_fluxperf.workloads.paddle_api.workers.keeper import Keeper
-
-    given, text = json.load(sys.stdin)
-    with closing(Keeper(Orders.model_validate_json(given))) as keeper:
-        Path(sys.argv[1]).write_bytes(keeper.check(text).encode())

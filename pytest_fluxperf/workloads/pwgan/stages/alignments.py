@@ -1,6 +1,5 @@
 """Reads a durations file: a line `<id>|<speaker>|<phone> <frames> <phone> <frames> ...` for each clip."""
 
-import codecs
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -44,13 +43,10 @@ def read_alignments(path: Path, name: str) -> dict[str, Alignment]:
 
 
 def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        # The second byte of a GBK character may be that of a bar.
-        return data.decode("gb18030", "replace")
+    """Return the text of a file in UTF-8, UTF-16 or GBK. The second byte of a GBK character may look like a bar."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "gb18030"]).unicode_markup or ""
 
 
 def _parsed(line: str) -> tuple[str, Alignment]:

@@ -1,0 +1,100 @@
+"""What a baseline holds."""
+
+from statistics import median
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator, model_validator
+
+from pytest_fluxperf.cases.schema import DEFINING_KEYS, Case
+from pytest_fluxperf.cases.values import ACCELERATORS, Model, canonical
+
+VERSION = 1
+
+Point = tuple[int, float] | tuple[int, float, float, int]
+"""A step and its value. In a long curve also the mean and the count of the values since the point before."""
+
+
+class Curve(Model):
+    count: int
+    digest: str
+    """Of every step and value, for the tolerance `exact`."""
+    points: Annotated[tuple[Point, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Curve":
+        steps = [point[0] for point in self.points]
+        if steps != sorted(set(steps)) or sum(p[3] if len(p) == 4 else 1 for p in self.points) != self.count:
+            raise ValueError("its points are out of order, or some are missing")
+        return self
+
+
+class Figures(Model):
+    """Of a case, or of one part of it."""
+
+    throughput: tuple[Annotated[float, Field(gt=0)], ...] = ()
+    """Of each run. Their median is the reference."""
+    final_loss: float | None = None
+    peak_memory_bytes: int | None = None
+    duration_seconds: float | None = None
+    last_step: int | None = None
+    metrics: dict[str, float] = Field(default_factory=dict)
+    outputs: dict[str, str] = Field(default_factory=dict)
+    verdicts: dict[str, str] = Field(default_factory=dict)
+    curves: dict[str, Curve] = Field(default_factory=dict)
+
+    @field_validator("throughput", mode="before")
+    @classmethod
+    def _one_run(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @property
+    def median_throughput(self) -> float | None:
+        return median(self.throughput) if self.throughput else None
+
+
+class Provenance(Model):
+    date: str
+    commit: str | None = None
+    reason: str | None = None
+    versions: dict[str, str] = Field(default_factory=dict)
+
+
+class Baseline(Figures):
+    version: int
+    case: str
+    settings: dict[str, Any]
+    unit: str | None = None
+    parts: dict[str, Figures] = Field(default_factory=dict)
+    provenance: Provenance
+
+    @field_validator("settings")
+    @classmethod
+    def _canonical(cls, settings: dict[str, Any]) -> Any:
+        return canonical(settings)
+
+    def stale_keys(self, settings: dict[str, Any], platform: str) -> list[str]:
+        """The defining keys that differ from `settings`, each with its old and its new value."""
+        # A file for any hardware holds no speed, and the loss does not depend on how the ranks are spread.
+        keys = [key for key in DEFINING_KEYS if key != "nodes" or platform not in ACCELERATORS]
+        old, new = (_flat({key: tree.get(key) for key in keys}) for tree in (self.settings, settings))
+        return [
+            f"{key}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
+            for key in {**old, **new}
+            if old.get(key) != new.get(key)
+        ]
+
+
+def settings_of(case: Case) -> dict[str, Any]:
+    identity = {key: getattr(case, key) for key in ("network", "batch_size", "precision", "devices")}
+    settings: dict[str, Any] = canonical({**identity, **case.definition})
+    return settings
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            flat.update(_flat(value, f"{prefix}{key}."))
+        elif value is not None:
+            flat[prefix + key] = value
+    return flat

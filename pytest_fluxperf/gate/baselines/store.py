@@ -1,0 +1,96 @@
+"""Finds the baseline that a case is judged by."""
+
+import glob
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
+from pytest_fluxperf.errors import Fault, FluxperfError
+from pytest_fluxperf.gate.baselines.file import read_baseline, recorded_duration
+from pytest_fluxperf.gate.baselines.model import Baseline, Figures, settings_of
+from pytest_fluxperf.gate.metric_rules import gates_speed
+
+
+@dataclass(frozen=True)
+class BaselineMatch:
+    platform: str
+    """The folder that an update writes to."""
+    judged_by: str | None = None
+    """The folder of the file that was found."""
+    baseline: Baseline | None = None
+    figures: Figures | None = None
+    """What to check against. None if there is nothing that fits."""
+    fault: Fault | None = None
+    damaged: bool = False
+
+    @property
+    def shared(self) -> bool:
+        """The file is for any hardware of its accelerator."""
+        return self.judged_by in ACCELERATORS
+
+
+def check_platform_name(name: str, source: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}", name):
+        raise FluxperfError(f"{source} cannot be '{name}'; name a folder with letters, digits, '-', '_' and '.'")
+    return name
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    chosen_platform: str | None = None
+    """From the command line. It stands for the detected one."""
+
+    def path(self, platform: str, case_id: str) -> Path:
+        return self.folder / platform / f"{case_id}.yaml"
+
+    def duration(self, case: Case, platform: str | None) -> float | None:
+        platform = self.chosen_platform or platform
+        return recorded_duration(self.path(platform, case.id)) if platform else None
+
+    def find(self, case: Case, detected: str, accelerator: Accelerator, part: str | None = None) -> BaselineMatch:
+        platform = self.chosen_platform or detected
+        for folder in dict.fromkeys((platform, accelerator)):
+            try:
+                baseline = read_baseline(self.path(folder, case.id))
+            except FluxperfError as error:
+                return BaselineMatch(
+                    folder, fault=Fault("no-baseline", "its baseline cannot be read", str(error)), damaged=True
+                )
+            if baseline:
+                return self._fitted(case, baseline, folder, platform, part)
+        where = shown(self.path(platform, case.id))
+        return BaselineMatch(platform, fault=Fault("no-baseline", "has no baseline", f"There is no {where}."))
+
+    def parts(self, case: Case, detected: str | None, accelerator: Accelerator) -> list[str]:
+        """Those that the case's baseline holds. Where the platform is not known yet, those of any platform's."""
+        if known := self.chosen_platform or detected:
+            platforms = [known]
+        else:
+            folders = {path.parent.name for path in self.folder.glob(f"*/{glob.escape(case.id)}.yaml")}
+            platforms = [accelerator, *sorted(folders.difference(ACCELERATORS))]
+        found = (self.find(case, platform, accelerator) for platform in platforms)
+        return [part for one in found if one.baseline and one.figures for part in one.baseline.parts]
+
+    def _fitted(self, case: Case, baseline: Baseline, folder: str, platform: str, part: str | None) -> BaselineMatch:
+        where = shown(self.path(folder, case.id))
+        # On an accelerator, speed is what the night is for, and a shared file cannot hold it.
+        lacks_speed = folder in ("npu", "cuda") and gates_speed(case)
+        target = platform if self.chosen_platform or lacks_speed else folder
+        if stale := baseline.stale_keys(settings_of(case), folder):
+            names = ", ".join(key.partition(":")[0] for key in stale)
+            detail = "\n".join([f"{where} was recorded with other settings:", *(f"  {key}" for key in stale)])
+            return BaselineMatch(
+                target, folder, baseline, None, Fault("stale-baseline", f"its baseline is stale ({names})", detail)
+            )
+        figures = baseline if part is None else baseline.parts.get(part)
+        fault = None
+        if figures is None:
+            fault = Fault("no-baseline", "has no baseline", f"{where} holds nothing for this part.")
+        elif lacks_speed:
+            fix = "Record one for this platform, or set 'tolerance: {throughput: off}'."
+            fault = Fault("no-baseline", "has no baseline for its speed", f"{where} is for any hardware. {fix}")
+        return BaselineMatch(target, folder, baseline, figures, fault)

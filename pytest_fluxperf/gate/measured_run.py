@@ -1,0 +1,42 @@
+"""A run that has ended, with everything that was measured of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.errors import Fault
+from pytest_fluxperf.launch.executor import Lease, Run
+from pytest_fluxperf.metrics.measurement import Measurement
+
+
+@dataclass(frozen=True)
+class MeasuredRun:
+    """What a lease runner returns. It knows no baseline."""
+
+    case: Case
+    folder: Path
+    lease: Lease
+    versions: Mapping[str, str]
+    """The versions of the run's interpreter, its packages and the driver."""
+    end: Run
+    measurement: Measurement
+    stop_at: int | None
+    """The step at which the run was to be stopped."""
+    log_tail: str
+    looked_for: str
+    """The lines that were looked for in the log, to show to a user whose run gave no steps."""
+    warnings: tuple[str, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    """How the run broke: a crash, a timeout, a NaN or the wrong devices."""
+    gaps: tuple[Fault, ...] = ()
+    """What the case asks for and the run lacks. Gaps are looked for only in a run that did not break."""
+
+    @property
+    def sound(self) -> bool:
+        """Whether the run did all that its case asks for."""
+        return not (self.faults or self.gaps)
+
+    @property
+    def reached_its_stop(self) -> bool:
+        return self.stop_at is not None and (self.measurement.last_step or 0) >= self.stop_at

@@ -1,0 +1,1 @@
+"""Turns sound runs, or the golden values of other projects, into baselines."""

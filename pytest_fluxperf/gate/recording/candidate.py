@@ -1,0 +1,124 @@
+"""What a case's runs would be recorded as."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from statistics import median, median_low
+from typing import Any
+
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.values import Model, Tolerance
+from pytest_fluxperf.cases.workload import unit_of
+from pytest_fluxperf.gate.attempts import Attempt, counted_attempts
+from pytest_fluxperf.gate.baselines.model import Curve, Figures, settings_of
+from pytest_fluxperf.gate.checks import check_curve
+from pytest_fluxperf.gate.curve import Band, curve_of
+from pytest_fluxperf.gate.metric_rules import rules_for
+from pytest_fluxperf.metrics.measurement import Measurement
+from pytest_fluxperf.metrics.readings import Series
+from pytest_fluxperf.wording import number
+
+_SUGGESTIONS = (0.001, 0.005, 0.01, 0.02, 0.03, 0.05, 0.08, 0.1, 0.15, 0.2, 0.3, 0.5)
+
+
+class Candidate(Model):
+    """A result holds it, so that it can be accepted with no case file and no retraining."""
+
+    platform: str
+    """The folder to write to."""
+    settings: dict[str, Any]
+    unit: str
+    figures: Figures
+    tolerances: dict[str, Tolerance | None]
+    """By `throughput`, `loss`, `memory` and each further name."""
+    hardware_bound: tuple[str, ...] = ()
+    """The metrics and curves that a baseline for any hardware leaves out."""
+
+
+def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
+    """None unless every run was sound and passed the checks that it made itself."""
+    counted = counted_attempts(attempts)
+    timed = [attempt.run.measurement for attempt in counted if attempt.verdict.complete]
+    if not timed or len(timed) < len(counted) or not all(c.passed for run in timed for c in run.checks.values()):
+        return None
+    match = counted[0].match
+    if case.origin.overridden and match.figures is None:
+        return None
+    whole = [attempt.run for attempt in counted if attempt.purpose != "confirm"]
+    duration = round(median(run.end.seconds for run in whole), 2)
+    return candidate_for(case, match.platform, [run.measurement for run in whole], timed, duration)
+
+
+def candidate_for(
+    case: Case, platform: str, whole: Sequence[Measurement], timed: Sequence[Measurement], duration: float | None
+) -> Candidate:
+    """`timed` has the `whole` runs, and those that were stopped at the end of the window."""
+    typical = _typical(whole)
+    gated = [name for name in typical.series if name == "loss" or case.tolerance.get(name)]
+    rules = rules_for(case, {*typical.metrics, *gated} - {"loss"})
+    memories = [run.peak_memory_bytes for run in whole]
+    figures = Figures(
+        throughput=tuple(_short(m.throughput) for m in timed if m.throughput),
+        final_loss=typical.final_loss,
+        peak_memory_bytes=max(filter(None, memories), default=None),
+        duration_seconds=duration,
+        last_step=typical.last_step,
+        metrics={
+            name: value if rules[name].portable else _short(median(m.metrics[name] for m in timed if name in m.metrics))
+            for name, value in typical.metrics.items()
+        },
+        outputs=dict(typical.outputs),
+        verdicts={name: status.value for name, status in typical.item_statuses.items()},
+        curves={name: curve for name in gated if (curve := curve_of(typical.series[name]))},
+    )
+    built_in = {name: case.tolerance_for(name) for name in ("throughput", "loss", "memory")}
+    return Candidate(
+        platform=platform,
+        settings=settings_of(case),
+        unit=unit_of(case),
+        figures=figures,
+        tolerances={**built_in, **{name: rule.tolerance for name, rule in rules.items()}},
+        hardware_bound=tuple(name for name, rule in rules.items() if not rule.portable),
+    )
+
+
+def noise_warnings(candidate: Candidate, attempts: Sequence[Attempt]) -> Iterator[str]:
+    """Where the runs of one baseline differ by more than a tolerance allows. No tolerance is ever widened."""
+    runs = [attempt.run.measurement for attempt in counted_attempts(attempts)]
+    if len(runs) < 2:
+        return
+    figures: dict[str, list[float | None]] = {
+        "throughput": [run.throughput for run in runs],
+        "memory": [run.peak_memory_bytes for run in runs],
+        "loss": [run.final_loss for run in runs],
+        **{name: [run.metrics.get(name) for run in runs] for name in candidate.figures.metrics},
+    }
+    for name, tolerance in candidate.tolerances.items():
+        values = [value for value in figures.get(name, ()) if value is not None]
+        series = [run.series[name] for run in runs if name in run.series]
+        holds = partial(_holds, values, series, candidate.figures.curves.get(name))
+        if tolerance and not holds(tolerance):
+            # With a quarter to spare, since a few runs do not show the whole spread.
+            wider = next((f"{rel * 100:g}%" for rel in _SUGGESTIONS if holds(Tolerance(rel=rel / 1.25))), "off")
+            between = f" from {number(min(values))} to {number(max(values))}" if len(set(values)) > 1 else ""
+            yield (
+                f"{name} varies{between} over {len(runs)} runs, so its tolerance of {tolerance} is tighter than "
+                f"the noise; steady the run, or set 'tolerance: {{{name}: {wider}}}'"
+            )
+    if any(dict(run.outputs) != candidate.figures.outputs for run in runs):
+        yield f"the outputs differ between the {len(runs)} runs, and must equal the baseline's; seed the run"
+
+
+def _holds(values: Sequence[float], series: Sequence[Series], curve: Curve | None, tolerance: Tolerance) -> bool:
+    if values and max(values) - min(values) > Band.around(curve, tolerance).width(median(values)):
+        return False
+    return curve is None or all(check_curve("", one, curve, tolerance).passed for one in series)
+
+
+def _typical(runs: Sequence[Measurement]) -> Measurement:
+    """The run with the middle final loss."""
+    middle = median_low(run.final_loss or 0.0 for run in runs)
+    return next(run for run in runs if (run.final_loss or 0.0) == middle)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.6g}")

@@ -1,0 +1,1 @@
+"""Finds the cause of a crash in the logs of a run."""

@@ -1,0 +1,195 @@
+"""Names what ended a run, from its exit status and its log."""
+
+import re
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fluxperf.errors import Failure, Fault
+from pytest_fluxperf.launch.crashes.tracebacks import CHAINED, Traceback, find_tracebacks
+from pytest_fluxperf.wording import printable
+
+_TAIL_BYTES = 2 << 20
+_LONGEST_LINE = 400
+_EXCERPT_LINES = 30
+# An exception's message may run on over further lines, as Ascend's do.
+_MESSAGE_LINES = 12
+# Tracebacks with more lines than this between them belong to separate events.
+_SAME_EVENT = 60
+
+
+@dataclass(frozen=True)
+class _Known:
+    failure: Failure
+    headline: str
+    pattern: str
+    transient: bool = False
+
+
+_KNOWN = (
+    _Known(
+        "out-of-memory",
+        "ran out of memory",
+        r"(?:NPU|CUDA|HIP) out of memory|CUDA error: out of memory|OutOfMemoryError|\bMemoryError\b|EL0004|EI0011"
+        r"|EI0007|ResourceExhaustedError|Out of memory error on|can't allocate memory|std::bad_alloc",
+    ),
+    _Known("crash", "could not write: the disk is full", r"No space left on device|Disk quota exceeded"),
+    _Known(
+        "crash",
+        "hit a port clash",
+        r"EADDRINUSE|[Aa]ddress already in use|EJ0003|EI0019|Failed to bind the IP port|have already been bound",
+        transient=True,
+    ),
+    _Known(
+        "crash",
+        "found a leftover process on its devices",
+        r"EJ0001|Failed to initialize the HCCP process",
+        transient=True,
+    ),
+    _Known(
+        "crash",
+        "hit a collective timeout",
+        r"EI0002|Notify register times out|Watchdog caught collective operation timeout"
+        r"|HCCL watchdog thread terminated with exception|Timed out waiting \d+ms for (?:recv|send)",
+    ),
+    _Known("crash", "hit a link timeout: its ranks did not connect", r"EI0006|Getting socket times out"),
+    _Known("crash", "failed at rank discovery", r"EI0015"),
+)
+_LAUNCHERS = re.compile(r"ChildFailedError|CalledProcessError.*(?:exit status|died with)|SignalException")
+# What the other ranks raise once the first has gone.
+_ECHOES = re.compile(r"Connection (?:closed|reset) by (?:peer|remote)|Broken ?[Pp]ipe|KeyboardInterrupt")
+_LAST_WORD = re.compile(r"^(?:[\w.-]+: )?error: (.*)\Z", re.IGNORECASE | re.MULTILINE)
+_RANK_SIGNAL = re.compile(r"exitcode *: -(\d+)|died with <Signals\.\w+: (\d+)>|failed exitcode -(\d+)")
+_FAULTS = re.compile(r"Segmentation fault|Bus error|Illegal instruction|Floating.point exception")
+
+
+def diagnose(log: Path, exit_code: int) -> Fault:
+    """The cause of a run that exited with a failing status."""
+    lines = _lines(_tail(log))
+    tracebacks = _last_event(lines)
+    number = _signal_number(exit_code, lines)
+    ending = f"was killed by {_signal_name(number)}" if number else f"crashed with exit status {exit_code}"
+    cause = _cause(lines, tracebacks, ending, whole_log=log)
+    if number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE) and cause.transient:
+        return Fault("crash", ending, cause.detail)
+    if number == signal.SIGKILL and cause.headline == ending:
+        return Fault("crash", f"{ending}, perhaps by the kernel for want of memory", cause.detail)
+    return cause
+
+
+def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Fault | None:
+    """The cause, if a run exited with 0 after a crash, as a script that pipes into `tee` does.
+
+    `went_on` says whether the text after the last traceback shows that training carried on.
+    """
+    data = _tail(log)
+    if not any(start in data for start in (b"Traceback (most", b"Fatal Python error", b"FatalError")):
+        return None
+    lines = _lines(data)
+    tracebacks = _last_event(lines)
+    if not tracebacks:
+        return None
+    last = tracebacks[-1]
+    # A launcher reports a rank's failure, at any length, only as it gives up.
+    if not _LAUNCHERS.search(last.error) and went_on("\n".join(lines[last.last + 1 :])):
+        return None
+    return _cause(lines, tracebacks, "exited with 0, but its log ends in a traceback")
+
+
+def last_words(log: Path) -> str:
+    return _excerpt(_lines(_tail(log, 1 << 14)))
+
+
+def _excerpt(lines: Sequence[str], most: int = _EXCERPT_LINES // 2) -> str:
+    return "\n".join([_shortened(line) for line in lines if line.strip()][-most:])
+
+
+def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log: Path | None = None) -> Fault:
+    own = [traceback for traceback in tracebacks if not _LAUNCHERS.search(traceback.error)]
+    first = min(own, key=lambda traceback: bool(_ECHOES.search(traceback.error)), default=None)
+    if first is None:
+        # Above the launcher's noise is what the rank printed last.
+        shown = _excerpt(_without_echo(lines[: tracebacks[0].first]) if tracebacks else lines) or _excerpt(lines)
+        texts = ["\n".join(lines[-200:]), "\n".join(lines)]
+    else:
+        following = [traceback.first for traceback in tracebacks if traceback.first > first.last]
+        message = lines[first.last + 1 : min([first.last + 1 + _MESSAGE_LINES, *following])]
+        shown = _excerpt(first.lines, _EXCERPT_LINES)
+        texts = ["\n".join(first.lines + message), "\n".join(lines[max(first.first - _MESSAGE_LINES, 0) :])]
+    for text in texts:
+        for known in _KNOWN:
+            if found := re.search(known.pattern, text):
+                line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+                proof = "" if found[0] in shown else f"\n{_shortened(line)}"
+                # A clash that was only mentioned nearby is no reason to try a real fault again.
+                sure = first is None or text is texts[0] or bool(_ECHOES.search(first.error))
+                if known.transient and (not sure or _FAULTS.search(text)):
+                    continue
+                return Fault(known.failure, known.headline, shown + proof, known.transient)
+    if first is None and whole_log and _mentions(whole_log, b" out of memory."):
+        return Fault("out-of-memory", _KNOWN[0].headline, shown)
+    said = _LAST_WORD.search(shown)
+    error = first.error if first else said and said[1]
+    return Fault("crash", f"{ending}: {_shortened(error, 200)}" if error else ending, shown)
+
+
+def _without_echo(lines: Sequence[str]) -> list[str]:
+    """accelerate repeats a lone child's error output, as the cause of an exception of its own."""
+    said = [line.removeprefix("RuntimeError: ") for line in lines[-200:] if not line.startswith(CHAINED)]
+    return list(dict.fromkeys(said))
+
+
+def _last_event(lines: Sequence[str]) -> list[Traceback]:
+    tracebacks = [traceback for traceback in find_tracebacks(lines) if not traceback.harmless]
+    start = len(tracebacks) - 1
+    while start > 0 and (
+        tracebacks[start].first - tracebacks[start - 1].last <= _SAME_EVENT
+        or _LAUNCHERS.search(tracebacks[start].error)
+    ):
+        start -= 1
+    return tracebacks[max(start, 0) :]
+
+
+def _signal_number(exit_code: int, lines: Sequence[str]) -> int | None:
+    if exit_code < 0 or 128 < exit_code < 160:
+        return -exit_code if exit_code < 0 else exit_code - 128
+    # A launcher exits with 1 and names its rank's signal. The other ranks get TERM from the launcher itself.
+    numbers = (int("".join(groups)) for groups in _RANK_SIGNAL.findall("\n".join(lines[-300:])))
+    return next((number for number in numbers if number != signal.SIGTERM), None)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return f"{signal.Signals(number).name} (signal {number})"
+    except ValueError:
+        return f"signal {number}"
+
+
+def _shortened(line: str, longest: int = _LONGEST_LINE) -> str:
+    return line if len(line) <= longest else f"{line[: longest * 3 // 4]} ... {line[-longest // 4 :]}"
+
+
+def _tail(log: Path, most: int = _TAIL_BYTES) -> bytes:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(log.stat().st_size - most, 0))
+            return file.read(most)
+    except OSError:
+        return b""
+
+
+def _lines(data: bytes) -> list[str]:
+    return printable(data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")).split("\n")
+
+
+def _mentions(log: Path, fragment: bytes) -> bool:
+    if not log.is_file():
+        return False
+    with log.open("rb") as file:
+        before = b""
+        while data := file.read(_TAIL_BYTES):
+            if fragment in before + data:
+                return True
+            before = data[-len(fragment) :]
+    return False

@@ -1,0 +1,256 @@
+"""The supervisor's program: start the command, copy its output, enforce its limits, end what is left."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import json
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from pytest_fluxperf.launch import supervisor
+from pytest_fluxperf.launch.supervisor.output import Log, tidy
+
+# Importing typing would add a fifth to the start of every run.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LIFELINE = 0
+# What a finished command leaves behind, such as `tee`, gets this long to end by itself.
+_SETTLE = 0.5
+# A trickle of output is left to gather for this long, since waking for each line costs more than copying it.
+_NAP = 0.1
+_PIECE = 1 << 16
+
+
+def main() -> None:
+    line = b""
+    while b"\n" not in line:
+        if not (data := os.read(_LIFELINE, 1 << 20)):
+            return
+        line += data
+    first, _, early = line.partition(b"\n")
+    orders = json.loads(first)
+    sys.path += orders["sys_path"]
+    for lock in orders.get("locks", ()):
+        os.set_inheritable(lock, False)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    running = _Supervisor(orders, early.decode().strip() or None)
+    answer = running.run()
+    if not answer["survivors"]:
+        for lock in orders.get("locks", ()):
+            os.close(lock)
+    with suppress(BrokenPipeError):
+        os.write(1, json.dumps(answer).encode() + b"\n")
+    # The lease stays held for as long as a process does.
+    while answer["survivors"]:
+        answer["survivors"] = running.kill(60)
+    os._exit(0)
+
+
+class _Supervisor:
+    def __init__(self, orders: dict[str, Any], reason: str | None) -> None:
+        self._orders = orders
+        self._folder = os.path.dirname(orders["log"])
+        self._reason = reason
+        self._detail = ""
+        self._grace = supervisor.GRACE
+        self._log: Log | None = None
+        self._child = 0
+        self._exit_code: int | None = None
+        self._childless = False
+        self._steps_size = 0
+        self._active = time.monotonic()
+        self._output, self._output_end = os.pipe()
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._events = select.poll()
+        for descriptor in (_LIFELINE, self._output, self._signals):
+            self._events.register(descriptor, select.POLLIN)
+        self._urgent = select.poll()
+        for descriptor in (_LIFELINE, self._signals):
+            self._urgent.register(descriptor, select.POLLIN)
+        self._flooded = -1.0
+        # Room for a burst in mid-nap, so that the run does not wait for us.
+        with suppress(OSError):
+            fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, 1 << 20)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda number, _: self._end("lost", f"its supervisor got signal {number}"))
+
+    def run(self) -> dict[str, Any]:
+        started, start = time.time(), time.monotonic()
+        self._start()
+        while self._exit_code is None and not self._reason:
+            self._serve(0.2)
+            self._check_limits(start)
+            if self._exit_code is None and not self._reason and time.monotonic() > self._flooded + 1:
+                self._urgent.poll(_NAP * 1000)
+        seconds = time.monotonic() - start
+        self._end("exit")
+        if self._reason in ("timeout", "stall"):
+            self._save_stacks()
+        elif self._reason == "exit":
+            self._serve_until_childless(_SETTLE)
+        leftovers, survivors = self._terminate()
+        self._finish_output()
+        return {
+            "ended_by": self._reason,
+            "exit_code": self._exit_code,
+            "started": started,
+            "seconds": seconds,
+            "detail": self._detail,
+            "leftovers": leftovers if self._reason == "exit" else 0,
+            "survivors": survivors,
+        }
+
+    def kill(self, seconds: float) -> list[int]:
+        """KILL again and again, since a process may fork meanwhile. Returns those that remain."""
+        from pytest_fluxperf.launch.supervisor import tree
+
+        deadline = time.monotonic() + seconds
+        while not self._childless:
+            processes = tree.descendants()
+            if time.monotonic() > deadline:
+                return [process.pid for process in processes]
+            tree.send(processes, signal.SIGKILL)
+            self._serve_until_childless(0.1)
+        return []
+
+    def _start(self) -> None:
+        orders = self._orders
+        environment = {**os.environ, **orders["variables"]}
+        environment = {name: value for name, value in environment.items() if value is not None}
+        os.environ["PATH"] = environment.get("PATH", os.defpath)
+        own_cores = os.sched_getaffinity(0)
+        doing = f"write {orders['log']}"
+        try:
+            self._log = Log(orders["log"], orders["secrets"])
+            if orders["scratch"]:
+                doing = f"make {orders['scratch']}"
+                os.mkdir(orders["scratch"], 0o700)
+            doing = f"enter the folder {orders['cwd']}; correct the case's 'cwd'"
+            os.chdir(orders["cwd"])
+            doing = f"start '{orders['argv'][0]}'; correct the case's 'command' or 'python'"
+            os.sched_setaffinity(0, orders["cores"] or own_cores)
+            self._child = os.posix_spawnp(
+                orders["argv"][0],
+                orders["argv"],
+                environment,
+                file_actions=[
+                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, self._output_end, 1),
+                    (os.POSIX_SPAWN_DUP2, self._output_end, 2),
+                ],
+                # In a session of its own, a script's `kill 0` does not reach the supervisor.
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT),
+            )
+        except (OSError, ValueError) as error:
+            what, _, fix = doing.partition("; ")
+            cause = getattr(error, "strerror", None) or error
+            self._end("error", f"cannot {what}: {cause}; {fix or 'check the free space and the permissions'}")
+        finally:
+            os.close(self._output_end)
+            # Off the run's cores where there are others, so as not to slow it.
+            os.sched_setaffinity(0, own_cores - set(orders["cores"]) or own_cores)
+        self._reap()
+
+    def _end(self, reason: str, detail: str = "") -> None:
+        if not self._reason:
+            self._reason, self._detail = reason, detail
+
+    def _serve(self, seconds: float) -> None:
+        for descriptor, _ in self._events.poll(seconds * 1000):
+            data = os.read(descriptor, _PIECE)
+            if not data:
+                self._events.unregister(descriptor)
+            if descriptor == self._output:
+                self._copy(data)
+            elif descriptor == self._signals:
+                self._reap()
+            else:
+                self._end(data.decode().partition("\n")[0] or "interrupted")
+                self._grace = self._grace if data else supervisor.ORPHAN_GRACE
+
+    def _serve_until_childless(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._childless and (left := deadline - time.monotonic()) > 0:
+            self._serve(left)
+
+    def _copy(self, data: bytes) -> None:
+        self._active = time.monotonic() if data else self._active
+        self._flooded = self._active if len(data) == _PIECE else self._flooded
+        try:
+            if self._log:
+                self._log.write(data)
+        except OSError as error:
+            self._log = None
+            self._cannot_write(error)
+
+    def _cannot_write(self, error: OSError) -> None:
+        # A log with a piece missing cannot be judged, however the command itself ended.
+        self._reason = "error"
+        self._detail = f"cannot write {error.filename or self._orders['log']}: {error.strerror}; free some space"
+
+    def _reap(self) -> None:
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._child:
+                    self._exit_code = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            self._childless = True
+
+    def _check_limits(self, start: float) -> None:
+        if self._exit_code is not None:
+            return
+        now, timeout, stall = time.monotonic(), self._orders["timeout"], self._orders["stall_timeout"]
+        with suppress(OSError):
+            if (path := self._orders["steps_file"]) and (size := os.stat(path).st_size) != self._steps_size:
+                self._steps_size, self._active = size, now
+        if timeout and now - start > timeout:
+            self._end("timeout")
+        elif stall and now - self._active > stall:
+            self._end("stall")
+
+    def _save_stacks(self) -> None:
+        from pytest_fluxperf.launch.supervisor import stacks, tree
+
+        with suppress(OSError):
+            log = Log(os.path.join(self._folder, "stacks.txt"), self._orders["secrets"])
+            aborted = stacks.save_stacks(tree.descendants(), log)
+            log.close()
+            if aborted:
+                self._serve_until_childless(1.0)
+
+    def _terminate(self) -> tuple[int, list[int]]:
+        """Returns how many processes there were to end, and those that would not."""
+        if self._childless:
+            return 0, []
+        from pytest_fluxperf.launch.supervisor import tree
+
+        processes = tree.descendants()
+        tree.send(processes, signal.SIGTERM)
+        # A stopped process acts on TERM only once it runs again.
+        tree.send(processes, signal.SIGCONT)
+        self._serve_until_childless(self._grace)
+        return len(processes), self.kill(supervisor.KILL_WAIT)
+
+    def _finish_output(self) -> None:
+        os.set_blocking(self._output, False)
+        with suppress(BlockingIOError):
+            while data := os.read(self._output, _PIECE):
+                self._copy(data)
+        try:
+            if self._log:
+                self._log.close()
+            log, scratch = self._orders["log"], self._orders["scratch"]
+            tidy(log, scratch if scratch and os.path.isdir(scratch) else None, self._orders["secrets"])
+        except OSError as error:
+            self._cannot_write(error)

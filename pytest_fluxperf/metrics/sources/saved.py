@@ -1,0 +1,83 @@
+"""Reads a log or a steps file after its run."""
+
+import gzip
+import shutil
+import sys
+import tempfile
+import zlib
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fluxperf.cases.schema import ReaderChoice
+from pytest_fluxperf.decoding import encoding_of
+from pytest_fluxperf.errors import Fault, FluxperfError
+from pytest_fluxperf.launch.crashes.diagnosis import hidden_crash
+from pytest_fluxperf.metrics.readings import Readings
+from pytest_fluxperf.metrics.sources import FileSource
+from pytest_fluxperf.metrics.sources.log import LogParser
+from pytest_fluxperf.metrics.sources.steps_file import StepsParser
+
+_PIECE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Saved:
+    reader: str
+    readings: Readings
+    crash: Fault | None = None
+
+
+def read_saved(path: Path, choice: ReaderChoice) -> Saved:
+    try:
+        with ExitStack() as stack:
+            return _read(_plain(path, stack), str(path), choice)
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FluxperfError(f"{path}: cannot be read ({reason}); name a log or a steps file") from error
+
+
+def _read(path: Path, label: str, choice: ReaderChoice) -> Saved:
+    if choice == ReaderChoice() and _is_steps_file(path):
+        return Saved("steps", FileSource(path, StepsParser(label)).finish())
+    log = LogParser(choice)
+    readings = FileSource(path, log).finish()
+    crash = hidden_crash(path, log.went_on)
+    if log.reader is None:
+        ending = f"\nIt ends in a crash:\n{crash.detail}\n" if crash else ""
+        raise FluxperfError(f"{label}: found no steps{ending}\n{log.looked_for}")
+    return Saved(log.reader, readings, crash)
+
+
+def _is_steps_file(path: Path) -> bool:
+    """By its first line."""
+    with path.open("rb") as file:
+        first = StepsParser("")
+        first.feed(file.read(_PIECE).lstrip().partition(b"\n")[0] + b"\n")
+    return first.readings != Readings() and not first.readings.problems
+
+
+def _plain(path: Path, stack: ExitStack) -> Path:
+    """The file, or a copy of it that can be read twice and is neither packed nor in UTF-16."""
+
+    def copy() -> Path:
+        return Path(stack.enter_context(tempfile.NamedTemporaryFile(prefix="fluxperf-")).name)
+
+    if not path.is_file() or str(path) == "-":
+        source = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        with (path := copy()).open("wb") as target:
+            shutil.copyfileobj(source, target)
+    if _start(path).startswith(b"\x1f\x8b"):
+        with gzip.open(path) as packed, (path := copy()).open("wb") as target:
+            shutil.copyfileobj(packed, target)
+    # A log that was emptied while its run went on starts with zero bytes, which say nothing about its encoding.
+    if (encoding := encoding_of(_start(path).lstrip(b"\0"))) != "utf-8":
+        text = stack.enter_context(path.open(encoding=encoding, errors="replace", newline=""))
+        with (path := copy()).open("w", encoding="utf-8", newline="") as converted:
+            shutil.copyfileobj(text, converted)
+    return path
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)

@@ -1,0 +1,92 @@
+"""The hooks that find case files and pass each result on. They run in every process that runs tests."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from pytest_fluxperf.cases.loader import is_case_file
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.plugin.exchange import Exchange, Planned
+from pytest_fluxperf.plugin.items import CaseFile, CaseItem
+from pytest_fluxperf.plugin.reporting.controller import Controller
+from pytest_fluxperf.plugin.tester import Tester
+from pytest_fluxperf.report.files import RESULTS_FOLDER
+from pytest_fluxperf.report.summary_log import summary_name
+
+
+class Collection:
+    def __init__(
+        self, config: pytest.Config, tester: Tester, exchange: Exchange, controller: Controller | None
+    ) -> None:
+        """A worker has no `controller` in its own process, and reaches it through the `exchange`."""
+        self._exchange, self._controller = exchange, controller
+        self._tester, self._setup, options = tester, tester.setup, tester.setup.options
+        others = (options.store.folder, options.output, options.cache, config.rootpath / RESULTS_FOLDER)
+        self._not_cases = [folder.resolve() for folder in others]
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
+        if file_path.suffix.lower() not in (".yaml", ".yml"):
+            return None
+        # A link among the cases counts, wherever it leads, and so does a link to their folder.
+        for path in (file_path, file_path.parent.resolve() / file_path.name):
+            if is_case_file(path, self._setup.cases, self._not_cases):
+                return CaseFile.from_parent(parent, path=file_path, tester=self._tester)
+        return None
+
+    # First, so that a worker's plan is there when xdist tells the controller that the worker has collected.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        refusal = self._refusal(session.items)
+        if self._controller is None:
+            if refusal:
+                self._exchange.refuse(refusal)
+            self._exchange.publish(self._plan(session.items, timed=True))
+        elif refusal:
+            raise pytest.UsageError(refusal)
+        elif not session.config.getoption("collectonly"):
+            self._controller.begin(self._plan(session.items, timed=False))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, CaseItem) and report.when == "call":
+            # As text, since xdist carries a report's attributes only if they are plain.
+            vars(report).update(
+                fluxperf_result=item.result and item.result.model_dump_json(), fluxperf_commands=item.commands
+            )
+            item.result = None
+            if report.skipped and isinstance(report.longrepr, tuple):
+                path, line, _ = item.reportinfo()
+                report.longrepr = str(path), line + 1, report.longrepr[2]
+        return report
+
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if isinstance(item, CaseItem) and self._tester.observer.cancelled():
+            item.session.shouldstop = "interrupted"
+
+    def _plan(self, items: list[pytest.Item], timed: bool) -> list[Planned]:
+        """With `timed`, it has the recorded durations."""
+        cases = [item for item in items if isinstance(item, CaseItem)]
+        store, platform = self._setup.options.store, self._setup.executor.platform
+        distinct = {item.case.id: item.case for item in cases if timed}
+        seconds = {case_id: store.duration(case, platform) for case_id, case in distinct.items()}
+        return [Planned(item.subject, seconds.get(item.case.id)) for item in cases]
+
+    def _refusal(self, items: list[pytest.Item]) -> str | None:
+        """What is wrong with the cases that are to run, and would not be with others."""
+        writers: dict[str, Case] = {}
+        for item in items:
+            if not isinstance(item, CaseItem):
+                continue
+            case = item.case
+            if case.origin.misfit and not case.skip and self._setup.executor.accelerator in case.accelerator:
+                return f"{case.origin.misfit}\n--fluxperf-set does not fit {case.id}; correct it, or select other cases"
+            if self._setup.summary_dir and item.subject.part is None and not self._tester.reason_to_skip(case):
+                name = summary_name(item.subject)
+                if (first := writers.setdefault(name, case)) is not case:
+                    return (
+                        f"{case.origin.place}: {first.id} and {case.id} would both write {name}.log in "
+                        "fluxperf_summary_dir; give one another 'network', or select only one"
+                    )
+        return None

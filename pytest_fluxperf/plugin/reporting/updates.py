@@ -1,0 +1,58 @@
+"""`--update-baselines`, in the controller: the one process that writes baselines."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from pytest_fluxperf.devices.families import FAMILIES, present
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.gate.recording.writing import Change
+from pytest_fluxperf.plugin.settings.setup import Setup
+from pytest_fluxperf.report.assembly import record_results
+from pytest_fluxperf.report.result import Result
+
+
+class Updates:
+    def __init__(self, setup: Setup, reason: str | None, arguments: Sequence[str]) -> None:
+        self._setup, self._reason, self._arguments = setup, reason, arguments
+        self._parts: dict[str, list[Result]] = {}
+        self.changes: list[Change] = []
+
+    def take(self, result: Result) -> None:
+        """A case is written at once. Parts wait for the end, since they share a file."""
+        if result.outcome == "passed" and result.candidate:
+            if result.part is None:
+                self._record([result])
+            else:
+                self._parts.setdefault(result.case, []).append(result)
+
+    def finish(self, results: Sequence[Result]) -> Iterator[str]:
+        """Writes what is left, and says why the update has failed, if it has."""
+        for parts in self._parts.values():
+            try:
+                self._record(parts)
+            except FluxperfError as error:
+                yield str(error)
+        if not self.changes:
+            yield "the update recorded no case"
+        pool = self._setup.executor.accelerator
+        skipped = [result for result in results if result.outcome == "skipped" and pool not in result.accelerators]
+        for accelerator, family in FAMILIES.items():
+            cases = {result.case for result in skipped if accelerator in result.accelerators}
+            if cases and accelerator != "cpu" and (devices := present(accelerator)):
+                command = shlex.join(["pytest", *_without_pool(self._arguments), family.flag, str(len(devices))])
+                yield (
+                    f"the update skipped cases for the {family.noun}s that this host has, such as {min(cases)}; "
+                    f"record them with: {command}"
+                )
+
+    def _record(self, results: Sequence[Result]) -> None:
+        self.changes.append(record_results(self._setup.options.store, results, self._reason))
+
+
+def _without_pool(arguments: Sequence[str]) -> list[str]:
+    flags = [family.flag for family in FAMILIES.values()]
+    return [
+        word
+        for before, word in zip(("", *arguments), arguments, strict=False)
+        if before not in flags and word.partition("=")[0] not in flags
+    ]

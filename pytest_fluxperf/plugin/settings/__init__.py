@@ -1,0 +1,1 @@
+"""Turns the command line and the ini options into the settings of one pytest run."""

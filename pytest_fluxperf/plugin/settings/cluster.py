@@ -1,0 +1,95 @@
+"""The Slurm executor that the options ask for."""
+
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from pytest_fluxperf.atomic import cannot_write
+from pytest_fluxperf.cases.values import seconds_or_off
+from pytest_fluxperf.devices.allocation import RESOURCES
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.pool import PoolRequest
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.executor import Executor
+from pytest_fluxperf.launch.slurm.executor import SlurmExecutor
+from pytest_fluxperf.launch.slurm.submission import Cluster, capacity
+from pytest_fluxperf.plugin import options, xdist_api
+
+_COMMANDS = ("srun", "squeue", "scancel")
+# These would change the job's shape, or take the agents' channel or their job's number away.
+_RESERVED = re.compile(
+    r"--(?:nodes|ntasks(?:-per-\w+)?|input|output|error|unbuffered|pty|quiet|jobid|clusters|export|no-kill|test-only)"
+    r"(?:=|$)|-[NnioeuQMk]"
+)
+
+
+def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float, idle: bool) -> SlurmExecutor:
+    """An `idle` run submits nothing."""
+    cluster = _cluster(config, request, patience)
+    if sent := xdist_api.received_by_worker(config):
+        return SlurmExecutor(cluster, int(sent["fluxperf_pool_size"]), Path(sent["fluxperf_pool_folder"]))
+    if request.ids:
+        flag = FAMILIES[request.accelerator].flag
+        raise FluxperfError(f"Slurm chooses the devices, so the pool cannot name ids; give {flag} a count or 'all'")
+    try:
+        if missing := [command for command in _COMMANDS if not shutil.which(command)]:
+            raise FluxperfError(f"{missing[0]} is not on PATH; run pytest on a login node of the Slurm cluster")
+        size, warnings = request.count or capacity(cluster), []
+    except FluxperfError as error:
+        if not idle:
+            raise
+        size, warnings = request.count or 8, [f"a real run would stop here: {error}"]
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="fluxperf-slurm-"))
+    except OSError as error:
+        raise cannot_write(Path(error.filename or "/tmp"), error) from error
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    return SlurmExecutor(cluster, size, folder, warnings)
+
+
+def for_workers(executor: Executor) -> dict[str, str]:
+    assert isinstance(executor, SlurmExecutor)
+    return {"fluxperf_pool_size": str(executor.size), "fluxperf_pool_folder": str(executor.folder)}
+
+
+def _cluster(config: pytest.Config, request: PoolRequest, patience: float) -> Cluster:
+    def setting(name: str) -> str:
+        return options.ini_text(config, f"fluxperf_slurm_{name}")
+
+    def wrong(name: str, fix: object) -> FluxperfError:
+        return FluxperfError(f"fluxperf_slurm_{name} cannot be '{setting(name)}'; {fix}")
+
+    resource, cpus = setting("resource") or RESOURCES[request.accelerator], setting("cpus_per_device")
+    if resource and not re.fullmatch(r"[\w.-]+(:(?![0-9]+$)[\w.-]+)?", resource):
+        raise wrong("resource", "write a name such as npu, or a name and a type such as gpu:h100, with no count")
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", cpus):
+        raise wrong("cpus_per_device", "write a count such as 16")
+    try:
+        flags = tuple(shlex.split(setting("flags")))
+    except ValueError as error:
+        raise wrong("flags", "close its quotes") from error
+    for flag in flags:
+        if not flag.startswith("-") or flag == "--":
+            # srun would take a stray word for the program to run.
+            raise wrong("flags", f"'{flag}' is no flag; join each value to its flag, as in --qos=nightly")
+        if _RESERVED.match(flag):
+            raise wrong("flags", f"leave out {flag}, since fluxperf sets the job's shape, input and output itself")
+    try:
+        queue_timeout = seconds_or_off(setting("queue_timeout"))
+    except ValueError as error:
+        raise wrong("queue_timeout", error) from error
+    on_cpu = request.accelerator == "cpu"
+    return Cluster(
+        accelerator=request.accelerator,
+        resource="" if on_cpu else resource,
+        partition=setting("partition"),
+        account=setting("account"),
+        cpus_per_device=1 if on_cpu else int(cpus),
+        flags=flags,
+        patience=patience,
+        queue_timeout=queue_timeout,
+    )

@@ -1,0 +1,101 @@
+"""What the options come to, the same in the controller and in each worker."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from pytest_fluxperf.cases.loader import Loader, parse_overrides
+from pytest_fluxperf.cases.values import ACCELERATORS
+from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
+from pytest_fluxperf.launch.executor import Executor
+from pytest_fluxperf.plugin import options
+from pytest_fluxperf.plugin.settings.pools import executor_of
+from pytest_fluxperf.report.files import RESULTS_FOLDER
+from pytest_fluxperf.runner.gated import Options
+
+
+@dataclass(frozen=True)
+class Setup:
+    cases: Path
+    loader: Loader
+    executor: Executor
+    options: Options
+    dry_run: bool
+    trains: bool
+    """It is no listing, no dry run and no mere preparation."""
+    summary_dir: Path | None
+    flags: str
+    """The pool, platform and executor as they were typed, for the commands that messages suggest."""
+
+
+def setup_of(config: pytest.Config) -> Setup:
+    """Its output folder is a stand-in until the controller has made one."""
+    cases = options.ini_path(config, "fluxperf_cases")
+    if cases is None or not cases.exists():
+        raise FluxperfError(f"fluxperf_cases names {cases}, which does not exist; make that folder, or correct it")
+    _refuse_conflicts(config)
+    executor = executor_of(config)
+    platform = options.value(config, "--baseline-platform")
+    if platform is not None and check_platform_name(platform, "--baseline-platform") in ACCELERATORS:
+        _refuse_other_accelerator(platform, executor)
+    dry_run, prepare_only = (bool(options.value(config, f"--fluxperf-{flag}")) for flag in ("dry-run", "prepare-only"))
+    output = options.value(config, "--fluxperf-output")
+    here = config.invocation_params.dir
+    typed = [family.flag for family in FAMILIES.values()] + ["--baseline-platform", "--fluxperf-executor"]
+    return Setup(
+        cases=cases,
+        loader=Loader(executor.accelerator, parse_overrides(options.value(config, "--fluxperf-set") or (), here)),
+        executor=executor,
+        options=Options(
+            output=here / Path(output).expanduser() if output else config.rootpath / RESULTS_FOLDER / "dry-run",
+            cache=here / (os.environ.get("FLUXPERF_CACHE_DIR") or config.rootpath / ".fluxperf-cache"),
+            store=Store(options.ini_path(config, "fluxperf_baselines") or config.rootpath / "baselines", platform),
+            recordings=_count(config, "--baseline-runs", 1, 1) if options.value(config, "--update-baselines") else 0,
+            missing_only=bool(options.value(config, "--baseline-missing-only")),
+            confirmations=_count(config, "--fluxperf-confirm", 2, 0),
+            early_stop=not options.value(config, "--fluxperf-no-early-stop"),
+            keep=bool(options.value(config, "--fluxperf-keep")),
+            prepare_only=prepare_only,
+        ),
+        dry_run=dry_run,
+        trains=not (dry_run or prepare_only or _lists(config)),
+        summary_dir=options.ini_path(config, "fluxperf_summary_dir"),
+        flags=shlex.join(
+            word for flag in typed if options.value(config, flag) for word in (flag, options.value(config, flag))
+        ),
+    )
+
+
+def _lists(config: pytest.Config) -> bool:
+    modes = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
+    return any(config.getoption(mode, None) for mode in modes)
+
+
+def _count(config: pytest.Config, flag: str, default: int, least: int) -> int:
+    count = options.value(config, flag)
+    if count is not None and count < least:
+        raise FluxperfError(f"{flag} cannot be {count}; write {least} or more")
+    return default if count is None else int(count)
+
+
+def _refuse_conflicts(config: pytest.Config) -> None:
+    if options.value(config, "--update-baselines"):
+        if options.value(config, "--fluxperf-prepare-only"):
+            raise FluxperfError("--fluxperf-prepare-only runs nothing that --update-baselines could record; give one")
+        return
+    for flag in ("--baseline-runs", "--baseline-reason", "--baseline-missing-only"):
+        if options.value(config, flag) is not None:
+            raise FluxperfError(f"{flag} is for recording; add --update-baselines")
+
+
+def _refuse_other_accelerator(platform: str, executor: Executor) -> None:
+    if platform != executor.accelerator:
+        raise FluxperfError(
+            f"--baseline-platform {platform} is for that accelerator, and the pool is of {executor.accelerator}; "
+            "name the pool with --npus, --gpus or --cpus"
+        )
