@@ -6,7 +6,7 @@ VENV := .venv/.built
 # Without cached bytecode, each of the tests' many processes takes a second longer to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: smoke test suite check bench venv
+.PHONY: smoke test suite accelerator check bench venv
 
 # The Kontext CPU cases, against the checked-in baselines.
 smoke: $(VENV)
@@ -18,6 +18,10 @@ test: $(VENV)
 # Every case that the CPU can run.
 suite: $(VENV)
 	$(BIN)/pytest cases -n auto --maxprocesses 8
+
+# The tests that need a real NPU or GPU. They skip on a host that has neither.
+accelerator: $(VENV)
+	$(BIN)/pytest tests -m accelerator
 
 check: $(VENV)
 	$(BIN)/ruff check .
