@@ -11,13 +11,14 @@ from pytest_fluxperf.errors import FluxperfError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the subcommand that the arguments name, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     parser = argparse.ArgumentParser(prog="fluxperf", description="Speed and accuracy gates for model training.")
     parser.add_argument("--version", action="version", version=f"fluxperf {version('pytest-fluxperf')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     names = registry.names("command")
     try:
-        # Only the one that is asked for is loaded, so a broken package cannot take the others with it.
+        # Only the command that is asked for is loaded, so that a broken package cannot break the other commands.
         for name in arguments[:1] if arguments and arguments[0] in names else names:
             registry.load("command", name)(commands)
         parsed = parser.parse_args(arguments)
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain again as it exits.
+        # A program such as `head` has closed the pipe. Without this, Python would print the error as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status

@@ -1,4 +1,4 @@
-"""`fluxperf baselines`."""
+"""`fluxperf baselines`: accepts, lists, prunes and imports baselines."""
 
 import json
 from argparse import Namespace
@@ -43,7 +43,7 @@ def register(commands: Any) -> None:
             dest="platform",
             metavar="NAME",
             required=parser is golden,
-            help="their folder",
+            help="the folder of the baselines",
         )
     for parser in (accept, golden):
         parser.add_argument("--baseline-reason", dest="reason", metavar="TEXT", help="kept in the file")
@@ -61,8 +61,10 @@ def _accept(arguments: Namespace) -> None:
     for result in chosen:
         if result.candidate:
             by_case.setdefault(result.case, []).append(result)
-    refusals = [f"{result.id} cannot be accepted: {_why_not(result)}" for result in chosen if not result.candidate]
-    # What was not asked for by name, and could not be recorded, does not undo the rest.
+    refusals = [
+        f"{result.id} cannot be accepted: {_why_not_acceptable(result)}" for result in chosen if not result.candidate
+    ]
+    # A case that cannot be recorded is an error only if the user named it, or if no case can be recorded.
     errors, changes = refusals if arguments.ids or not by_case else [], []
     for members in by_case.values():
         try:
@@ -74,7 +76,7 @@ def _accept(arguments: Namespace) -> None:
         raise FluxperfError("\n".join(errors) or f"no case ran in {shown(arguments.output)}")
 
 
-def _why_not(result: Result) -> str:
+def _why_not_acceptable(result: Result) -> str:
     if result.failures:
         return f"it has no complete, sound run ({', '.join(result.failures)}); mend it, or use --update-baselines"
     return "it ran with --fluxperf-set, or its result.json is gone; record it with --update-baselines"
@@ -102,7 +104,7 @@ def _prune(arguments: Namespace) -> None:
 
 def _entries(platform: str | None) -> list[Entry]:
     project = find_project()
-    # A case file that does not load stops this: its baselines would look orphaned.
+    # A case file that does not load raises an error here. Otherwise its baselines would look orphaned.
     cases = cases_below(project.cases, project.not_cases)
     if not cases:
         raise FluxperfError(f"{shown(project.cases)} holds no case; correct 'fluxperf_cases'")

@@ -1,4 +1,4 @@
-"""`fluxperf devices`."""
+"""`fluxperf devices`: shows the devices of this host."""
 
 import json
 import shutil
@@ -11,7 +11,8 @@ from pytest_fluxperf.devices.pool import is_leased
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import table
 
-_FIELDS = ("accelerator", "id", "name", "health", "memory_total_mb", "memory_used_mb", "busy")
+_SHOWN_AS_THEY_ARE = ("accelerator", "id", "name", "health")
+_FIELDS = (*_SHOWN_AS_THEY_ARE, "memory_total_mb", "memory_used_mb", "busy")
 
 
 def register(commands: Any) -> None:
@@ -26,7 +27,7 @@ def run(arguments: Namespace) -> None:
         try:
             devices = family.inventory().devices
         except FluxperfError as error:
-            # A family whose tool is not even installed is simply absent.
+            # If the vendor's tool is not installed, the host has no such devices, and that needs no warning.
             if family.tool and shutil.which(family.tool):
                 print(f"fluxperf: warning: {error}", file=sys.stderr)
             continue
@@ -37,19 +38,11 @@ def run(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(found, indent=1))
         return
-    heading = ("accelerator", "id", "name", "health", "memory (MB)", "state", "platform")
+    heading = (*_SHOWN_AS_THEY_ARE, "memory (MB)", "state", "platform")
     print("\n".join(table([heading, *map(_row, found)], "<><<><<")))
 
 
 def _row(device: dict[str, Any]) -> tuple[str, ...]:
     memory = f"{device['memory_used_mb']} / {device['memory_total_mb']}" if device["memory_total_mb"] else "-"
     state = "leased" if device["leased"] else "busy" if device["busy"] else "free"
-    return (
-        device["accelerator"],
-        str(device["id"]),
-        device["name"],
-        device["health"],
-        memory,
-        state,
-        device["platform"],
-    )
+    return (*(str(device[name]) for name in _SHOWN_AS_THEY_ARE), memory, state, device["platform"])

@@ -1,4 +1,4 @@
-"""`fluxperf history`."""
+"""`fluxperf history`: adds results to the history, and shows or exports it."""
 
 import json
 import sys
@@ -85,6 +85,7 @@ def _export(arguments: Namespace) -> None:
 
 
 def _series(arguments: Namespace) -> dict[tuple[str, str], list[Night]]:
+    """Return the runs of each case and platform that the arguments select."""
     path, platform = _path(arguments), arguments.platform
     with open_history(path) as history:
         keys = history.series()
@@ -108,5 +109,6 @@ def _path(arguments: Namespace) -> Path:
 
 
 def _runs_in(folder: Path) -> Iterator[Path]:
+    """Yield the folder if it is the output folder of one run, or else the output folders inside it."""
     inner = sorted({file.parent for name in (RESULTS, PLAN) for file in folder.glob(f"*/{name}")})
     yield from [folder] if not inner or (folder / RESULTS).exists() or (folder / PLAN).exists() else inner

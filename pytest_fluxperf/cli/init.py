@@ -1,4 +1,4 @@
-"""`fluxperf init`: a first case, in a project that has none."""
+"""`fluxperf init`: writes a first case in a project that has none."""
 
 import os
 import re
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> None:
         if arguments.example
         else _case(words, arguments.name, cases)
     )
-    _write(files, project)
+    _write(files, project, cases)
     check = f"pytest {shlex.quote(shown(cases))}"
     if arguments.example:
         print(f"\nNext, run the cases that the CPU can, against their baselines:\n\n  {check}")
@@ -64,17 +64,18 @@ def run(arguments: Namespace) -> None:
 
 
 def _case(words: list[str], name: str | None, cases: Path) -> dict[Path, str]:
+    """Return the path and the text of a case file that runs the command in `words`."""
     if len(words) == 1 and not os.path.exists(words[0]):
         words = split_command(Text.at(words[0], Place("the command", 0, Path.cwd())))
     variables: dict[str, str] = {}
     while len(words) > 1 and _ASSIGNMENT.fullmatch(words[0]):
         variable, _, value = words.pop(0).partition("=")
-        # The file is to be committed.
+        # The case file will be committed, so it refers to a secret and does not hold its value.
         variables[variable] = f"${{{variable}}}" if is_secret(variable) else value.replace("${", "$${")
     if not words:
         raise FluxperfError("the command is empty; write: fluxperf init -- python train.py")
     name = slug(name or _script_name(words)).lstrip("._-") or "train"
-    # The words have been through the user's shell, so what looks like a variable is none.
+    # The user's shell has already expanded the variables, so any `${` that is left is plain text.
     command = [word.replace("${", "$${") for word in words]
     case: dict[str, object] = {"network": name, "command": command, "cwd": os.path.relpath(Path.cwd(), cases)}
     case |= {"env": variables} if variables else {}
@@ -83,6 +84,7 @@ def _case(words: list[str], name: str | None, cases: Path) -> dict[Path, str]:
 
 
 def _example(name: str, cases: Path, baselines: Path) -> dict[Path, str]:
+    """Return the text of each of a workload's example cases and baselines, by the path to copy it to."""
     example = registry.load("workload", name).example
     if example is None:
         others = [other for other in registry.names("workload") if registry.load("workload", other).example]
@@ -94,15 +96,15 @@ def _example(name: str, cases: Path, baselines: Path) -> dict[Path, str]:
     }
 
 
-def _write(files: dict[Path, str], project: Project) -> None:
-    """All of them, or none."""
+def _write(files: dict[Path, str], project: Project, cases: Path) -> None:
+    """Write all the files and the ini option. If one of them fails, remove the files again."""
     if taken := next((path for path in files if path.exists()), None):
         raise FluxperfError(f"{shown(taken)} exists already; edit it, move it away, or choose another --name")
     try:
         for path, text in files.items():
             write_atomically(path, text)
         for path in files:
-            if is_case_file(path, project.path("fluxperf_cases") or project.root / "cases", project.not_cases):
+            if is_case_file(path, cases, project.not_cases):
                 Loader("cpu").load(path)
         written = [*files] if project.path("fluxperf_cases") else [*files, _add_option(project)]
     except FluxperfError:
@@ -120,7 +122,7 @@ def _script_name(words: list[str]) -> str:
 
 
 def _add_option(project: Project) -> Path:
-    """All else in the file stays as it is, comments and line ends too."""
+    """Add `fluxperf_cases` to pytest's options. The rest of the file stays as it is, even its line ends."""
     file = project.file or project.root / "pytest.ini"
     text = file.read_bytes().decode() if file.exists() else ""
     end = "\r\n" if "\r\n" in text else "\n"

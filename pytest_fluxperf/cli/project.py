@@ -16,7 +16,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-# In pytest's order, each with the sections that may hold its options.
+# The files that pytest looks for, in its order, each with the sections that may hold its options.
 SECTIONS = {
     "pytest.toml": ("pytest",),
     ".pytest.toml": ("pytest",),
@@ -30,13 +30,16 @@ SECTIONS = {
 
 @dataclass(frozen=True)
 class Project:
+    """A project's root folder, with the file and the section that hold its pytest options."""
+
     root: Path
     file: Path | None = None
     section: str | None = None
     options: dict[str, Any] | None = None
 
-    def path(self, option: str, default: str = "") -> Path | None:
-        written = (self.options or {}).get(option, default)
+    def path(self, option: str) -> Path | None:
+        """Return the path that an ini option names, or None if the option is not set."""
+        written = (self.options or {}).get(option, "")
         text = str(written[0] if isinstance(written, list) and written else written).strip()
         return (self.root / Path(text).expanduser()).resolve() if text else None
 
@@ -60,11 +63,13 @@ class Project:
 
 
 def find_project() -> Project:
+    """Return the nearest project at or above the current folder."""
     here = Path.cwd()
     return next(filter(None, map(project_at, (here, *here.parents))), Project(here))
 
 
 def project_at(folder: Path) -> Project | None:
+    """Return the project whose pytest options are in this very folder, or None."""
     for name, sections in SECTIONS.items():
         if (file := folder / name).is_file():
             for section in sections:
@@ -77,6 +82,7 @@ def project_at(folder: Path) -> Project | None:
 
 
 def _section(file: Path, section: str) -> dict[str, Any] | None:
+    """Return the options in one section of an ini or TOML file, or None if it has no such section."""
     try:
         text = file.read_text(encoding="utf-8-sig")
         if file.suffix != ".toml":

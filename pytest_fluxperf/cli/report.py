@@ -1,4 +1,4 @@
-"""`fluxperf report`."""
+"""`fluxperf report`: makes a run's reports again from its output folder."""
 
 import sys
 from argparse import Namespace
@@ -8,7 +8,7 @@ from typing import Any
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cli.project import find_project
 from pytest_fluxperf.report import overview, terminal
-from pytest_fluxperf.report.history.findings import recent_shifts, shift_text
+from pytest_fluxperf.report.history.findings import shift_lines
 from pytest_fluxperf.report.history.store import open_history
 from pytest_fluxperf.report.history.trends import Trend, read_trends, trends_of
 from pytest_fluxperf.report.junit import JUNIT, write_junit
@@ -28,7 +28,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    """The status says whether the reports were written, and not how the run went."""
+    """Write the reports. The exit status says whether they were written, and not how the run went."""
     output, problems = arguments.output, list[str]()
     results = read_all_results(output)
     trends = _trends(output, results, arguments.history, problems.append)
@@ -40,8 +40,8 @@ def run(arguments: Namespace) -> int:
     lines = [
         *(line for line, _ in terminal.result_table(results)),
         *terminal.scaling_table(results),
-        *(f"history: {shift.id}: {shift_text(shift)}" for shift in recent_shifts(trends.values())),
-        overview.tally(results),
+        *(f"history: {line}" for line in shift_lines(trends)),
+        overview.outcome_counts(results),
         *(f"wrote {shown(path)}" for path in written if path),
     ]
     print("\n".join(lines))
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _trends(output: Path, results: list[Result], named: Path | None, warn: Warn) -> dict[str, Trend]:
-    """From the history, which may have grown since. Away from it, as the run itself saw them."""
+    """Return the trends from the history, or the trends that the run saved where the history is not at hand."""
     trends = {}
     with warn_on_error(warn, "the trends that the run saved are left out"):
         trends = read_trends(output)

@@ -1,4 +1,4 @@
-"""`fluxperf schema`."""
+"""`fluxperf schema`: prints the JSON Schema of case files."""
 
 import json
 from argparse import Namespace

@@ -19,7 +19,7 @@ class Collection:
     def __init__(
         self, config: pytest.Config, tester: Tester, exchange: Exchange, controller: Controller | None
     ) -> None:
-        """A worker has no `controller` in its own process, and reaches it through the `exchange`."""
+        """Set up the hooks. In an xdist worker `controller` is None, and the `exchange` reaches it instead."""
         self._exchange, self._controller = exchange, controller
         self._tester, self._setup, options = tester, tester.setup, tester.setup.options
         others = (options.store.folder, options.output, options.cache, config.rootpath / RESULTS_FOLDER)
@@ -28,13 +28,13 @@ class Collection:
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
         if file_path.suffix.lower() not in (".yaml", ".yml"):
             return None
-        # A link among the cases counts, wherever it leads, and so does a link to their folder.
+        # A symbolic link in the cases folder counts as a case file. So does a file reached by a link to that folder.
         for path in (file_path, file_path.parent.resolve() / file_path.name):
             if is_case_file(path, self._setup.cases, self._not_cases):
                 return CaseFile.from_parent(parent, path=file_path, tester=self._tester)
         return None
 
-    # First, so that a worker's plan is there when xdist tells the controller that the worker has collected.
+    # This runs first, so that a worker has written its plan before xdist tells the controller that it has collected.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         refusal = self._refusal(session.items)
@@ -51,7 +51,7 @@ class Collection:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CaseItem) and report.when == "call":
-            # As text, since xdist carries a report's attributes only if they are plain.
+            # The result is sent as JSON text, since xdist can only send attributes of built-in types.
             vars(report).update(
                 fluxperf_result=item.result and item.result.model_dump_json(), fluxperf_commands=item.commands
             )
@@ -66,7 +66,7 @@ class Collection:
             item.session.shouldstop = "interrupted"
 
     def _plan(self, items: list[pytest.Item], timed: bool) -> list[Planned]:
-        """With `timed`, it has the recorded durations."""
+        """Return the selected cases. With `timed`, each has the duration that its baseline holds."""
         cases = [item for item in items if isinstance(item, CaseItem)]
         store, platform = self._setup.options.store, self._setup.executor.platform
         distinct = {item.case.id: item.case for item in cases if timed}
@@ -74,7 +74,7 @@ class Collection:
         return [Planned(item.subject, seconds.get(item.case.id)) for item in cases]
 
     def _refusal(self, items: list[pytest.Item]) -> str | None:
-        """What is wrong with the cases that are to run, and would not be with others."""
+        """Return why this selection of cases cannot be run, or None if it can."""
         writers: dict[str, Case] = {}
         for item in items:
             if not isinstance(item, CaseItem):

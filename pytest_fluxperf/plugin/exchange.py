@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _REPORT_EVERY = 0.5
 
 @dataclass(frozen=True)
 class Planned:
+    """A selected case, or one part of it."""
+
     subject: Subject
     seconds: float | None
     """How long its case took when it was recorded."""
@@ -25,6 +28,8 @@ class Planned:
 
 @dataclass(frozen=True)
 class Status:
+    """What a running case is doing, for the progress display."""
+
     id: str
     phase: str
     text: str
@@ -35,7 +40,7 @@ class Exchange:
     folder: Path
 
     def publish(self, plan: list[Planned]) -> None:
-        """The controller sees only node ids. Every worker has the same plan, so any may write it."""
+        """Write the plan for the controller, which sees only node ids. All workers have the same plan."""
         if not (self.folder / "plan").exists():
             write_atomically(self.folder / "plan", TypeAdapter(list[Planned]).dump_json(plan).decode())
 
@@ -46,7 +51,7 @@ class Exchange:
             return []
 
     def refuse(self, error: str) -> None:
-        """A worker's usage error would only take that worker down."""
+        """Pass a usage error to the controller. If a worker raised it, only that worker would stop."""
         write_atomically(self.folder / "refusal", error)
 
     def refusal(self) -> str | None:
@@ -54,6 +59,7 @@ class Exchange:
         return path.read_text(encoding="utf-8") if path.exists() else None
 
     def cancel(self) -> None:
+        """Tell every process of this pytest run to stop its cases."""
         with suppress(OSError):
             (self.folder / "cancelled").touch()
 
@@ -72,20 +78,24 @@ class Exchange:
 
 
 class ExchangeObserver(Observer):
+    """Writes a case's progress to the exchange, and tells the case when it must stop."""
+
     def __init__(self, exchange: Exchange, worker: str, parent: int | None) -> None:
-        """A worker gives its `parent`, the controller, and gives up when that is killed."""
+        """Set up the observer. A worker passes the controller's process id as `parent`, and stops if that dies."""
         self._exchange, self._worker, self._parent = exchange, worker, parent
         self._id = ""
         self._shown: tuple[Phase | None, float] = None, 0.0
         self.interrupted = False
 
-    def begin(self, item_id: str) -> None:
-        self._id = item_id
-
-    def end(self) -> None:
-        if self._shown[0]:
-            self._exchange.clear_status(self._worker)
-        self._shown = None, 0.0
+    @contextmanager
+    def running(self, item_id: str) -> Iterator[None]:
+        """Show progress under this id, and remove it at the end."""
+        self._id, self._shown = item_id, (None, 0.0)
+        try:
+            yield
+        finally:
+            if self._shown[0]:
+                self._exchange.clear_status(self._worker)
 
     def show(self, phase: Phase, text: str) -> None:
         now = time.monotonic()

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def pytest_fluxperf_result(result: Any, config: pytest.Config) -> None:
-    """Called once for each result, skipped ones too, in the controlling process.
+    """Receive a result. It is called in the controlling process, once for each result, skipped ones too.
 
     `result` has the fields of an entry in results.json, as attributes and by key.
     """

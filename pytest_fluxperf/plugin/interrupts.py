@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end the running cases in good order, so that their results and JUnit are written."""
+"""Ends the running cases cleanly on Ctrl-C and SIGTERM, so that their results and the JUnit file are written."""
 
 import signal
 import threading
@@ -20,7 +20,7 @@ class Interrupts:
         if threading.current_thread() is not threading.main_thread():
             return (yield)
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        # What was ignored stays so, as under nohup.
+        # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
         before = {n: signal.signal(n, self._handle) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
         try:
             outcome = yield
@@ -44,6 +44,6 @@ class Interrupts:
     def _handle(self, number: int, frame: object) -> None:
         again, self._observer.interrupted = self._observer.interrupted, True
         self._exchange.cancel()
-        # A second Ctrl-C does not wait. A second TERM does: `timeout` sends it to the process and to its group.
+        # A second Ctrl-C stops pytest at once. A second SIGTERM does not, since `timeout` always sends two.
         if self._in_other_test or (again and number == signal.SIGINT):
             raise KeyboardInterrupt

@@ -22,7 +22,7 @@ from pytest_fluxperf.runner.variant import dry_run
 
 
 class CaseFailed(Exception):
-    """Its text is all that is shown."""
+    """The failure of a case. pytest shows its text and no traceback."""
 
 
 class CaseFile(pytest.File):
@@ -34,7 +34,7 @@ class CaseFile(pytest.File):
         try:
             for case in self._tester.load(self.path):
                 workload = workload_of(case)
-                # One that is skipped, or fails for an unset variable, does so once and not for each part.
+                # A case that is skipped, or that fails for an unset variable, is one test and not one for each part.
                 has_parts = workload and workload.parts and not (case.origin.unset or self._tester.reason_to_skip(case))
                 kind = CaseWithParts if has_parts else CaseItem
                 node = kind.from_parent(self, name=case.id, case=case, tester=self._tester)
@@ -50,7 +50,7 @@ class CaseItem(pytest.Item):
         self.case, self.tester = case, tester
         self.result: Result | None = None
         self.commands: str | None = None
-        """What a dry run prints."""
+        """The commands that a dry run prints."""
 
     @property
     def subject(self) -> Subject:
@@ -61,7 +61,7 @@ class CaseItem(pytest.Item):
         if setup.dry_run:
             self.commands = dry_run(self.case, setup.executor, setup.options.cache, setup.options.output / self.case.id)
             pytest.skip("dry run")
-        with self.tester.running(self.subject.id):
+        with self.tester.observer.running(self.subject.id):
             self.result = result = self.run()
         self.user_properties += junit.properties(result)
         if result.outcome == "skipped":
@@ -87,6 +87,8 @@ class CaseItem(pytest.Item):
 
 
 class CaseWithParts(pytest.Collector):
+    """A case that its workload splits into parts. Each part is a test."""
+
     def __init__(self, *, case: Case, tester: Tester, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._case, self._tester = case, tester
@@ -100,7 +102,7 @@ class CaseWithParts(pytest.Collector):
             yield PartItem.from_parent(self, name=name, case=self._case, tester=self._tester, parts=self._parts)
 
     def teardown(self) -> None:
-        """pytest calls this once the next item belongs to another case."""
+        """End the program that the parts share. pytest calls this when the next test belongs to another case."""
         self._parts.close()
 
 

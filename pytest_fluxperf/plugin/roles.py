@@ -1,4 +1,7 @@
-"""Gives this process its roles: a plain pytest has both, and under xdist they are split."""
+"""Registers the hooks that this process needs.
+
+A plain pytest both runs the cases and reports them. Under xdist, the workers run them and the controller reports.
+"""
 
 import os
 import shutil
@@ -40,7 +43,7 @@ def register(config: pytest.Config) -> None:
     if controller:
         plugins += [controller, *_other_reporters(config, setup, controller)]
         if config.pluginmanager.hasplugin("xdist"):
-            plugins.append(_Distributing(controller, setup, exchange))
+            plugins.append(_XdistController(controller, setup, exchange))
     else:
         benchmark.leave_to_the_controller(config)
     for plugin in plugins:
@@ -49,13 +52,13 @@ def register(config: pytest.Config) -> None:
 
 def _other_reporters(config: pytest.Config, setup: Setup, controller: Controller) -> Iterator[object]:
     if setup.trains and config.getoption("xmlpath", None):
-        yield JUnit(config, controller, controller.reports.warn)
+        yield JUnit(config, controller)
     if setup.trains and benchmark.is_asked_for(config):
-        yield benchmark.Benchmark(setup.options.output, controller, controller.reports.warn)
+        yield benchmark.Benchmark(setup.options.output, controller)
 
 
-class _Distributing:
-    """The controller's part in xdist."""
+class _XdistController:
+    """The xdist hooks of the controller."""
 
     def __init__(self, controller: Controller, setup: Setup, exchange: Exchange) -> None:
         self._controller, self._setup, self._exchange = controller, setup, exchange
@@ -83,6 +86,7 @@ class _Distributing:
 
 
 def _make_output(config: pytest.Config, setup: Setup) -> Path:
+    """Create the output folder and return it. A run that writes nothing gets only the path."""
     output = setup.options.output
     if not (setup.trains or setup.options.prepare_only):
         return output

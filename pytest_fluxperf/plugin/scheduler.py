@@ -1,4 +1,4 @@
-"""Deals cases to xdist's workers so that the devices stay busy."""
+"""Sends cases to xdist's workers in an order that keeps the devices busy."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -11,9 +11,10 @@ from pytest_fluxperf.plugin.exchange import Planned
 
 
 class PackingScheduler(LoadScheduling):  # type: ignore[misc]
-    """Widest first and then longest, one at a time. The lease queue does the rest.
+    """A scheduler that sends the cases with the most devices first, and among those the longest first.
 
-    A worker starts an item only once it holds the next, so each is kept at two and no more.
+    The lease queue decides when each one starts. A worker starts a test only once it has been sent the next one, so
+    each worker holds two tests and no more.
     """
 
     def __init__(self, config: pytest.Config, log: Any, plan: Callable[[], Mapping[str, Planned]]) -> None:
@@ -27,7 +28,7 @@ class PackingScheduler(LoadScheduling):  # type: ignore[misc]
                 return
             self._has_cases = True
             self.collection: list[str] = next(iter(self.node2collection.values()))
-            places = [_place(plan.get(node_id)) for node_id in self.collection]
+            places = [_sort_key(plan.get(node_id)) for node_id in self.collection]
             self.pending[:] = sorted(range(len(places)), key=places.__getitem__)
             for node in [*self.nodes, *self.nodes]:
                 self._send_tests(node, 1)
@@ -42,13 +43,16 @@ class PackingScheduler(LoadScheduling):  # type: ignore[misc]
             super().check_schedule(node, duration)
         elif not node.shutting_down:
             self._send_tests(node, max(2 - len(self.node2pending[node]), 0))
-            # With nothing left to deal, a worker that holds one item must not wait for another.
+            # When no test is left to send, a worker that holds one must not wait for a second.
             for other in self.nodes if not self.pending else ():
                 other.shutdown()
 
 
-def _place(planned: Planned | None) -> tuple[float, float, str]:
-    """A case that was never recorded may be the longest. A case's parts stay together."""
+def _sort_key(planned: Planned | None) -> tuple[float, float, str]:
+    """Return the key that sorts a test into its place in the queue.
+
+    A case that was never recorded may be the longest, so it goes first. The parts of a case stay together.
+    """
     if planned is None:
         return 0, 0, ""
     subject = planned.subject

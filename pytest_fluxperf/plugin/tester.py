@@ -1,7 +1,5 @@
 """Loads, marks and runs the cases of one process: an xdist worker, or a plain pytest."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,7 +22,7 @@ class Tester:
         self._marks: set[str] = set()
 
     def load(self, path: Path) -> list[Case]:
-        """pytest may collect a file twice, and its cases are then no duplicates."""
+        """Return the cases of a file. It is loaded once, since pytest may collect it twice."""
         if path not in self._files:
             cases = self.setup.loader.load(path)
             refuse_duplicates(cases, self._by_id)
@@ -32,6 +30,7 @@ class Tester:
         return self._files[path]
 
     def mark(self, node: pytest.Item | pytest.Collector, case: Case) -> None:
+        """Give a node the case's own marks, and a skip mark if the case cannot run here."""
         for name in case.marks:
             if name not in self._marks:
                 self._marks.add(name)
@@ -48,11 +47,3 @@ class Tester:
             flags = " or ".join(FAMILIES[name].flag for name in case.accelerator)
             return f"runs on {' or '.join(case.accelerator)}, and the pool is of {executor.accelerator}; use {flags}"
         return None if self.setup.options.prepare_only else executor.refusal(request_for(case))
-
-    @contextmanager
-    def running(self, item_id: str) -> Iterator[None]:
-        self.observer.begin(item_id)
-        try:
-            yield
-        finally:
-            self.observer.end()

@@ -23,7 +23,7 @@ from pytest_fluxperf.report.plots import plots_of
 from pytest_fluxperf.report.result import AttemptResult, Recorded, Result, Subject
 from pytest_fluxperf.wording import counted, printable
 
-# An expected failure is one of the case. These say only that it was not tried.
+# `xfail` never excuses these failures, since they only say that the case was not tried.
 _NEVER_EXPECTED = {"interrupted", "no-devices"}
 _MOST_STATUSES = 20
 
@@ -52,14 +52,14 @@ def result_of(
     folder: Path,
     chosen_platform: str | None,
 ) -> Result:
-    """`halt` is what kept an attempt from being made."""
+    """Return the result of a case's attempts. `halt` is the fault that kept a further attempt from being made."""
     verdict = final_verdict(attempts) if attempts else Verdict()
     faults = (*verdict.faults, *filter(None, [halt]))
     failures = Verdict(faults, verdict.checks).failures
     slow, timed = slow_runs(attempts)
     headlines = [*(f.headline for f in faults), *(_headline(c, slow, timed) for c in verdict.checks if not c.passed)]
     noisy = bool(slow) and not failures
-    warnings = [*verdict.warnings, *_of_the_runs(attempts)]
+    warnings = [*verdict.warnings, *_run_warnings(attempts)]
     warnings += [f"noisy: it was too slow in {slow} of {timed} runs"] if noisy else []
     warnings += [f"it passed, though it is expected to fail: {case.xfail}"] if case.xfail and not failures else []
     candidate = None if halt else candidate_of(case, attempts)
@@ -76,18 +76,19 @@ def result_of(
         noisy=noisy,
         machine=platform.machine(),
         folder=str(folder.relative_to(output)),
-        attempts=[_attempt(attempt, output) for attempt in attempts],
+        attempts=[_attempt_result(attempt, output) for attempt in attempts],
         metrics=_metrics(counted_attempts(attempts)),
         checks=verdict.checks,
         not_gated=verdict.not_gated,
         recipe=_recipe(case),
         candidate=candidate,
-        **(_circumstances(case, counted_attempts(attempts)[0], chosen_platform) if attempts else {}),
+        **(_run_fields(case, counted_attempts(attempts)[0], chosen_platform) if attempts else {}),
     )
     return _redacted(result, case)
 
 
-def _circumstances(case: Case, attempt: Attempt, chosen_platform: str | None) -> dict[str, object]:
+def _run_fields(case: Case, attempt: Attempt, chosen_platform: str | None) -> dict[str, object]:
+    """Return the result's fields that say where an attempt ran and what it was compared with."""
     run, lease, match = attempt.run, attempt.run.lease, attempt.match
     statuses = Counter(printable(status.value)[:60] for status in run.measurement.item_statuses.values())
     return {
@@ -96,7 +97,7 @@ def _circumstances(case: Case, attempt: Attempt, chosen_platform: str | None) ->
         "devices": lease.devices,
         "versions": run.versions,
         "baseline": match.judged_by and f"{match.judged_by}/{case.id}.yaml",
-        "changed": _changed(match.baseline.provenance.versions, run.versions) if match.baseline else [],
+        "changed": _changed_versions(match.baseline.provenance.versions, run.versions) if match.baseline else [],
         "recorded": match.baseline and Recorded(**dict(match.baseline.provenance)),
         "verdicts": dict(statuses.most_common(_MOST_STATUSES)),
         "plots": plots_of(case, attempt),
@@ -104,13 +105,16 @@ def _circumstances(case: Case, attempt: Attempt, chosen_platform: str | None) ->
 
 
 def _recipe(case: Case) -> str:
-    """How long a run is, and how it is spread over devices, do not count."""
+    """Return a digest of the settings that the id leaves out, apart from the run's length and its nodes."""
     settings = [case.workload, case.grad_accum, case.definition.get("params"), unit_of(case)]
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """What the baseline does not name may well have been there, as the driver is for a shared one."""
+def _changed_versions(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Return the packages whose version differs from the baseline's.
+
+    A package that the baseline does not name is no change. For example, a baseline for any hardware names no driver.
+    """
     return [f"{name} {was} -> {new.get(name, 'none')}" for name, was in old.items() if new and new.get(name) != was]
 
 
@@ -134,7 +138,7 @@ def _headline(check: Check, slow: int, timed: int) -> str:
     }.get(check.metric, f"{check.metric} differs from its baseline")
 
 
-def _of_the_runs(attempts: Sequence[Attempt]) -> Iterator[str]:
+def _run_warnings(attempts: Sequence[Attempt]) -> Iterator[str]:
     for run in (attempt.run for attempt in attempts):
         yield from (*run.lease.warnings, *run.warnings)
         if run.end.leftovers:
@@ -144,7 +148,7 @@ def _of_the_runs(attempts: Sequence[Attempt]) -> Iterator[str]:
             yield f"KILL did not end the processes {ids}; their devices stay leased until they go"
 
 
-def _attempt(attempt: Attempt, output: Path) -> AttemptResult:
+def _attempt_result(attempt: Attempt, output: Path) -> AttemptResult:
     run, speed = attempt.run, attempt.run.measurement.speed
     return AttemptResult(
         ended_by=run.end.ended_by,
@@ -164,7 +168,7 @@ def _attempt(attempt: Attempt, output: Path) -> AttemptResult:
 
 
 def _metrics(attempts: Sequence[Attempt]) -> dict[str, float | int | None]:
-    """The first run's figures, with the median speed of the sound ones."""
+    """Return the first run's figures, with the median speed of the sound runs."""
     first = attempts[0].run.measurement if attempts else None
     speeds = [s for a in attempts if (s := a.run.measurement.speed) and (a.verdict.complete or a is attempts[0])]
     metrics = {
@@ -181,7 +185,7 @@ def _metrics(attempts: Sequence[Attempt]) -> dict[str, float | int | None]:
 
 
 def _redacted(result: Result, case: Case) -> Result:
-    """Only free text is touched, so a secret that happens to be a common word cannot break a name."""
+    """Hide secrets in the result's free text. Names are left alone, since a secret may be a common word."""
     redact = redactor_for(case)
     checks = [replace(check, detail=redact(printable(check.detail))) for check in result.checks]
     return result.model_copy(
@@ -196,8 +200,11 @@ def _redacted(result: Result, case: Case) -> Result:
 
 
 def record_results(store: Store, results: Sequence[Result], reason: str | None, platform: str | None = None) -> Change:
-    """`results` are one case's, or its parts'. A `platform` stands for the folder that they name."""
-    # A part that is only being taken out did not run, and knows no versions.
+    """Record the result of one case, or the results of its parts, as its baseline.
+
+    With a `platform`, the baseline goes to that folder and not to the one that the results name.
+    """
+    # A part that is only being removed from the baseline did not run, so it has no versions.
     ran = max(results, key=lambda result: bool(result.versions))
     update = {"platform": platform} if platform else {}
     candidates = {result.part: result.candidate.model_copy(update=update) for result in results if result.candidate}

@@ -1,4 +1,4 @@
-"""The output folder."""
+"""Writes and reads the output folder."""
 
 import json
 import os
@@ -19,12 +19,12 @@ from pytest_fluxperf.report.result import VERSION, Result
 RESULTS_FOLDER = "fluxperf-results"
 RESULTS = "results.json"
 RESULT = "result.json"
-_OURS = {RESULT, "train.log", "repro.sh", "parts"}
+_FILES_OF_A_RESULT = {RESULT, "train.log", "repro.sh", "parts"}
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pdparams", ".pdopt", ".pdz", ".distcp")
 
 
 def new_output_folder(parent: Path) -> Path:
-    """Two runs that start in the same second get a folder each."""
+    """Create a folder that is named after the time. Two runs that start in the same second get one each."""
     name = time.strftime("%Y%m%d-%H%M%S")
     for number in count(1):
         folder = parent / (name if number == 1 else f"{name}-{number}")
@@ -39,10 +39,10 @@ def new_output_folder(parent: Path) -> Path:
 
 
 def clear_case_folder(folder: Path) -> None:
-    """Makes it empty. What an earlier run left there must not be read as this one's."""
+    """Empty a case's folder, so that the files of an earlier run cannot be read as this run's."""
     with writing(folder):
         if folder.is_dir() and (names := set(os.listdir(folder))):
-            if not (names & _OURS or any(name.startswith("prepare-") for name in names)):
+            if not (names & _FILES_OF_A_RESULT or any(name.startswith("prepare-") for name in names)):
                 raise FluxperfError(f"{shown(folder)} holds files that are no result; choose another output folder")
             shutil.rmtree(folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,21 +62,32 @@ def write_result(output: Path, result: Result) -> None:
 
 
 def write_results(output: Path, results: Iterable[Result]) -> None:
-    """One case a line."""
+    """Write results.json, with one case on each line."""
     cases = ",\n".join(result.model_dump_json(exclude={"version", "plots", "candidate"}) for result in results)
     write_atomically(output / RESULTS, f'{{"version": {VERSION}, "cases": [\n{cases}\n]}}\n')
 
 
 def read_results(output: Path) -> list[Result]:
-    """A run's results, with their candidates. After a killed run, those of the cases that had finished."""
+    """Return a run's results with their candidates. After a killed run, return those of the finished cases."""
     if (output / RESULTS).exists():
         listed = [_result(output / RESULTS, case) for case in _read(output / RESULTS).get("cases", [])]
         files = ((result, output / (result.folder or "") / RESULT) for result in listed)
         return [_result(file, _read(file)) if result.folder and file.exists() else result for result, file in files]
-    found = sorted([*output.glob(f"*/{RESULT}"), *output.glob(f"*/parts/*/{RESULT}")])
-    if not found:
+    if not (found := read_case_results(output)):
         raise FluxperfError(f"{shown(output)} holds no results; name the output folder of one run")
-    return [_result(file, _read(file)) for file in found]
+    return found
+
+
+def read_case_results(output: Path) -> list[Result]:
+    """Return the results that are in the folders of the cases and their parts."""
+    files = sorted([*output.glob(f"*/{RESULT}"), *output.glob(f"*/parts/*/{RESULT}")])
+    return [_result(file, _read(file)) for file in files]
+
+
+def refuse_newer(path: Path, version: int, known: int) -> None:
+    """Raise an error if a stored file has a later format than this release can read."""
+    if version > known:
+        raise FluxperfError(f"{shown(path)} has version {version}, newer than this fluxperf; upgrade it")
 
 
 def _read(path: Path) -> dict[str, list[object]]:
@@ -88,8 +99,7 @@ def _read(path: Path) -> dict[str, list[object]]:
         raise _damaged(path, str(error)) from error
     if not isinstance(tree, dict) or not isinstance(tree.get("version"), int):
         raise _damaged(path, "it has no 'version'")
-    if tree["version"] > VERSION:
-        raise FluxperfError(f"{shown(path)} has version {tree['version']}, newer than this fluxperf; upgrade it")
+    refuse_newer(path, tree["version"], VERSION)
     if not isinstance(tree.get("cases", []), list):
         raise _damaged(path, "'cases' is no list")
     return tree

@@ -13,16 +13,17 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report import overview
 from pytest_fluxperf.report.overview import clipped, period
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
-from pytest_fluxperf.report.text import check_table, explain, figure, first_line, label
+from pytest_fluxperf.report.text import check_table, explain, first_line, main_figures, title
 
 _BUILT_IN = ("throughput", "final_loss", "last_loss", "step_seconds", "peak_memory_bytes", "wall_seconds")
-_MOST_FURTHER = 50
+_MOST_OTHER_METRICS = 50
 JUNIT = "junit.xml"
 _LONGEST_MESSAGE = 600
 _LONGEST_TEXT = 16_000
 
 
 def properties(result: Result) -> list[tuple[str, str]]:
+    """Return the names and values of a result's JUnit properties."""
     values: dict[str, object] = {
         "id": result.id,
         "platform": result.platform,
@@ -32,12 +33,12 @@ def properties(result: Result) -> list[tuple[str, str]]:
         **{name: result.metrics.get(name) for name in _BUILT_IN},
         "waited_seconds": round(result.waited_seconds, 3) if result.waited_seconds > NOTABLE_WAIT else None,
     }
-    for check in sorted(result.checks, key=lambda check: check.passed)[:_MOST_FURTHER]:
+    for check in sorted(result.checks, key=lambda check: check.passed)[:_MOST_OTHER_METRICS]:
         values.setdefault(check.metric, check.measured)
         values[f"{check.metric}_baseline"] = check.baseline
         values[f"{check.metric}_limit"] = check.limit
         values[f"{check.metric}_step"] = check.step
-    for name, value in list(result.metrics.items())[:_MOST_FURTHER]:
+    for name, value in list(result.metrics.items())[:_MOST_OTHER_METRICS]:
         values.setdefault(name, value)
     # pytest escapes a property's value, and not its name.
     return [
@@ -47,16 +48,14 @@ def properties(result: Result) -> list[tuple[str, str]]:
 
 def suite_properties(results: Sequence[Result]) -> list[tuple[str, str]]:
     versions = {f"{name}_version": version for name, version in overview.versions(results).items()}
-    return list({**overview.circumstances(results), **versions}.items())
+    return list({**overview.run_facts(results), **versions}.items())
 
 
 def output_of(result: Result) -> str:
-    """The figures as text, for dashboards that show no properties."""
-    shown = ("throughput", "final_loss", "peak_memory_bytes")
-    figures = [(name, value) for name in shown if (value := result.metrics.get(name)) is not None]
-    summary = [result.outcome, *(f"{label(name, result.unit)} {figure(name, value)}" for name, value in figures)]
+    """Return the figures as text, for dashboards that show no properties."""
+    summary = [result.outcome, *map(" ".join, main_figures(result))]
     lines = [
-        f"{result.id}{f' on {result.platform}' if result.platform else ''}: {', '.join(summary)}",
+        f"{title(result)}: {', '.join(summary)}",
         *check_table(result),
         *(f"warning: {warning}" for warning in result.warnings),
     ]
@@ -64,7 +63,10 @@ def output_of(result: Result) -> str:
 
 
 def complete_junit(path: Path, results: Sequence[Result], prefix: str | None) -> None:
-    """pytest has no public way to give a suite properties under xdist, or a crashed worker's test any at all."""
+    """Add the properties and the figures to the file that pytest has written.
+
+    pytest has no public way to give properties to a suite under xdist, or to a test whose worker has crashed.
+    """
     try:
         root = ElementTree.parse(path).getroot()
     except (OSError, ElementTree.ParseError) as error:
@@ -75,6 +77,7 @@ def complete_junit(path: Path, results: Sequence[Result], prefix: str | None) ->
 
 
 def write_junit(path: Path, output: Path, results: Sequence[Result]) -> None:
+    """Write a JUnit file from the results alone."""
     counts, (start, end) = Counter(result.outcome for result in results), period(results) or (0.0, 0.0)
     root = Element("testsuites", name="pytest tests")
     totals = {"failures": counts["failed"], "skipped": counts["skipped"] + counts["xfailed"], "tests": len(results)}
@@ -84,7 +87,7 @@ def write_junit(path: Path, output: Path, results: Sequence[Result]) -> None:
         suite.set("timestamp", datetime.fromtimestamp(start).astimezone().isoformat())
     for result in results:
         classname, name = _address(result, None)
-        # With the wait, as pytest counts it. That is taken off below.
+        # The time includes the wait for devices, as pytest's does. `_complete_case` subtracts it.
         seconds = result.waited_seconds + sum(attempt.seconds for attempt in result.attempts)
         case = SubElement(suite, "testcase", classname=classname, name=name, time=f"{seconds:.3f}")
         if result.outcome == "failed":
@@ -109,7 +112,7 @@ def _complete(suite: Element, results: Sequence[Result], prefix: str | None) -> 
         if index is not None:
             ours[place] = index
             _complete_case(case, results[index])
-    # In the order of collection, whichever worker finished first.
+    # Put the cases in the order of collection, whichever worker finished first.
     for place, case in zip(ours, [suite[place] for place in sorted(ours, key=ours.__getitem__)], strict=True):
         suite[place] = case
     _set_properties(suite, suite_properties(results))
@@ -129,7 +132,7 @@ def _complete_case(case: Element, result: Result) -> None:
 
 
 def _set_properties(parent: Element, pairs: Iterable[tuple[str, str]]) -> None:
-    """Those that others have set stay."""
+    """Set an element's properties, and keep those that other plugins have set."""
     values = {clipped(name, 300): clipped(value, 2000) for name, value in pairs}
     node = parent.find("properties")
     if node is None:
@@ -141,7 +144,7 @@ def _set_properties(parent: Element, pairs: Iterable[tuple[str, str]]) -> None:
 
 
 def _address(result: Result, prefix: str | None) -> tuple[str, str]:
-    """The class and the name that pytest gives the test."""
+    """Return the class name and the name that pytest gives the test."""
     file = result.node_id.partition("::")[0].replace("/", ".")
     *outer, name = filter(None, (prefix, file, result.case, result.part))
     return clipped(".".join(outer), 4000), clipped(name, 4000)

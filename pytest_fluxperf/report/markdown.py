@@ -1,18 +1,18 @@
-"""The summary for a pull request."""
+"""Writes summary.md, the summary for a pull request."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pytest_fluxperf.report import overview, scaling, terminal
-from pytest_fluxperf.report.history.findings import failing_text, recent_shifts, shift_text
+from pytest_fluxperf.report.history.findings import failing_text, shift_lines
 from pytest_fluxperf.report.history.trends import Trend
 from pytest_fluxperf.report.overview import clipped
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.text import explain, first_line
 
 SUMMARY = "summary.md"
-# In bytes. Together they stay below the 65,536 characters that GitHub takes in a comment.
+# The room for each section, in bytes. Together they stay below the 65,536 characters that GitHub takes in a comment.
 _FOR_FAILURES = 24_000
 _FOR_CASES = 20_000
 _FOR_OTHERS = 4_000
@@ -23,19 +23,17 @@ def summary_text(output: Path, results: Sequence[Result], trends: Mapping[str, T
     ordered = overview.failures_first(results)
     failed = [result for result in ordered if result.outcome == "failed"]
     mark = _MARKS["passed" if not failed and any(result.outcome != "skipped" for result in results) else "failed"]
-    facts = [f"{name} {_escaped(value)}" for name, value in overview.circumstances(results).items()]
+    facts = [f"{name} {_escaped(value)}" for name, value in overview.run_facts(results).items()]
     rows = sorted(terminal.result_rows(results), key=lambda row: overview.OUTCOMES.index(row[1]))
-    shifts = (f"- {_escaped(f'{shift.id}: {shift_text(shift)}')}" for shift in recent_shifts(trends.values()))
+    shifts = (f"- {_escaped(line)}" for line in shift_lines(trends))
     notes = (f"- {_escaped(line)}" for line in (*terminal.warning_lines(results), *terminal.skip_lines(results)))
     blocks = [
-        f"## {mark} fluxperf: {overview.tally(results)}",
+        f"## {mark} fluxperf: {overview.outcome_counts(results)}",
         ", ".join(facts),
         _section("Failures", (_failure(result, output, trends.get(result.id)) for result in failed), _FOR_FAILURES),
         _section("Changes over time", shifts, _FOR_OTHERS),
-        _section("Cases", _table(terminal.HEADING, rows, "<<>>>>>><"), _FOR_CASES),
-        _section(
-            "Scaling", _table(scaling.HEADING, [s.cells for s in scaling.scalings(results)], "<>>><"), _FOR_OTHERS
-        ),
+        _section("Cases", _table(terminal.HEADING, rows, terminal.ALIGN), _FOR_CASES),
+        _section("Scaling", _table(scaling.HEADING, scaling.rows(results), scaling.ALIGN), _FOR_OTHERS),
         _section("Notes", notes, _FOR_OTHERS),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -50,6 +48,7 @@ def _failure(result: Result, output: Path, trend: Trend | None) -> str:
 
 
 def _section(title: str, items: Iterable[str], room: int) -> str:
+    """Return a section with as many of the items as fit into `room` bytes."""
     lines = []
     for item in items:
         if (room := room - len(item.encode()) - 1) < 0:
@@ -67,7 +66,7 @@ def _table(heading: Sequence[str], rows: Sequence[Sequence[str]], align: str) ->
 
 
 def _escaped(text: str) -> str:
-    """On one line, and with no markup or mention. An underscore inside a word is neither."""
+    """Return text on one line, with no markup and no @mention. An underscore inside a word needs no escape."""
     text = " ".join(clipped(text, 600).split())
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return text.replace("&", "&amp;").replace("<", "&lt;").replace("@", "@\u200b")

@@ -1,4 +1,4 @@
-"""The cases that a pytest run set out to check. Without them, what is left of a killed run would look green."""
+"""The plan: the cases that a pytest run has selected. Without it, a killed run would look green."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,11 +8,11 @@ from pydantic import ValidationError
 from pytest_fluxperf.atomic import write_atomically, writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.report.files import RESULT, RESULTS, read_results
+from pytest_fluxperf.report.files import RESULT, RESULTS, read_case_results, read_results, refuse_newer
 from pytest_fluxperf.report.result import VERSION, Data, Result, Subject
 
 PLAN = "plan.jsonl"
-"""The plan, and then each result that has no folder. It is removed once results.json holds every case."""
+"""The file that holds the plan, then each result without a folder. It goes once results.json holds every case."""
 
 
 class _Plan(Data):
@@ -29,6 +29,7 @@ def write_plan(output: Path, subjects: Iterable[Subject], started: float, commit
 
 
 def note_result(output: Path, result: Result) -> None:
+    """Append a result that has no folder of its own to the plan's file."""
     with writing(output / PLAN), (output / PLAN).open("a", encoding="utf-8") as file:
         file.write(result.model_dump_json() + "\n")
 
@@ -38,16 +39,17 @@ def not_run(subject: Subject) -> Result:
 
 
 def read_all_results(output: Path) -> list[Result]:
-    """One for each case that was selected. Those that a killed run did not finish have failed as `interrupted`."""
+    """Return a result for each selected case. A case that a killed run did not finish fails as `interrupted`."""
     if not (output / PLAN).is_file():
         return read_results(output)
     plan, noted = _read_plan(output / PLAN)
     if (output / RESULTS).exists():
         listed = {result.id: result for result in read_results(output)}
         return [listed.get(subject.id) or not_run(subject) for subject in plan.cases]
-    stored = read_results(output) if any(output.glob(f"*/{RESULT}")) or any(output.glob(f"*/parts/*/{RESULT}")) else []
     # An output folder that is used again still holds the earlier run's results.
-    own = {result.id: result for result in (*stored, *noted) if (result.finished or 0) >= plan.started}
+    own = {
+        result.id: result for result in (*read_case_results(output), *noted) if (result.finished or 0) >= plan.started
+    }
     return [own.get(subject.id) or _unfinished(subject, plan, output) for subject in plan.cases]
 
 
@@ -72,6 +74,5 @@ def _read_plan(path: Path) -> tuple[_Plan, list[Result]]:
         plan, results = _Plan.model_validate_json(first), [Result.model_validate_json(line) for line in noted]
     except (OSError, ValidationError, ValueError) as error:
         raise FluxperfError(f"{shown(path)} is damaged; delete it, and the finished cases are reported") from error
-    if plan.version > VERSION:
-        raise FluxperfError(f"{shown(path)} has version {plan.version}, newer than this fluxperf; upgrade it")
+    refuse_newer(path, plan.version, VERSION)
     return plan, results

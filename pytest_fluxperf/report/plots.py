@@ -1,4 +1,4 @@
-"""Thins a run's series to what a chart can show."""
+"""Reduces a run's series to the few hundred points that a chart can show."""
 
 import math
 
@@ -33,12 +33,12 @@ def plots_of(case: Case, attempt: Attempt) -> Plots | None:
         curves=curves,
         step_times=_extremes(seconds),
         window=run.speed.window if run.speed else None,
-        stalls=[(step, _short(seconds.at(step) or 0.0)) for step in (run.speed.set_aside if run.speed else ())],
+        stalls=[(step, _rounded(seconds.at(step) or 0.0)) for step in (run.speed.set_aside if run.speed else ())],
     )
 
 
-class _Noting(CurveComparison):
-    """Keeps what the gate compares, so that the chart shows what was judged."""
+class _ComparedPoints(CurveComparison):
+    """A comparison that keeps the points it is given, so that the chart shows what the gate judged."""
 
     def __init__(self, curve: Curve, band: Band) -> None:
         super().__init__(curve, band)
@@ -51,21 +51,21 @@ class _Noting(CurveComparison):
 def _curve_plot(series: Series, curve: Curve | None, band: Band | None, first_bad: int | None) -> CurvePlot:
     points: list[tuple[int, float]] = []
     if curve and band:
-        comparison = _Noting(curve, band)
+        comparison = _ComparedPoints(curve, band)
         comparison.follow(series)
         points = comparison.points
     if len(points) < 2 and (own := curve_of(series)):
         points = [(point[0], level(point)) for point in own.points]
     recorded = [(point[0], level(point)) for point in curve.points] if curve else []
     return CurvePlot(
-        points=[(step, _short(value) if math.isfinite(value) else None) for step, value in points],
-        band=[(step, _short(value), _short(band.width(value), 3) if band else 0.0) for step, value in recorded],
+        points=[(step, _rounded(value) if math.isfinite(value) else None) for step, value in points],
+        band=[(step, _rounded(value), _rounded(band.width(value), 3) if band else 0.0) for step, value in recorded],
         first_bad=first_bad,
     )
 
 
 def _extremes(seconds: Series) -> list[tuple[int, float]]:
-    """The quickest and the slowest step of each span, since a mean would hide the stalls."""
+    """Return the quickest and the slowest step of each span of steps. A mean would hide the stalls."""
     span = 1
     while len(seconds) > span * _MOST_SPANS:
         span *= 2
@@ -73,9 +73,9 @@ def _extremes(seconds: Series) -> list[tuple[int, float]]:
     for start in range(0, len(seconds), span):
         times = seconds.values[start : start + span]
         for offset in sorted({times.index(min(times)), times.index(max(times))}):
-            points.append((seconds.steps[start + offset], _short(times[offset], 4)))
+            points.append((seconds.steps[start + offset], _rounded(times[offset], 4)))
     return points
 
 
-def _short(value: float, digits: int = 7) -> float:
+def _rounded(value: float, digits: int = 7) -> float:
     return float(f"{value:.{digits}g}")

@@ -12,13 +12,14 @@ from pytest_fluxperf.gate.verdict import Check
 
 VERSION = 1
 NOTABLE_WAIT = 1.0
-"""In seconds. Reports leave out a shorter one."""
+"""Reports leave out a wait for devices that is shorter than this many seconds."""
 Outcome = Literal["passed", "failed", "skipped", "xfailed"]
-_OF_SOUND_RUNS = {"throughput", "loss", "memory", "accuracy", "no-baseline", "stale-baseline"}
+_FAILURES_OF_SOUND_RUNS = {"throughput", "loss", "memory", "accuracy", "no-baseline", "stale-baseline"}
 
 
 class Data(BaseModel):
-    # A later release may add fields.
+    """The base of the stored classes. Unknown fields are ignored, since a later release may add some."""
+
     model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True)
 
 
@@ -26,12 +27,12 @@ class AttemptResult(Data):
     ended_by: str
     purpose: Purpose
     folder: str
-    """Below the output folder."""
+    """Its folder, relative to the output folder."""
     exit_code: int | None
     hosts: list[str]
     devices: list[int]
     started: float
-    """Seconds since 1970."""
+    """When it started, in seconds since 1970."""
     seconds: float
     waited_seconds: float
     throughput: float | None
@@ -42,7 +43,7 @@ class AttemptResult(Data):
 
 
 class Recorded(Data):
-    """Where a baseline came from."""
+    """When and why a baseline was recorded."""
 
     date: str
     commit: str | None = None
@@ -51,9 +52,9 @@ class Recorded(Data):
 
 class CurvePlot(Data):
     points: list[tuple[int, float | None]]
-    """Steps and values, as the gate compares them: of a long run, each is the mean since the point before."""
+    """The steps and values that the gate compares. In a long run, a value is the mean since the point before."""
     band: list[tuple[int, float, float]] = Field(default_factory=list)
-    """Steps, the baseline's values, and how far from them the run may lie."""
+    """Each step, with the baseline's value and the distance from it that is allowed."""
     first_bad: int | None = None
 
 
@@ -67,7 +68,7 @@ class Plots(Data):
 
 
 class Subject(Data):
-    """What is known of a test before it runs."""
+    """The facts about a test that are known before it runs."""
 
     id: str
     """The case id, with `::<part>` for a part."""
@@ -79,7 +80,7 @@ class Subject(Data):
     precision: str
     device_count: int
     accelerators: list[Accelerator]
-    """Where the case can run."""
+    """The accelerators on which the case can run."""
     unit: str
 
 
@@ -92,13 +93,13 @@ class Result(Subject):
     details: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     noisy: bool = False
-    """It passed after a run that was too slow."""
+    """Whether it passed although one of its runs was too slow."""
     accelerator: Accelerator | None = None
     platform: str | None = None
     machine: str | None = None
     devices: list[int] = Field(default_factory=list)
     folder: str | None = None
-    """Below the output folder."""
+    """Its folder, relative to the output folder."""
     attempts: list[AttemptResult] = Field(default_factory=list)
     metrics: dict[str, float | int | None] = Field(default_factory=dict)
     checks: list[Check] = Field(default_factory=list)
@@ -113,29 +114,29 @@ class Result(Subject):
     recipe: str | None = None
     """A digest of the settings that the id leaves out. Figures compare only where it is the same."""
     verdicts: dict[str, int] = Field(default_factory=dict)
-    """How often the program gave each verdict."""
+    """How many items got each item status."""
     finished: float | None = None
-    """Seconds since 1970."""
+    """When it finished, in seconds since 1970."""
     plots: Plots | None = None
-    """Only a case's own result.json holds them."""
+    """The points of the charts. Only a case's own result.json holds them."""
     candidate: Candidate | None = None
     """What `accept` would record. Only a case's own result.json holds it."""
 
     @property
     def waited_seconds(self) -> float:
-        """For devices, or in a cluster's queue. It is no part of the run's time."""
+        """Return how long the case waited for devices or in a cluster's queue. That is not part of its time."""
         return sum(attempt.waited_seconds for attempt in self.attempts)
 
     @property
     def measured(self) -> bool:
-        """It ran soundly to its end, so its figures can stand beside those of other runs."""
+        """Return whether the case ran soundly to its end, so that its figures compare with those of other runs."""
         cut_short = any(attempt.ended_by == "loss" for attempt in self.attempts)
-        return bool(self.attempts) and set(self.failures) <= _OF_SOUND_RUNS and not cut_short
+        return bool(self.attempts) and set(self.failures) <= _FAILURES_OF_SOUND_RUNS and not cut_short
 
     @classmethod
     def of(cls, subject: Subject, **fields: object) -> "Result":
         return cls.model_validate({**dict(subject), **fields})
 
     def __getitem__(self, key: str) -> Any:
-        """A field as results.json holds it."""
+        """Return a field in the form that results.json holds."""
         return self.model_dump(mode="json", include={key})[key]

@@ -7,6 +7,7 @@ from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.wording import counted, number
 
 HEADING = ("scaling", "speed", "speed-up", "efficiency", "against")
+ALIGN = "<>>><"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Scaling:
 
 
 def scalings(results: Sequence[Result]) -> Iterator[Scaling]:
+    """Yield a comparison for each case that also ran on fewer devices."""
     families: dict[tuple[str | None, ...], list[Result]] = {}
     for result in sorted(results, key=lambda result: result.device_count):
         if result.measured and _speed(result):
@@ -40,6 +42,10 @@ def scalings(results: Sequence[Result]) -> Iterator[Scaling]:
     for key in sorted(families, key=str):
         fewest, *others = families[key]
         yield from (Scaling(result, fewest) for result in others)
+
+
+def rows(results: Sequence[Result]) -> list[tuple[str, ...]]:
+    return [one.cells for one in scalings(results)]
 
 
 def _speed(result: Result) -> float:

@@ -12,7 +12,7 @@ def summary_name(subject: Subject) -> str:
 
 
 def write_summary(folder: Path, result: Result) -> None:
-    """A value that is not known is left empty."""
+    """Write a case's summary log into a folder. A value that is not known is left empty."""
 
     def figure(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import Failure
+from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.recording.writing import Change
 from pytest_fluxperf.report import scaling
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
@@ -12,18 +13,19 @@ from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import change, counted, duration, number, table
 
 HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
+ALIGN = "<<>>>>>><"
 _MOST_SKIPS = 10
 
 
 def result_table(results: Sequence[Result]) -> list[tuple[str, str]]:
-    """Lines, each with the outcome that colours it."""
+    """Return the lines of the table of results, each with the outcome that decides its colour."""
     rows = list(result_rows(results))
     outcomes = ["", *(row[1] for row in rows)]
-    return list(zip(table([HEADING, *rows], "<<>>>>>><"), outcomes, strict=True)) if rows else []
+    return list(zip(table([HEADING, *rows], ALIGN), outcomes, strict=True)) if rows else []
 
 
 def result_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
-    """A case's parts share a row unless they fail."""
+    """Yield a row for each case that ran. The parts of a case that passed share one row."""
     ran = sorted(
         (result for result in results if result.outcome != "skipped"), key=lambda result: result.id.split("::")
     )
@@ -31,13 +33,13 @@ def result_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
         members = list(group)
         if passed := [result for result in members if result.part is not None and result.outcome == "passed"]:
             seconds = sum(result.metrics.get("wall_seconds") or 0 for result in passed)
-            yield case, "passed", "", "", "", "", "", duration(seconds), _of_parts(passed)
+            yield case, "passed", "", "", "", "", "", duration(seconds), _parts_note(passed)
         yield from (result_row(result) for result in members if result.part is None or result.outcome != "passed")
 
 
 def scaling_table(results: Sequence[Result]) -> list[str]:
-    rows = [one.cells for one in scaling.scalings(results)]
-    return table([scaling.HEADING, *rows], "<>>><") if rows else []
+    rows = scaling.rows(results)
+    return table([scaling.HEADING, *rows], scaling.ALIGN) if rows else []
 
 
 def lines_below_the_table(results: Sequence[Result], changes: Sequence[Change]) -> list[str]:
@@ -59,9 +61,10 @@ def warning_lines(results: Sequence[Result]) -> Iterator[str]:
 
 
 def change_table(changes: Sequence[Change]) -> list[str]:
+    """Return the table of the old and the new figures of recorded baselines."""
     rows = [("baseline", "", "old", "new", "change", "")]
     for one in sorted(changes, key=lambda one: one.case):
-        old, new = _figures(one, "old"), _figures(one, "new")
+        old, new = _figures(one.old), _figures(one.new)
         status = "unchanged: within the noise" if one.status == "unchanged" else one.status
         for index, metric in enumerate([m for m in new if new[m] is not None or old.get(m) is not None][:12] or [""]):
             before, after = old.get(metric), new.get(metric)
@@ -70,18 +73,17 @@ def change_table(changes: Sequence[Change]) -> list[str]:
     return table(rows, "<<>>><")
 
 
-def _figures(one: Change, side: str) -> dict[str, float | None]:
-    figures = one.old if side == "old" else one.new
+def _figures(figures: Figures | None) -> dict[str, float | None]:
     if figures is None:
         return {}
     parts = [figures, *getattr(figures, "parts", {}).values()]
-    verdicts = [verdict for part in parts for verdict in part.verdicts.values()]
+    statuses = [status for part in parts for status in part.verdicts.values()]
     return {
         "throughput": figures.median_throughput,
         "final_loss": figures.final_loss,
         "peak_memory_bytes": figures.peak_memory_bytes,
         "outputs": len(figures.outputs) or None,
-        "passes": verdicts.count("pass") if verdicts else None,
+        "passes": statuses.count("pass") if statuses else None,
         **figures.metrics,
     }
 
@@ -90,14 +92,14 @@ def result_row(result: Result) -> tuple[str, ...]:
     metrics = result.metrics
     checks = {check.metric: check for check in result.checks}
 
-    def moved(metric: str) -> str:
+    def change_of(metric: str) -> str:
         if metric in checks:
             return change(checks[metric].measured, checks[metric].baseline)
         unchecked = metric in result.not_gated or "all" in result.not_gated
         return "not gated" if unchecked and metrics.get(metric) is not None else ""
 
     def shown_for(metric: str, failure: Failure) -> str:
-        """Work that is not training, such as a merge, is gated on figures of its own."""
+        """Return the metric to show in a column. Work that is not training, such as a merge, has its own."""
         own = (check.metric for check in result.checks if check.failure == failure)
         return next(own, metric) if metrics.get(metric) is None else metric
 
@@ -108,26 +110,26 @@ def result_row(result: Result) -> tuple[str, ...]:
         *result.failures,
         *([f"not gated: {result.not_gated['all']}"] if "all" in result.not_gated else []),
         *(["noisy"] if result.noisy else []),
-        *([_runs(result)] if len(result.attempts) > 1 else []),
+        *([_attempts_note(result)] if len(result.attempts) > 1 else []),
         *([f"{counted(stalls, 'stall')} set aside"] if stalls else []),
-        *_waited(result.waited_seconds),
+        *_wait_note(result.waited_seconds),
     ]
     return (
-        *(result.id, result.outcome, speed, moved(timed), number(metrics.get("final_loss"))),
-        *(moved("final_loss"), figure(memory, metrics.get(memory))),
+        *(result.id, result.outcome, speed, change_of(timed), number(metrics.get("final_loss"))),
+        *(change_of("final_loss"), figure(memory, metrics.get(memory))),
         *(duration(sum(attempt.seconds for attempt in result.attempts)), ", ".join(notes)),
     )
 
 
-def _waited(seconds: float) -> list[str]:
+def _wait_note(seconds: float) -> list[str]:
     return [f"waited {duration(seconds)}"] if seconds > NOTABLE_WAIT else []
 
 
-def _runs(result: Result) -> str:
+def _attempts_note(result: Result) -> str:
     return f"{len(result.attempts)} attempts ({' / '.join(number(a.throughput) for a in result.attempts)})"
 
 
-def _of_parts(passed: Sequence[Result]) -> str:
+def _parts_note(passed: Sequence[Result]) -> str:
     known = sum(any(check.metric == "verdicts" and check.detail for check in result.checks) for result in passed)
     notes = [counted(len(passed), "part"), *([f"{known} with known failures"] if known else [])]
-    return ", ".join([*notes, *_waited(max(result.waited_seconds for result in passed))])
+    return ", ".join([*notes, *_wait_note(max(result.waited_seconds for result in passed))])

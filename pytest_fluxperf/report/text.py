@@ -1,4 +1,4 @@
-"""One result, in words."""
+"""Describes one result in words."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,41 +7,52 @@ from textwrap import indent
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.gate.verdict import Check
-from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.wording import change, duration, number, size, table
 
 _MOST_ROWS = 25
 
 
 def label(metric: str, unit: str) -> str:
+    """Return the name under which reports show a metric."""
     names = {"throughput": unit, "final_loss": "final loss", "peak_memory_bytes": "peak memory"}
     return names.get(metric, f"{metric.removesuffix('_curve')} curve" if metric.endswith("_curve") else metric)
 
 
 def figure(metric: str, value: float | None) -> str:
+    """Return a metric's value as text."""
     return size(value) if metric.endswith("_bytes") else number(value)
 
 
+def main_figures(result: Result) -> list[tuple[str, str]]:
+    """Return the label and the value of the speed, the final loss and the peak memory, where they are known."""
+    values = {name: result.metrics.get(name) for name in ("throughput", "final_loss", "peak_memory_bytes")}
+    return [(label(name, result.unit), figure(name, value)) for name, value in values.items() if value is not None]
+
+
+def title(result: Result) -> str:
+    return f"{result.id} on {result.platform}" if result.platform else result.id
+
+
 def first_line(result: Result) -> str:
-    """It holds the figures too, since some dashboards show no more than this."""
-    where = f" on {result.platform}" if result.platform else ""
+    """Return the first line of a failure. It holds the figures too, since some dashboards show only this line."""
     figures = [
         f"{label(c.metric, result.unit)} {figure(c.metric, c.measured)} against {figure(c.metric, c.baseline)}"
         + (f", {change(c.measured, c.baseline)}" if c.baseline else "")
         for c in result.checks
         if not c.passed and c.baseline is not None
     ]
-    return f"{result.id}{where}: {result.headline}" + (f" ({'; '.join(figures[:2])})" if figures else "")
+    return f"{title(result)}: {result.headline}" + (f" ({'; '.join(figures[:2])})" if figures else "")
 
 
 def explain(result: Result, output: Path, record_command: str = "") -> str:
-    """What happened, by how much, what changed and what to do."""
+    """Return the text of a failure: what happened, by how much, what changed and what to do."""
     details = [*result.details, *(check.detail for check in result.checks if check.detail and not check.passed)]
     blocks = [
         "\n".join(check_table(result)),
         *details[:_MOST_ROWS],
         "\n".join(_attempt_lines(result)),
-        "\n".join(_pointers(result, output, record_command)),
+        "\n".join(_next_steps(result, output, record_command)),
     ]
     return "\n\n".join([first_line(result), *(indent(block, "  ") for block in blocks if block)])
 
@@ -61,18 +72,21 @@ def check_table(result: Result) -> list[str]:
         if metric in result.metrics
     ]
     if not rows and result.attempts and result.candidate:
-        measured = [(m, result.metrics.get(m)) for m in ("throughput", "final_loss", "peak_memory_bytes")]
-        rows = [
-            (label(m, result.unit), figure(m, value), "-", "", "", "") for m, value in measured if value is not None
-        ]
+        rows = [(*cells, "-", "", "", "") for cells in main_figures(result)]
     return table([("", "measured", "baseline", "change", "limit", ""), *rows], "<>>>><") if rows else []
 
 
 def check_cells(check: Check, unit: str) -> tuple[str, ...]:
     values = (figure(check.metric, check.measured), figure(check.metric, check.baseline))
     compared = (*values, change(check.measured, check.baseline)) if check.baseline is not None else ("", "", "")
-    verdict = "ok" if check.passed else "FAIL" if check.step is None else f"FAIL at step {check.step}"
-    return (label(check.metric, unit)[:100], *compared, check.allowed, verdict)
+    status = "ok" if check.passed else "FAIL" if check.step is None else f"FAIL at step {check.step}"
+    return (label(check.metric, unit)[:100], *compared, check.allowed, status)
+
+
+def main_attempt(result: Result) -> AttemptResult:
+    """Return the attempt whose log tells most: the last one if it broke, or else the first that was judged."""
+    last, judged = result.attempts[-1], [attempt for attempt in result.attempts if "crash" not in attempt.failures]
+    return last if set(last.failures) - {"throughput"} or not judged else judged[0]
 
 
 def _attempt_lines(result: Result) -> Iterator[str]:
@@ -82,13 +96,12 @@ def _attempt_lines(result: Result) -> Iterator[str]:
         yield f"attempt {index}: {speed}{duration(attempt.seconds)}{waited}, {', '.join(attempt.failures) or 'ok'}"
 
 
-def _pointers(result: Result, output: Path, record_command: str) -> Iterator[str]:
+def _next_steps(result: Result, output: Path, record_command: str) -> Iterator[str]:
+    """Yield the lines that say what has changed, which files to read and which command to run next."""
     if result.changed:
         yield f"changed since the baseline: {', '.join(result.changed)}"
     if result.attempts:
-        # The run that broke, if one did. Otherwise the first that was judged.
-        last, judged = result.attempts[-1], [a for a in result.attempts if "crash" not in a.failures]
-        folder = output / (last if set(last.failures) - {"throughput"} or not judged else judged[0]).folder
+        folder = output / main_attempt(result).folder
         further = (("log", path.name) for path in sorted(folder.glob("train.*.log")))
         for name, file in (("log", "train.log"), *further, ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
             if (folder / file).exists():

@@ -1,4 +1,4 @@
-"""Writes the reports of an output folder. One that cannot be written takes no other with it."""
+"""Writes the reports of an output folder. If one cannot be written, the others still are."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ Warn = Callable[[str], None]
 
 @contextmanager
 def warn_on_error(warn: Warn, consequence: str) -> Iterator[None]:
-    """Not even a fault of ours in a report may cost a night its outcome."""
+    """Turn any error into a warning, so that even a bug in a report cannot change the outcome of a run."""
     try:
         yield
     except (FluxperfError, OSError) as error:
@@ -28,7 +28,7 @@ def warn_on_error(warn: Warn, consequence: str) -> Iterator[None]:
 
 
 def write_reports(output: Path, results: Sequence[Result], trends: Mapping[str, Trend], warn: Warn) -> Path | None:
-    """Returns the page, if it was written."""
+    """Write report.html and summary.md. Return the path of the page, or None if it was not written."""
     page, charts, summary = None, None, None
     with warn_on_error(warn, f"{PAGE} has no charts"):
         charts = library.packed()

@@ -1,4 +1,4 @@
-"""Hands the step times to pytest-benchmark, in the controller, where xdist does not matter.
+"""Hands the step times to pytest-benchmark. This happens in the controller, so it works under xdist too.
 
 pytest-benchmark has no public way to take finished timings. Only this module uses its private parts.
 """
@@ -15,13 +15,13 @@ from pytest_fluxperf.metrics.sources import FileSource
 from pytest_fluxperf.metrics.sources.steps_file import StepsParser
 from pytest_fluxperf.plugin.reporting.controller import Controller
 from pytest_fluxperf.report.result import Result
-from pytest_fluxperf.report.writing import Warn, warn_on_error
+from pytest_fluxperf.report.writing import warn_on_error
 
 _ASKING = ("json", "save", "autosave", "compare", "histogram", "enable")
 
 
 def is_asked_for(config: pytest.Config) -> bool:
-    """Unasked, its table would only repeat ours."""
+    """Return whether a flag asks for pytest-benchmark. Without one, its table would only repeat ours."""
 
     def given(name: str) -> bool:
         return bool(config.getoption(f"benchmark_{name}", None))
@@ -30,13 +30,13 @@ def is_asked_for(config: pytest.Config) -> bool:
 
 
 def leave_to_the_controller(config: pytest.Config) -> None:
-    """Each worker would load the saved runs too, and warn of them again."""
+    """Keep a worker from loading the saved benchmarks, since it would repeat the controller's warnings."""
     config.option.benchmark_compare = []
 
 
 @dataclass
 class _Fixture:
-    """What pytest-benchmark reads of its own fixture. It has no call that takes finished timings."""
+    """A stand-in for pytest-benchmark's fixture, with the attributes that pytest-benchmark reads."""
 
     name: str
     fullname: str
@@ -49,12 +49,12 @@ class _Fixture:
 
 
 class Benchmark:
-    def __init__(self, output: Path, controller: Controller, warn: Warn) -> None:
-        self._output, self._controller, self._warn = output, controller, warn
+    def __init__(self, output: Path, controller: Controller) -> None:
+        self._output, self._controller, self._warn = output, controller, controller.reports.warn
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
-        """The clock of the moment would make every comparison warn of another machine."""
+        """Leave out the CPU's clock rate. It varies, so every comparison would warn of a different machine."""
         for key in ("hz_actual", "hz_actual_friendly", "hz_advertised", "hz_advertised_friendly"):
             machine_info.get("cpu", {}).pop(key, None)
 
@@ -65,7 +65,7 @@ class Benchmark:
             for result in results:
                 with warn_on_error(self._warn, f"{result.id} has no benchmark entry"):
                     benchmarks.benchmarks += self._entries(result)
-            # It saves ahead of all other hooks, so an error of its own would cost us results.json.
+            # pytest-benchmark saves before all other hooks run. If it raised there, results.json would be lost.
             with warn_on_error(self._warn, "the benchmarks were not saved"):
                 if isinstance(benchmarks.json, Path):
                     benchmarks.json.parent.mkdir(parents=True, exist_ok=True)
@@ -91,5 +91,5 @@ class Benchmark:
 
     def _step_times(self, path: Path, window: tuple[int, int]) -> list[float]:
         seconds = FileSource(path, StepsParser(path.name)).finish(cut_short=True).of("seconds")
-        # An entry stands for the steps since the one before, so the first after a narrow window is all there is of it.
+        # A logged time covers the steps since the one before. A narrow window may hold none, so take the next one.
         return list(seconds.between(*window).values or seconds.between(window[1], float("inf")).values[:1])

@@ -1,4 +1,4 @@
-"""The role that gathers results: it alone shows progress, and writes result files and baselines."""
+"""Gathers the results. Only the controller shows progress, and writes result files and baselines."""
 
 import time
 from collections.abc import Generator
@@ -41,11 +41,9 @@ class Controller:
         self._updates = Updates(setup, reason, arguments) if setup.options.recordings and setup.trains else None
 
     def begin(self, plan: list[Planned]) -> None:
+        """Take the plan, once the cases are collected, and start to show progress."""
         self.plan = {planned.subject.node_id: planned for planned in plan}
         if plan and self._setup.trains:
-            # If this run is killed, an earlier one's list must not pass for its own.
-            with suppress(OSError):
-                (self._setup.options.output / files.RESULTS).unlink()
             self.reports.begin([planned.subject for planned in plan], self.commit)
         if plan and self._config.pluginmanager.has_plugin("terminalreporter"):
             self._progress.start()
@@ -58,21 +56,18 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logstart(self) -> Generator[None]:
-        with self._progress.aside():
+        with self._progress.hidden():
             yield
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_logfinish(self) -> Generator[None]:
-        with self._progress.aside():
-            yield
+    pytest_runtest_logfinish = pytest_runtest_logstart
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
-        """Ahead of all other plugins, since a result that cannot be kept turns its report red."""
+        """Store a case's result before other plugins see its report, which fails if the result cannot be stored."""
         result = self._result_in(report)
         if result:
-            result = self._keep(result, report)
-        with self._progress.aside():
+            result = self._store(result, report)
+        with self._progress.hidden():
             yield
             if result:
                 self._config.hook.pytest_fluxperf_result(result=result, config=self._config)
@@ -94,7 +89,7 @@ class Controller:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
         elif session.exitstatus == pytest.ExitCode.OK and self._errors:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        # The reports come last, so that the results and the baselines are safe whatever becomes of them.
+        # The reports come last, so that an error in one cannot lose the results or the baselines.
         self.reports.finish(self.results)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -121,10 +116,11 @@ class Controller:
         return commit_of(self._config.rootpath)
 
     def in_order(self) -> list[Result]:
-        """As they were collected, so that xdist changes nothing."""
+        """Return the results in the order of collection, which is the same with and without xdist."""
         return [self.results[node_id] for node_id in self.plan if node_id in self.results]
 
     def _result_in(self, report: pytest.TestReport) -> Result | None:
+        """Return the result that a report carries or stands for, or None if it has none."""
         planned = self.plan.get(report.nodeid)
         if planned is None:
             return None
@@ -147,7 +143,8 @@ class Controller:
             planned.subject, outcome="failed", failures=["crash"], headline=headline, details=[text], folder=folder
         )
 
-    def _keep(self, result: Result, report: Any) -> Result:
+    def _store(self, result: Result, report: Any) -> Result:
+        """Write a result, and in an update its baseline. If that fails, the case fails."""
         result = result.model_copy(update={"commit": self.commit, "finished": time.time()})
         try:
             self._write(result)

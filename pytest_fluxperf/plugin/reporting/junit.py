@@ -9,24 +9,24 @@ import pytest
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.plugin.reporting.controller import Controller
 from pytest_fluxperf.report.junit import complete_junit
-from pytest_fluxperf.report.writing import Warn, warn_on_error
+from pytest_fluxperf.report.writing import warn_on_error
 
 
 class JUnit:
-    def __init__(self, config: pytest.Config, controller: Controller, warn: Warn) -> None:
-        # As pytest reads it.
+    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+        # The path is expanded in the same way as pytest does it.
         self._path = Path(os.path.abspath(os.path.expanduser(os.path.expandvars(config.getoption("xmlpath")))))
         self._prefix = config.getoption("junitprefix")
-        self._controller, self._warn = controller, warn
+        self._controller, self._warn = controller, controller.reports.warn
 
-    # The innermost wrapper, so that its warnings are known when the terminal's wrapper prints the summary.
+    # This is the innermost wrapper, so that its warnings are known when the terminal's wrapper prints the summary.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self) -> Generator[None]:
         results = self._controller.in_order()
         try:
             yield
         except OSError as error:
-            # pytest's own writer has failed, and would end the night in a traceback.
+            # pytest's own writer has failed, and would end the run with a traceback.
             if not (results and self._path.is_relative_to(error.filename or self._path)):
                 raise
             self._warn(

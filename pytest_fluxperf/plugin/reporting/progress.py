@@ -11,14 +11,17 @@ from typing import TextIO
 from pytest_fluxperf.plugin.exchange import Exchange, Status
 
 _REDRAW_EVERY = 0.5
-# Where the output is no terminal: a line once a phase has lasted this long, then ever more seldom.
+# Without a terminal, the first line comes when a phase has lasted this many seconds. The pauses then double.
 _FIRST_LINE = {"waiting": 0.5, "preparing": 3.0, "running": 3.0}
 _LONGEST_PAUSE = 300.0
 _MOST_LINES = 16
 
 
 class Progress:
-    """On a terminal, lines below pytest's own that are redrawn. Elsewhere, a plain line now and then."""
+    """The progress display.
+
+    On a terminal it redraws lines below pytest's own. Elsewhere it prints a plain line now and then.
+    """
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
@@ -47,8 +50,8 @@ class Progress:
                 self._stream.close()
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """For while pytest writes."""
+    def hidden(self) -> Iterator[None]:
+        """Erase the progress lines and keep them away while pytest writes."""
         with self._lock:
             self._erase()
             self._in_mid_line = True
@@ -95,7 +98,7 @@ class Progress:
 
 
 def _uncaptured_stdout() -> TextIO:
-    """While a test runs, pytest points the descriptor itself at its capture."""
+    """Return a copy of standard output. While a test runs, pytest redirects the original to its capture."""
     try:
         return open(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="replace")
     except (OSError, ValueError):

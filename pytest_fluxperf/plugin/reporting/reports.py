@@ -11,7 +11,7 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report import plan
 from pytest_fluxperf.report.files import RESULTS
-from pytest_fluxperf.report.history.findings import failing_text, recent_shifts, shift_text
+from pytest_fluxperf.report.history.findings import failing_text, shift_lines
 from pytest_fluxperf.report.history.store import nights_of, open_history
 from pytest_fluxperf.report.history.trends import TRENDS, Trend, trends_of, write_trends
 from pytest_fluxperf.report.html.page import PAGE
@@ -23,7 +23,7 @@ _MOST_FINDINGS = 10
 
 
 class Reports:
-    """The controller calls `begin`, then `note` for each result, then `finish` and `show`."""
+    """The reports of one pytest run. The controller calls `begin`, `note` for each result, `finish` and `show`."""
 
     def __init__(self, output: Path, history: Path | None) -> None:
         self._output, self._history = output, history
@@ -38,8 +38,8 @@ class Reports:
     def begin(self, subjects: Sequence[Subject], commit: str | None) -> None:
         """Write down which cases are to be trained. A run that trains none has no reports."""
         self._subjects = subjects
-        # If this run is killed, an earlier one's reports must not pass for its own.
-        self._remove(PAGE, SUMMARY, TRENDS)
+        # If this run is killed, the files of an earlier run must not be taken for its own.
+        self._remove(RESULTS, PAGE, SUMMARY, TRENDS)
         with warn_on_error(self.warn, "had this run been killed, its unfinished cases would have gone unreported"):
             plan.write_plan(self._output, subjects, time.time(), commit)
             self._has_plan = True
@@ -72,8 +72,7 @@ class Reports:
         if self._has_page:
             terminalreporter.line(f"report:  {shown(self._output / PAGE)}")
         failing = [f"{case}: {text}" for case, trend in self._trends.items() if (text := failing_text(trend))]
-        shifts = [f"{shift.id}: {shift_text(shift)}" for shift in recent_shifts(self._trends.values())]
-        for findings in (failing, shifts):
+        for findings in (failing, shift_lines(self._trends)):
             more = [f"and {len(findings) - _MOST_FINDINGS} more, in the report"] if findings[_MOST_FINDINGS:] else []
             for finding in (*findings[:_MOST_FINDINGS], *more):
                 terminalreporter.line(f"history: {finding}", yellow=True)

@@ -1,4 +1,4 @@
-"""`--update-baselines`, in the controller: the one process that writes baselines."""
+"""Records baselines for `--update-baselines`. Only the controller writes them."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ class Updates:
         self.changes: list[Change] = []
 
     def take(self, result: Result) -> None:
-        """A case is written at once. Parts wait for the end, since they share a file."""
+        """Record a case that has passed. Parts are kept until the end, since they share one file."""
         if result.outcome == "passed" and result.candidate:
             if result.part is None:
                 self._record([result])
@@ -26,7 +26,7 @@ class Updates:
                 self._parts.setdefault(result.case, []).append(result)
 
     def finish(self, results: Sequence[Result]) -> Iterator[str]:
-        """Writes what is left, and says why the update has failed, if it has."""
+        """Record the parts, and yield each reason why the update has failed."""
         for parts in self._parts.values():
             try:
                 self._record(parts)

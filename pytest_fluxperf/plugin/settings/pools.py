@@ -1,4 +1,4 @@
-"""The executor that the command line asks for. The controller chooses the pool, and workers take it as it is."""
+"""Builds the executor that the command line asks for. The controller chooses the pool for all workers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,19 +18,23 @@ _EXECUTOR = pytest.StashKey[Executor]()
 
 
 def executor_of(config: pytest.Config) -> Executor:
+    """Return the executor of this pytest run. It is built once."""
     if _EXECUTOR not in config.stash:
         with usage_errors():
             if options.value(config, "--fluxperf-executor") == "slurm":
                 from pytest_fluxperf.plugin.settings.cluster import slurm_executor
 
-                executor: Executor = slurm_executor(config, pool_request(config), _patience(config), _idle(config))
+                executor: Executor = slurm_executor(
+                    config, pool_request(config), _device_wait(config), _takes_no_device(config)
+                )
             else:
-                executor = LocalExecutor(_pool(config), _patience(config))
+                executor = LocalExecutor(_pool(config), _device_wait(config))
             config.stash[_EXECUTOR] = executor
     return config.stash[_EXECUTOR]
 
 
 def for_workers(config: pytest.Config) -> dict[str, str]:
+    """Return what the controller sends to each worker, so that all of them use the same pool."""
     executor = executor_of(config)
     if not isinstance(executor, LocalExecutor):
         from pytest_fluxperf.plugin.settings import cluster
@@ -40,6 +44,7 @@ def for_workers(config: pytest.Config) -> dict[str, str]:
 
 
 def pool_request(config: pytest.Config) -> PoolRequest:
+    """Return the pool that a flag or the ini option names. The default is the CPU cores."""
     given = [(name, family.flag) for name, family in FAMILIES.items() if options.value(config, family.flag) is not None]
     if len(given) > 1:
         raise FluxperfError(f"{given[0][1]} and {given[1][1]} each name a pool; give one of them")
@@ -56,18 +61,18 @@ def _pool(config: pytest.Config) -> Pool:
     try:
         return choose_pool(request, options.ini_text(config, "fluxperf_slurm_resource"))
     except FluxperfError as error:
-        if _idle(config):
+        if _takes_no_device(config):
             return imagined_pool(request, str(error))
         raise
 
 
-def _idle(config: pytest.Config) -> bool:
-    """The run takes no device, so it may be tried on any machine."""
+def _takes_no_device(config: pytest.Config) -> bool:
+    """Return whether this run takes no device, and so can be tried on any machine."""
     flags = ("--fluxperf-dry-run", "--fluxperf-prepare-only")
     return config.getoption("collectonly") or any(options.value(config, flag) for flag in flags)
 
 
-def _patience(config: pytest.Config) -> float:
+def _device_wait(config: pytest.Config) -> float:
     written = options.ini_text(config, "fluxperf_device_wait")
     try:
         return float(seconds(written))
@@ -77,6 +82,7 @@ def _patience(config: pytest.Config) -> float:
 
 @contextmanager
 def usage_errors() -> Iterator[None]:
+    """Turn our errors into pytest's usage errors, which have no traceback."""
     try:
         yield
     except FluxperfError as error:

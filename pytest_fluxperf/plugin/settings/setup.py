@@ -1,4 +1,4 @@
-"""What the options come to, the same in the controller and in each worker."""
+"""The settings of one pytest run, which are the same in the controller and in each worker."""
 
 import os
 import shlex
@@ -27,14 +27,14 @@ class Setup:
     options: Options
     dry_run: bool
     trains: bool
-    """It is no listing, no dry run and no mere preparation."""
+    """Whether cases are trained. They are not in a listing, in a dry run or with --fluxperf-prepare-only."""
     summary_dir: Path | None
     flags: str
     """The pool, platform and executor as they were typed, for the commands that messages suggest."""
 
 
 def setup_of(config: pytest.Config) -> Setup:
-    """Its output folder is a stand-in until the controller has made one."""
+    """Check the options and return the settings. The output folder is a placeholder until it is created."""
     cases = options.ini_path(config, "fluxperf_cases")
     if cases is None or not cases.exists():
         raise FluxperfError(f"fluxperf_cases names {cases}, which does not exist; make that folder, or correct it")
@@ -63,7 +63,7 @@ def setup_of(config: pytest.Config) -> Setup:
             prepare_only=prepare_only,
         ),
         dry_run=dry_run,
-        trains=not (dry_run or prepare_only or _lists(config)),
+        trains=not (dry_run or prepare_only or _only_lists(config)),
         summary_dir=options.ini_path(config, "fluxperf_summary_dir"),
         flags=shlex.join(
             word for flag in typed if options.value(config, flag) for word in (flag, options.value(config, flag))
@@ -71,7 +71,8 @@ def setup_of(config: pytest.Config) -> Setup:
     )
 
 
-def _lists(config: pytest.Config) -> bool:
+def _only_lists(config: pytest.Config) -> bool:
+    """Return whether pytest only lists something, such as tests or fixtures, and runs nothing."""
     modes = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
     return any(config.getoption(mode, None) for mode in modes)
 

@@ -1,1 +1,1 @@
-"""Results night after night, and the changes that no single night shows."""
+"""Keeps the results of many nights, and finds the changes that no single night shows."""

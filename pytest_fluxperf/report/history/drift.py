@@ -13,7 +13,7 @@ _BETTER = 0.96
 
 
 def with_drifts(values: Sequence[float], points: Sequence[ChangePoint]) -> Iterator[ChangePoint]:
-    """The points, with those that a ramp explains better made into one."""
+    """Yield the change points, with those that a straight slope explains better merged into one drift."""
     groups = [list(group) for _, group in groupby(points, lambda point: point.after > point.before)]
     for number, group in enumerate(groups):
         start = groups[number - 1][-1].index if number else 0
@@ -29,7 +29,7 @@ def with_drifts(values: Sequence[float], points: Sequence[ChangePoint]) -> Itera
 
 
 def _best_ramp(values: Sequence[float]) -> tuple[float, int, int, float, float]:
-    """Level, then a straight line, then level: its error, where the line starts and ends, and the two levels."""
+    """Fit a level, then a slope, then a level. Return the error, the slope's first and last index, and the levels."""
     # Medians of three keep steps and slopes, and take out the lone nights that would bend least squares.
     smooth = [values[0], *map(median, zip(values, values[1:], values[2:], strict=False)), values[-1]]
 

@@ -19,30 +19,33 @@ _ATTRIBUTES = ("case", "platform", "commit", "outcome", "versions")
 
 
 def csv_text(nights: Sequence[Night]) -> str:
-    """A row for each sound run. Otava refuses an empty figure, so a case keeps only the metrics of all its runs."""
+    """Return CSV with a row for each sound run.
+
+    Otava refuses an empty figure, so a case gets columns only for the metrics that all its runs have.
+    """
     series: dict[tuple[str, str], list[Night]] = {}
     for night in nights:
         if night.metrics:
             series.setdefault((night.id, night.platform), []).append(night)
-    kept = {key: _whole_metrics(members) for key, members in series.items()}
+    kept = {key: _common_metrics(members) for key, members in series.items()}
     columns = list(dict.fromkeys(name for names in kept.values() for name in names))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["time", *_ATTRIBUTES, *map(_column, columns)])
     for night in (night for members in series.values() for night in members):
         versions = " ".join(f"{name}={version}" for name, version in json.loads(night.versions).items())
-        cells = map(_inert, (night.id, night.platform, night.commit or "", night.outcome, versions))
+        cells = map(_plain_cell, (night.id, night.platform, night.commit or "", night.outcome, versions))
         started = datetime.fromtimestamp(night.started, timezone.utc).isoformat(timespec="seconds")
         writer.writerow([started, *cells, *(night.metrics.get(name, "") for name in columns)])
     return text.getvalue()
 
 
 def write_for_otava(folder: Path, series: Mapping[tuple[str, str], Sequence[Night]]) -> int:
-    """A CSV file for each case and platform, and the otava.yaml that names them. Returns how many."""
+    """Write a CSV file for each case and platform, and the otava.yaml that names them. Return their count."""
     tests: dict[str, object] = {}
     for (case, platform), nights in series.items():
         sound = [night for night in nights if night.metrics]
-        if sound and (metrics := [name for name in trend_of(sound).metrics if name in _whole_metrics(sound)]):
+        if sound and (metrics := [name for name in trend_of(sound).metrics if name in _common_metrics(sound)]):
             name = slug(f"{case}.{platform}").lstrip(".-")[:200]
             name += f"-{len(tests)}" if name in tests else ""
             write_atomically(folder / f"{name}.csv", csv_text(sound))
@@ -57,16 +60,16 @@ def write_for_otava(folder: Path, series: Mapping[tuple[str, str], Sequence[Nigh
     return len(tests)
 
 
-def _whole_metrics(nights: Sequence[Night]) -> list[str]:
+def _common_metrics(nights: Sequence[Night]) -> list[str]:
     return [name for name in nights[-1].metrics if all(name in night.metrics for night in nights)]
 
 
 def _column(metric: str) -> str:
     # Otava gives the column `branch` a meaning of its own.
-    return f"metric_{metric}" if metric in ("time", "branch", *_ATTRIBUTES) else _inert(metric)
+    return f"metric_{metric}" if metric in ("time", "branch", *_ATTRIBUTES) else _plain_cell(metric)
 
 
-def _inert(text: str) -> str:
-    """Text that no spreadsheet takes for a formula, whichever of , and ; it splits at."""
+def _plain_cell(text: str) -> str:
+    """Return text that no spreadsheet takes for a formula, whether it splits cells at commas or at semicolons."""
     text = " ".join(printable(text).replace(";", " ").split())
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "＝", "＋", "－", "＠")) else text

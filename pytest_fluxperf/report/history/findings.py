@@ -1,7 +1,7 @@
-"""What the history has found, in words."""
+"""Puts what the history has found into words."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pytest_fluxperf.report.history.trends import Onset, Shift, Trend, higher_is_better
 from pytest_fluxperf.report.text import figure, label
@@ -12,9 +12,14 @@ _WEEK = 7 * 24 * 3600
 
 
 def recent_shifts(trends: Iterable[Trend]) -> list[Shift]:
-    """What is still news, the largest change first."""
+    """Return the changes that were found in the last 30 runs, the largest first."""
     shifts = (shift for trend in trends for shift in trend.shifts if shift.nights_ago < _RECENT_NIGHTS)
     return sorted(shifts, key=lambda shift: -abs(_share(shift)))
+
+
+def shift_lines(trends: Mapping[str, Trend]) -> list[str]:
+    """Return a line for each recent change, with the id of its case."""
+    return [f"{shift.id}: {shift_text(shift)}" for shift in recent_shifts(trends.values())]
 
 
 def shift_text(shift: Shift) -> str:
@@ -37,7 +42,7 @@ def shift_text(shift: Shift) -> str:
 
 
 def failing_text(trend: Trend | None) -> str:
-    """Since when a case has been failing. Empty where the history cannot say."""
+    """Say since when a case has been failing. Return an empty string where the history cannot tell."""
     if not trend or not trend.failing_nights or len(trend.times) < 2:
         return ""
     if not (onset := trend.failing_since):

@@ -1,4 +1,4 @@
-"""The history in the terminal, and as JSON."""
+"""Shows the history in the terminal, and as JSON."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pytest_fluxperf.report.history.findings import day, failing_text, shift_text
 from pytest_fluxperf.report.history.store import Night
 from pytest_fluxperf.report.history.trends import Trend, trend_of
-from pytest_fluxperf.report.overview import moment
+from pytest_fluxperf.report.overview import date_and_time
 from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import change, counted, number, printable, table
 
@@ -38,7 +38,7 @@ def trend_lines(nights: Sequence[Night]) -> Iterator[str]:
         )
         figures = (figure(metric, night.metrics.get(metric)) for metric in metrics)
         notes = "; ".join(filter(None, [night.failures, *marks]))
-        rows.append((moment(night.started), (night.commit or "-")[:10], night.outcome, *figures, notes))
+        rows.append((date_and_time(night.started), (night.commit or "-")[:10], night.outcome, *figures, notes))
     yield from table(rows, "<<<" + ">" * len(metrics) + "<")
     yield from filter(None, [*map(shift_text, trend.shifts), failing_text(trend)])
 
@@ -57,7 +57,7 @@ def as_data(nights: Sequence[Night]) -> dict[str, object]:
 
 
 def _sparkline(trend: Trend) -> str:
-    """Of the first metric. A run without it leaves a gap."""
+    """Return a row of bars for the first metric. A run without that metric leaves a gap."""
     values = next(iter(trend.metrics.values()), [])[-_MOST_BARS:]
     known = [value for value in values if value is not None]
     if not known:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.report.files import refuse_newer
 from pytest_fluxperf.report.result import Result
 
 VERSION = 1
@@ -34,14 +35,17 @@ class Night(NamedTuple):
     unit: str
     recipe: str | None
     metrics: dict[str, float]
-    """Empty unless the run was sound."""
+    """The figures. There are none unless the run was sound."""
     versions: str
-    """As JSON. It is read only around a change."""
+    """The versions as JSON text, which is parsed only for the nights around a change."""
 
 
 def nights_of(results: Sequence[Result]) -> Iterator[Night]:
-    """A case that was skipped, or run with overrides that no baseline fits, says nothing of its history."""
-    # One that got no lease knows no platform of its own.
+    """Yield the results that belong in the history.
+
+    A case that was skipped, or that ran with overrides that no baseline fits, is left out.
+    """
+    # A case that got no lease has no platform, so it takes that of the other cases.
     usual = next((result.platform for result in results if result.platform), None)
     for result in results:
         started = result.attempts[0].started if result.attempts else result.finished
@@ -59,17 +63,17 @@ class History:
         self._connection = connection
 
     def add(self, nights: Iterable[Night]) -> int:
-        """Returns how many were new. A result that is added twice is kept once."""
+        """Add results, and return how many were new. A result that is added twice is kept once."""
         rows = [(*night[:-2], json.dumps(night.metrics), night.versions) for night in nights]
         with _writing(self._connection):
             return self._connection.executemany(f"INSERT OR IGNORE INTO results VALUES (?{',?' * 9})", rows).rowcount
 
     def series(self) -> list[tuple[str, str]]:
-        """Each id, with each platform that it ran on."""
+        """Return each pair of an id and a platform that the history holds."""
         return self._connection.execute("SELECT DISTINCT id, platform FROM results ORDER BY id, platform").fetchall()
 
     def nights(self, case: str, platform: str, before: float = float("inf"), most: int = -1) -> list[Night]:
-        """The latest ones, oldest first."""
+        """Return the latest runs of a case before a time, oldest first."""
         query = "SELECT * FROM results WHERE id = ? AND platform = ? AND started < ? ORDER BY started DESC LIMIT ?"
         rows = self._connection.execute(query, (case, platform, before, most)).fetchall()[::-1]
         metrics = json.loads(f"[{','.join(row[8] for row in rows)}]")
@@ -82,7 +86,7 @@ def open_history(path: Path, create: bool = False) -> Iterator[History]:
         raise FluxperfError(f"there is no history at {shown(path)} yet; start it with: fluxperf history add DIR")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        # The default journal, since a write-ahead log does not work on a network file system.
+        # SQLite's default journal is used, since a write-ahead log does not work on a network file system.
         with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as connection:
             _check_schema(connection, path)
             yield History(connection)
@@ -109,13 +113,12 @@ def _check_schema(connection: sqlite3.Connection, path: Path) -> None:
                 connection.execute(f"PRAGMA user_version = {VERSION}")
     if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
         raise FluxperfError(f"{shown(path)} is another program's database; name another file for the history")
-    if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
-        raise FluxperfError(f"{shown(path)} has version {version}, newer than this fluxperf; upgrade it")
+    refuse_newer(path, connection.execute("PRAGMA user_version").fetchone()[0], VERSION)
 
 
 @contextmanager
 def _writing(connection: sqlite3.Connection) -> Iterator[None]:
-    # Locked from the start: SQLite refuses a reader that turns writer, where it lets a writer wait.
+    # Take the write lock at once. SQLite lets a writer wait for it, but refuses a reader that starts to write.
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield

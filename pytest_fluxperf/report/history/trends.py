@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.report.files import refuse_newer
 from pytest_fluxperf.report.history.change_points import change_points
 from pytest_fluxperf.report.history.drift import with_drifts
 from pytest_fluxperf.report.history.store import VERSION, History, Night, nights_of
@@ -17,25 +18,27 @@ from pytest_fluxperf.report.result import Data, Result
 
 TRENDS = "trends.json"
 NIGHTS = 90
-"""How far a run's reports look back."""
-# These follow from the others, or from how long the run is.
+"""How many runs a run's reports look back on."""
+# These metrics get no trend, since they follow from the others or from the length of the run.
 _NOT_FOLLOWED = {"step_seconds", "last_loss", "wall_seconds", "last_step"}
 _MOST_METRICS = 12
 
 
 class Onset(Data):
-    """When something began, and what was new then."""
+    """The night on which something began, and the commits and versions that were new then."""
 
     night: float
     earliest: float
     latest: float
-    """Noise may leave the night in doubt between these two. The commits and versions cover them all."""
+    """With noise, the true night may be anywhere from `earliest` to `latest`. The commits cover all of them."""
     commit_before: str | None
     commit_after: str | None
     changed: list[str]
 
 
 class Shift(Onset):
+    """A change in the level of one metric."""
+
     id: str
     platform: str
     metric: str
@@ -45,11 +48,13 @@ class Shift(Onset):
     drift: bool
     found: float
     nights_ago: int
-    """Since it was found."""
+    """How many runs ago it was found."""
     every_night_passed: bool
 
 
 class Trend(Data):
+    """The runs of one case on one platform, with the changes that were found in them."""
+
     id: str
     platform: str
     times: list[int]
@@ -59,7 +64,7 @@ class Trend(Data):
     shifts: list[Shift]
     failing_nights: int = 0
     failing_since: Onset | None = None
-    """Known only if a night before them passed."""
+    """When the failures began. It is known only if an earlier night passed."""
 
 
 class _Saved(Data):
@@ -86,7 +91,7 @@ def trend_of(nights: Sequence[Night]) -> Trend:
 
 
 def trends_of(results: Sequence[Result], history: History) -> dict[str, Trend]:
-    """Each case's trend up to this run, whether or not the history holds this run."""
+    """Return each case's trend up to this run, whether or not the history holds this run."""
     trends = {}
     for night in nights_of(results):
         # Thousands of parts may pass with no figure to follow.
@@ -96,7 +101,7 @@ def trends_of(results: Sequence[Result], history: History) -> dict[str, Trend]:
 
 
 def write_trends(output: Path, trends: Mapping[str, Trend]) -> None:
-    """So that the reports can be made again where the history is not at hand."""
+    """Save the trends, so that the reports can be made again without the history."""
     write_atomically(output / TRENDS, _Saved(cases=list(trends.values())).model_dump_json() + "\n")
 
 
@@ -108,8 +113,7 @@ def read_trends(output: Path) -> dict[str, Trend]:
         return {}
     except (OSError, ValidationError) as error:
         raise FluxperfError(f"{shown(path)} is damaged; delete it, or name the history with --history") from error
-    if saved.version > VERSION:
-        raise FluxperfError(f"{shown(path)} has version {saved.version}, newer than this fluxperf; upgrade it")
+    refuse_newer(path, saved.version, VERSION)
     return {trend.id: trend for trend in saved.cases}
 
 

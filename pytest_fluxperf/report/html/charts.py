@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pytest_fluxperf.report.history.trends import Trend
 from pytest_fluxperf.report.html.rendering import anchor
-from pytest_fluxperf.report.overview import moment
+from pytest_fluxperf.report.overview import date_and_time
 from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.report.text import label
 
@@ -19,6 +19,7 @@ class Chart(NamedTuple):
 
 
 def charts_of(result: Result, trend: Trend | None) -> Iterator[Chart]:
+    """Yield a result's charts: its curves, its step times and its trends."""
     if plots := result.plots:
         for name, curve in plots.curves.items():
             values = {"points": _columns(curve.points), "band": _columns(curve.band), "firstBad": curve.first_bad}
@@ -34,6 +35,7 @@ def charts_of(result: Result, trend: Trend | None) -> Iterator[Chart]:
 
 
 def timeline(results: Sequence[Result]) -> Chart | None:
+    """Return the chart of which case held which device and when, or None if no case ran."""
     runs = sorted(((a, result) for result in results for a in result.attempts), key=lambda run: run[0].started)
     if not runs:
         return None
@@ -56,7 +58,7 @@ def timeline(results: Sequence[Result]) -> Chart | None:
             bars.append(latest[lane])
     several = len({host for host, _, _ in lanes}) > 1
     names = [f"{f'{host} ' if several else ''}{accelerator} {device}" for host, accelerator, device in lanes]
-    return _chart("timeline", f"each device's runs, from {moment(start)}", {"lanes": names, "bars": bars})
+    return _chart("timeline", f"each device's runs, from {date_and_time(start)}", {"lanes": names, "bars": bars})
 
 
 def _chart(kind: str, caption: str, data: object) -> Chart:
@@ -80,14 +82,14 @@ def _trend(result: Result, trend: Trend, metric: str) -> dict[str, object]:
 
 
 def _lanes(attempt: AttemptResult, result: Result) -> Iterator[tuple[str, str, int]]:
-    """Each host of a lease has an equal share of its devices."""
+    """Yield the host, accelerator and id of each device of an attempt. Every host has the same number of them."""
     hosts = attempt.hosts or [""]
     for index, device in enumerate(attempt.devices):
         yield hosts[index * len(hosts) // len(attempt.devices)], result.accelerator or "device", device
 
 
 def _adjacent(places: Sequence[int]) -> list[list[int]]:
-    """Each stretch of neighbours, as its first place and its length."""
+    """Group consecutive numbers, and return the first number and the length of each group."""
     stretches: list[list[int]] = []
     for place in places:
         if stretches and sum(stretches[-1]) == place:

@@ -1,4 +1,4 @@
-"""plotly.js, taken from the plotly package without importing that."""
+"""Reads plotly.js from the plotly package, without importing that package."""
 
 import base64
 import gzip
@@ -17,6 +17,7 @@ class Library(NamedTuple):
 
 
 def packed() -> Library:
+    """Return plotly.js, compressed and encoded for the page."""
     spec = find_spec("plotly")
     path = Path(spec.origin).parent / "package_data" / "plotly.min.js" if spec and spec.origin else None
     if path is None or not path.is_file():
@@ -28,5 +29,5 @@ def packed() -> Library:
 def _packed(path: Path) -> Library:
     source = path.read_bytes()
     notice = source[:500].partition(b"*/")[0].decode(errors="replace").replace("*", " ").lstrip("/")
-    # The quickest level halves the page. Higher ones take over twice as long, for a seventh less.
+    # The quickest level halves the page's size. Higher levels take over twice as long, and save only a seventh more.
     return Library(" ".join(notice.split()), base64.b64encode(gzip.compress(source, 1, mtime=0)).decode())

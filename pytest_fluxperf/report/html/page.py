@@ -17,7 +17,7 @@ from pytest_fluxperf.report.html.library import Library
 from pytest_fluxperf.report.html.rendering import render
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.terminal import result_row
-from pytest_fluxperf.report.text import first_line
+from pytest_fluxperf.report.text import first_line, main_attempt
 
 PAGE = "report.html"
 _MOST_OPEN = 10
@@ -103,8 +103,6 @@ def _parts_tables(results: Sequence[Result]) -> list[_PartsTable]:
 
 
 def _log_of(result: Result, output: Path) -> tuple[str, str]:
-    """Return the path and the end of the log that tells most: of the last attempt if it broke, else of the first."""
-    broken = [attempt for attempt in result.attempts[-1:] if set(attempt.failures) - {"throughput"}]
-    judged = [attempt for attempt in result.attempts if "crash" not in attempt.failures]
-    folder = next((attempt.folder for attempt in (*broken, *judged)), result.folder)
+    """Return the path and the end of the main attempt's log."""
+    folder = main_attempt(result).folder if result.attempts else result.folder
     return f"{folder}/{LOG}", last_words(output / folder / LOG) if folder else ""
