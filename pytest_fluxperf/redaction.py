@@ -1,4 +1,4 @@
-"""Keeps the values of secret-looking variables out of all that is written."""
+"""Keeps the values of variables that look secret out of everything that fluxperf writes."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -11,13 +11,14 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
-# Anything shorter, such as USE_TOKEN=1, would be blotted out of every number and word.
+# A shorter value, as in USE_TOKEN=1, would match inside ordinary numbers and words.
 _SHORTEST = 6
 _PLAIN = {"false", "enabled", "disabled", "default"}
 
 
 @lru_cache(maxsize=4096)
 def is_secret(name: str) -> bool:
+    """Return whether a variable or param with this name is taken to hold a secret."""
     return bool(_SECRET_NAME.search(name)) and not name.lower().endswith(("_file", "_path", "_dir", "_sock"))
 
 
@@ -33,7 +34,7 @@ class Redactor:
                 found.setdefault(value, name)
                 if len(password[1]) >= _SHORTEST:
                     found.setdefault(password[1], f"{name}_PASSWORD")
-        # Longest first, so that a secret which contains another goes whole.
+        # The longest comes first, so that a secret which contains another is replaced as a whole.
         self.names: Mapping[str, str] = dict(sorted(found.items(), key=lambda item: -len(item[0])))
 
     def __call__(self, text: str) -> str:

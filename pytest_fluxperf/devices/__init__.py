@@ -1,1 +1,1 @@
-"""Which devices a host has, and leases on them."""
+"""Finds the devices of a host, and leases them to cases."""

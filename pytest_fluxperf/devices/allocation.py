@@ -1,4 +1,4 @@
-"""Inside a Slurm job, the devices of this host that are the job's."""
+"""Works out which devices of this host belong to a Slurm job."""
 
 import os
 import shutil
@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices import scontrol
 from pytest_fluxperf.devices.device import Device, Inventory
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.wording import counted
 
 RESOURCES: dict[Accelerator, str] = {"npu": "npu", "cuda": "gpu", "cpu": ""}
 """The usual name of each accelerator as a generic resource."""
@@ -18,13 +17,15 @@ RESOURCES: dict[Accelerator, str] = {"npu": "npu", "cuda": "gpu", "cpu": ""}
 
 @dataclass(frozen=True)
 class Share:
+    """The devices that a Slurm job holds on one node."""
+
     inventory: Inventory
     numbers: Mapping[str, int] = field(default_factory=dict)
-    """By key, a device's number on the whole node, where a device cgroup has given it another id."""
+    """The number of each device on the whole node, by key. It is only set where a device cgroup has changed the ids."""
 
 
 def own_inventory(accelerator: Accelerator, resource: str = "") -> Inventory:
-    """The host's inventory, less what an enclosing job was not given."""
+    """Return the host's devices. Inside a Slurm job, return only those that the job was given."""
     job = os.environ.get("SLURM_JOB_ID")
     inventory = FAMILIES[accelerator].inventory()
     # A container in a job seldom has Slurm's commands.
@@ -36,7 +37,7 @@ def own_inventory(accelerator: Accelerator, resource: str = "") -> Inventory:
         if accelerator == "cpu":
             return inventory
         raise FluxperfError(
-            f"there is no telling which are those of Slurm job {job}: {error}; "
+            f"cannot find out which of them belong to Slurm job {job}: {error}; "
             "put scontrol on PATH, or unset SLURM_JOB_ID to use all that this host shows"
         ) from error
     if grant:
@@ -47,6 +48,7 @@ def own_inventory(accelerator: Accelerator, resource: str = "") -> Inventory:
 
 
 def share_of(accelerator: Accelerator, resource: str, inventory: Inventory, job: str, grant: scontrol.Grant) -> Share:
+    """Return the devices of the inventory that Slurm has granted to the job."""
     within = f"Slurm job {job}" + (f" and {inventory.mask}" if inventory.mask else "")
     if accelerator == "cpu":
         return Share(replace(inventory, devices=_cores(inventory.devices, grant.cpus), mask=within))
@@ -58,7 +60,7 @@ def share_of(accelerator: Accelerator, resource: str, inventory: Inventory, job:
                 f"Slurm job {job} holds {grant.held}, and {grant.node} has no resource '{name}'; "
                 "name the resource in fluxperf_slurm_resource"
             )
-        # Slurm does not hand these devices out.
+        # Slurm does not manage these devices, so the job may use all of them.
         return Share(inventory)
     numbers = {}
     if len(present) <= held.count:
@@ -68,7 +70,7 @@ def share_of(accelerator: Accelerator, resource: str, inventory: Inventory, job:
             numbers = {device.key: index for device, index in zip(present, held.indices, strict=True)}
     elif held.count and not held.indices:
         raise FluxperfError(
-            f"Slurm gives job {job} {counted(held.count, FAMILIES[accelerator].noun)} of {grant.node}, and does not "
+            f"Slurm gives job {job} {count_of(held.count, accelerator)} of {grant.node}, and does not "
             f"say which; list the device files of '{name}' in gres.conf, or ask for the whole node"
         )
     else:
@@ -79,16 +81,20 @@ def share_of(accelerator: Accelerator, resource: str, inventory: Inventory, job:
 
 
 def _cores(visible: tuple[Device, ...], cpus: tuple[int, ...]) -> tuple[Device, ...]:
+    """Return the visible cores that the job may use, given the CPUs that Slurm has granted."""
     if len(visible) <= len(cpus):
         return visible
-    # Slurm has not bound the job. A node may be configured with more CPUs than it has.
+    # Slurm has not bound the job to its CPUs. A node may be configured with more CPUs than it has.
     wanted = {cpu % len(visible) for cpu in cpus}
     places = sorted(range(len(visible)), key=lambda place: place not in wanted)[: len(cpus)]
     return tuple(visible[place] for place in sorted(places))
 
 
 def _unmasked(accelerator: Accelerator, inventory: Inventory) -> tuple[Device, ...]:
-    """A mask of the user's, which may name another job's devices, must not pass for a cgroup."""
+    """Return the devices that the host shows when no visibility variable is set.
+
+    The user's own mask may name another job's devices, so it must not be mistaken for a device cgroup.
+    """
     name, _, value = inventory.mask.partition("=")
     if not name:
         return inventory.devices

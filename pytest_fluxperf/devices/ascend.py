@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from pytest_fluxperf.devices import npu_smi
@@ -22,17 +23,18 @@ ANSWER_SECONDS = 20.0
 # An idle 910B holds about 3 GB and an idle 950 about 5 GB. More than this is a process, even one that the
 # table does not show because the driver is old or it runs in another container.
 _IDLE_MB = 7000
-_REPLIES = {
+_FIX_BY_ERROR_CODE = {
     "-8020": "another container is using the devices; stop it, or give this one devices of its own",
     "-8005": "the driver did not start; check that no other container holds the devices",
 }
 
 
 def inventory() -> Inventory:
+    """Ask npu-smi for the host's NPUs, and keep those that the inherited mask allows."""
     text = _ask("info")
     info = npu_smi.parse_info(text)
     if not info.chips:
-        fix = next((fix for code, fix in _REPLIES.items() if code in text), "check the Ascend driver")
+        fix = next((fix for code, fix in _FIX_BY_ERROR_CODE.items() if code in text), "check the Ascend driver")
         raise FluxperfError(f"npu-smi lists no NPU, and says '{printable(' '.join(text.split()))[:300]}'; {fix}")
     positions = sorted(chip.position for chip in info.chips)
     ids = npu_smi.parse_map(_ask("info", "-m"))
@@ -62,27 +64,25 @@ def inventory() -> Inventory:
 
 
 def variables(devices: Sequence[Device]) -> Variables:
+    """Return the variables that show a child these NPUs and no others."""
     # torch_npu sees no device at all when the ids do not ascend.
     ids = ",".join(map(str, sorted(device.id for device in devices)))
-    # Paddle's launcher would take its own variable, or CUDA's, over the devices that it can see.
+    # If either of the other two is set, Paddle's launcher uses it instead of counting the visible devices.
     return {MASK: ids, "NPU_VISIBLE_DEVICES": None, "CUDA_VISIBLE_DEVICES": None}
 
 
 def _visible(mask: str, known: set[int]) -> set[int]:
-    """As the runtime reads the mask: up to the first entry that it does not know."""
-    visible: set[int] = set()
-    for entry in re.split(r"[^0-9,]", mask)[0].split(","):
-        if not entry or int(entry) not in known:
-            break
-        visible.add(int(entry))
-    return visible
+    """Return the ids that the mask allows. Like the Ascend runtime, it stops at the first unknown entry."""
+    entries = re.split(r"[^0-9,]", mask)[0].split(",")
+    return set(map(int, takewhile(lambda entry: entry and int(entry) in known, entries)))
 
 
 def _ask(*arguments: str) -> str:
+    """Run npu-smi and return its output."""
     program = shutil.which("npu-smi")
     if program is None:
         raise FluxperfError("npu-smi is not on PATH; install the Ascend driver, or add its folder to PATH")
-    # The answer goes to a file: a hung npu-smi may be beyond killing, and would keep a pipe open.
+    # The answer goes to a file: a hung npu-smi may survive KILL, and would then keep a pipe open.
     with tempfile.TemporaryFile() as answer:
         try:
             process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""CPU cores, one to a device."""
+"""CPU cores. Each core counts as one device."""
 
 import os
 import platform
@@ -11,7 +11,7 @@ from pytest_fluxperf.devices import ascend, cuda
 from pytest_fluxperf.devices.device import Device, Family, Inventory, Variables
 
 _FILLER = re.compile(r"\((?:r|tm)\)|@.*|\b(?:\d+-core|processor|cpu)\b|\bwith .*", re.IGNORECASE)
-# The second is WSL's.
+# The second is the device file under WSL.
 _NVIDIA_NODES = ("/dev/nvidiactl", "/dev/dxg")
 
 
@@ -20,6 +20,7 @@ def inventory() -> Inventory:
 
 
 def model_name(cpuinfo: str) -> str:
+    """Return the CPU's model from the text of /proc/cpuinfo, without words such as "(R)" or "Processor"."""
     fields = dict(re.findall(r"^(model name|CPU implementer|CPU part)\s*: *(.+)$", cpuinfo, re.MULTILINE))
     # Arm's kernel gives numbers, and no name.
     name = fields.get("model name") or " ".join([platform.machine(), *fields.values()])
@@ -27,8 +28,9 @@ def model_name(cpuinfo: str) -> str:
 
 
 def variables(devices: Sequence[Device]) -> Variables:
+    """Return the variables that hide all accelerators from a child."""
     hidden: Variables = {ascend.MASK: "", "NPU_VISIBLE_DEVICES": None, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-    # Paddle's launcher takes the mere presence of CUDA's variable for GPUs, one for each entry.
+    # If CUDA's variable is set at all, Paddle's launcher assumes that there is one GPU for each entry.
     if not any(map(os.path.exists, _NVIDIA_NODES)):
         return {**hidden, cuda.MASK: None}
     return {**hidden, cuda.MASK: ",".join(["-1"] * max(len(devices), 1)), "PADDLE_DISTRI_BACKEND": "gloo"}

@@ -14,6 +14,7 @@ _IDLE_MB = 2048
 
 
 def inventory() -> Inventory:
+    """Ask NVML for the host's GPUs, and keep those that the inherited mask allows."""
     import pynvml
 
     try:
@@ -49,7 +50,7 @@ def _device(nvml: Any, index: int) -> Device:
         return Device("cuda", index, "unknown", f"GPU-lost-{index}", health="Critical")
     total = used = None
     busy = False
-    # Some boards and containers refuse either question.
+    # Some boards and containers do not support these two queries.
     with suppress(nvml.NVMLError):
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
         total, used = memory.total >> 20, memory.used >> 20
@@ -59,7 +60,11 @@ def _device(nvml: Any, index: int) -> Device:
 
 
 def _visible(mask: str, devices: Sequence[Device]) -> tuple[Device, ...]:
-    """As CUDA reads the mask: indices or the starts of UUIDs, up to the first that names no one GPU."""
+    """Return the GPUs that the mask allows.
+
+    An entry is an index or the start of a UUID. Like CUDA, this stops at the first entry that does not name exactly
+    one GPU.
+    """
     visible: set[Device] = set()
     for entry in map(str.strip, mask.split(",")):
         named = [d for d in devices if entry == str(d.id) or (entry[:4] == "GPU-" and d.key.startswith(entry))]

@@ -14,10 +14,10 @@ Variables = Mapping[str, str | None]
 class Device:
     accelerator: Accelerator
     id: int
-    """What a user calls it: the logical id, NVML's index, or the core's number."""
+    """The number that users know it by: the logical id, NVML's index, or the core's number."""
     name: str
     key: str
-    """Names its lock. Unlike the id, it is the same inside and outside a container."""
+    """The name of its lock. Unlike the id, it is the same inside and outside a container."""
     health: str = "OK"
     memory_total_mb: int | None = None
     memory_used_mb: int | None = None
@@ -25,13 +25,16 @@ class Device:
 
     @property
     def sickness(self) -> str | None:
+        """Say what is wrong with the device's health, or return None if it is fit for use."""
         return f"its health is {self.health}" if self.health in ("Alarm", "Critical") else None
 
 
 @dataclass(frozen=True)
 class Inventory:
+    """The devices of one family on this host, and the versions of their driver."""
+
     devices: tuple[Device, ...]
-    """Those that the inherited visibility mask leaves."""
+    """The devices that the inherited visibility mask allows."""
     versions: Mapping[str, str] = field(default_factory=dict)
     mask: str = ""
     """The inherited mask, as NAME=value, if there is one."""
@@ -39,6 +42,8 @@ class Inventory:
 
 @dataclass(frozen=True)
 class Family:
+    """A kind of device: how it is named, how it is found, and how it is given to a child."""
+
     noun: str
     flag: str
     vendor: str
@@ -46,11 +51,12 @@ class Family:
     tool: str | None
     """A program that a host has once the driver is installed."""
     inventory: Callable[[], Inventory]
-    """Raises FluxperfError where the driver is missing or does not answer."""
+    """Lists the host's devices. It raises FluxperfError if the driver is missing or does not answer."""
     variables: Callable[[Sequence[Device]], Variables]
-    """Shows a child these devices and no others."""
+    """Returns the variables that show a child the given devices and no others."""
 
     def platform(self, devices: Sequence[Device]) -> str:
+        """Return the platform name for these devices, such as `ascend-910b3`."""
         names = (device.name.lower().removeprefix(self.vendor) for device in devices)
         models = sorted({re.sub(r"[^a-z0-9]+", "-", name).strip("-") or "unknown" for name in names})
         return "-".join([self.vendor, *models])

@@ -4,12 +4,18 @@ from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices import ascend, cpu, cuda
 from pytest_fluxperf.devices.device import Device, Family
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.wording import counted
 
 FAMILIES: dict[Accelerator, Family] = {"npu": ascend.family, "cuda": cuda.family, "cpu": cpu.family}
 
 
+def count_of(count: int, accelerator: Accelerator) -> str:
+    """Return a number of devices in words, such as "8 NPUs"."""
+    return counted(count, FAMILIES[accelerator].noun)
+
+
 def present(accelerator: Accelerator) -> tuple[Device, ...]:
-    """The host's devices of one family. With no working driver there are none."""
+    """Return the host's devices of one family. If its driver does not work, there are none."""
     try:
         return FAMILIES[accelerator].inventory().devices
     except FluxperfError:
@@ -17,6 +23,6 @@ def present(accelerator: Accelerator) -> tuple[Device, ...]:
 
 
 def accelerator_of(platform: str) -> Accelerator | None:
-    """As far as a platform's name tells."""
+    """Return the accelerator that a platform's name stands for, or None if the name does not say."""
     first = platform.partition("-")[0]
     return next((name for name, family in FAMILIES.items() if first in (name, family.vendor)), None)

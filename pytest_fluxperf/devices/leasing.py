@@ -1,25 +1,24 @@
 """Gets devices that are free, healthy and idle."""
 
 import time
-from collections.abc import Iterable
 
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.families import count_of
 from pytest_fluxperf.devices.pool import Pool
 from pytest_fluxperf.devices.queue import Hold, queue_for
 from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.observer import Observer
-from pytest_fluxperf.wording import counted, duration
+from pytest_fluxperf.wording import duration
 
-_LOOK_EVERY = 1.0
+_POLL_SECONDS = 1.0
 
 
 def hold_devices(
     pool: Pool, count: int, exclusive: bool, patience: float, observer: Observer
 ) -> tuple[Hold, list[str]]:
-    """The devices, and a warning for each that was passed over.
+    """Wait for devices and lock them. Return them, with a warning for each device that was passed over.
 
-    The wait for other cases has no bound. That for sick or busy devices lasts `patience` seconds, outside the
-    queue, so that it holds nobody up.
+    The wait for other cases has no limit. The wait for sick or busy devices lasts at most `patience` seconds. It
+    happens outside the queue, so that it delays no other case.
     """
     troubled = pool.troubled() if pool.warnings else {}
     waited = 0.0
@@ -30,11 +29,11 @@ def hold_devices(
             # A device may have gone bad during the wait.
             troubled = pool.troubled(hold.devices)
             if not any(device.key in troubled for device in hold.devices):
-                return hold, [f"{trouble}, so it was passed over" for trouble in _distinct(troubled.values())]
+                return hold, [f"{trouble}, so it was passed over" for trouble in dict.fromkeys(troubled.values())]
             hold.release()
             continue
-        needs = counted(count, FAMILIES[pool.accelerator].noun)
-        reasons = "; ".join(_distinct(troubled.values()))
+        needs = count_of(count, pool.accelerator)
+        reasons = "; ".join(dict.fromkeys(troubled.values()))
         if waited >= patience:
             raise CaseError(
                 "no-devices",
@@ -43,10 +42,6 @@ def hold_devices(
             )
         observer.wait_for(f"{needs} ({reasons})")
         start = time.monotonic()
-        time.sleep(min(_LOOK_EVERY, patience))
+        time.sleep(min(_POLL_SECONDS, patience))
         troubled = pool.troubled()
         waited += time.monotonic() - start
-
-
-def _distinct(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(texts))

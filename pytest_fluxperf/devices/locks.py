@@ -1,7 +1,7 @@
-"""Lock files that every user of a host shares.
+"""Lock files that all users of a host share.
 
-They are `flock` locks on bare descriptors, which can be handed to the supervisor. A lock then lasts until
-the run's last process is gone, however pytest ends, and the kernel frees it with no cleaning up.
+They are `flock` locks on plain file descriptors, which can be passed to the supervisor. A lock then lasts until the
+run's last process has ended, however pytest ends. The kernel frees it, so nothing needs to be cleaned up.
 """
 
 import fcntl
@@ -14,6 +14,7 @@ from pytest_fluxperf.errors import FluxperfError
 
 
 def host_folder() -> Path:
+    """Return the folder of the lock files, and create it if it is missing."""
     # Not TMPDIR, which differs between the users and jobs that must see each other.
     folder = Path(os.environ.get("FLUXPERF_LOCK_DIR") or "/tmp/fluxperf-locks").absolute()
     try:
@@ -26,7 +27,7 @@ def host_folder() -> Path:
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:
-    """A descriptor that holds the lock until it is closed, or None if another holds it."""
+    """Take the lock and return a descriptor that holds it until it is closed. Return None if the lock is taken."""
     descriptor = _open(path)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
@@ -54,7 +55,7 @@ def is_locked(path: Path) -> bool:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """For a lock that is only ever held for a moment."""
+    """Wait for the lock, and hold it for the block. The wait cannot be cancelled, so it must be short."""
     descriptor = _open(path)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 _USAGE = re.compile(r"(\d{1,12}) */ *(\d{1,12})")
 _VERSION = re.compile(r"Version: *(\S+)")
@@ -13,6 +14,8 @@ Position = tuple[int, int]
 
 @dataclass(frozen=True)
 class Chip:
+    """One chip of the table that `npu-smi info` prints."""
+
     position: Position
     name: str
     health: str
@@ -23,6 +26,8 @@ class Chip:
 
 @dataclass(frozen=True)
 class Info:
+    """All that `npu-smi info` says."""
+
     driver: str | None
     chips: tuple[Chip, ...]
     occupied: frozenset[Position]
@@ -30,7 +35,10 @@ class Info:
 
 
 def parse_info(text: str) -> Info:
-    """Column widths change with the driver, so rows are split at the bars. A chip takes two rows."""
+    """Parse the output of `npu-smi info`.
+
+    The column widths change with the driver, so each row is split at the bars. A chip takes two rows.
+    """
     chips: list[Chip] = []
     occupied: set[Position] = set()
     upper: tuple[int, str, str] | None = None
@@ -58,7 +66,7 @@ def parse_info(text: str) -> Info:
 
 
 def parse_map(text: str) -> dict[Position, int]:
-    """Each chip's logical id. It is empty where the table has no such column, as on the 950."""
+    """Return each chip's logical id from `npu-smi info -m`. The 950 has no such column, and gives nothing."""
     if "Logic ID" not in text:
         return {}
     # A row whose logical id is '-' is a management chip.
@@ -67,12 +75,7 @@ def parse_map(text: str) -> dict[Position, int]:
 
 
 def _leading_numbers(words: list[str]) -> list[int]:
-    numbers = []
-    for word in words:
-        if not _NUMBER.fullmatch(word):
-            break
-        numbers.append(int(word))
-    return numbers
+    return [int(word) for word in takewhile(_NUMBER.fullmatch, words)]
 
 
 def _chip(card: int, name: str, health: str, chip: int, figures: str) -> Chip:

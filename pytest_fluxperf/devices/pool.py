@@ -7,14 +7,13 @@ from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator, folded, keyw
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.allocation import own_inventory
 from pytest_fluxperf.devices.device import Device, Inventory
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.wording import counted
 
 
 @dataclass(frozen=True)
 class PoolRequest:
-    """A count, some ids, or with neither all the devices of one accelerator."""
+    """The devices that the user asks for: a count, some ids, or (with neither) all devices of one accelerator."""
 
     accelerator: Accelerator
     count: int | None = None
@@ -22,6 +21,7 @@ class PoolRequest:
 
     @classmethod
     def parse(cls, accelerator: Accelerator, written: str, source: str) -> "PoolRequest":
+        """Parse a value such as `8`, `all` or `4,5`. `source` names the flag or option, for the error message."""
         text = "".join(folded(written).split())
         if text == "all":
             return cls(accelerator)
@@ -38,6 +38,7 @@ class PoolRequest:
 
     @classmethod
     def from_ini(cls, written: str) -> "PoolRequest":
+        """Parse the value of `fluxperf_pool`, such as `npu:8`."""
         name, _, devices = written.partition(":")
         if keyword(name) not in ACCELERATORS:
             raise FluxperfError(f"fluxperf_pool cannot be '{written}'; write npu:8, cuda:all or cpu:0,1")
@@ -49,16 +50,17 @@ class Pool:
     accelerator: Accelerator
     devices: tuple[Device, ...]
     named: bool
-    """The user gave ids, so the devices are used whatever their state."""
+    """Whether the user gave ids. Such devices are used whatever their state."""
     versions: dict[str, str]
     warnings: tuple[str, ...] = ()
 
     def troubled(self, held: tuple[Device, ...] = ()) -> dict[str, str]:
-        """By key, what is wrong with the pool's devices now. `held` are the caller's own."""
+        """Return what is wrong with each device of the pool now, by key. `held` are the caller's own devices."""
         if self.named or self.accelerator == "cpu":
             return {}
         keys = {device.key for device in self.devices}
-        # A lease that ends while npu-smi answers must not look like a stranger's process.
+        # The leases are read before and after the inventory. Otherwise a case that ends in between would look like
+        # someone else's process.
         leased = {d.key for d in self.devices if d not in held and is_leased(d)}
         try:
             now = {device.key: device for device in FAMILIES[self.accelerator].inventory().devices}
@@ -79,7 +81,10 @@ def is_leased(device: Device) -> bool:
 
 
 def choose_pool(request: PoolRequest, resource: str = "") -> Pool:
-    """`resource` is what Slurm calls the devices, should this process be part of a job."""
+    """Choose the devices for the request, and prefer those that are healthy and idle.
+
+    `resource` is Slurm's name for the devices. It matters only if this process runs inside a Slurm job.
+    """
     family = FAMILIES[request.accelerator]
     try:
         inventory = own_inventory(request.accelerator, resource)
@@ -98,13 +103,14 @@ def choose_pool(request: PoolRequest, resource: str = "") -> Pool:
 
 
 def imagined_pool(request: PoolRequest, why: str) -> Pool:
-    """A pool for listing and dry runs, on a host that lacks the devices."""
+    """Return a pool of made-up devices, so that a host without the real ones can list cases and do dry runs."""
     ids = request.ids or range(request.count or 8)
     devices = tuple(Device(request.accelerator, number, "unknown", str(number)) for number in ids)
     return Pool(request.accelerator, devices, True, {}, (f"a real run would stop here: {why}",))
 
 
 def trouble_of(device: Device, leased: bool) -> str | None:
+    """Say why the device cannot be used now, or return None if it can."""
     if device.sickness:
         return f"{device.accelerator} {device.id}: {device.sickness}"
     if device.busy and not leased:
@@ -118,7 +124,7 @@ def _refuse_missing(request: PoolRequest, inventory: Inventory) -> None:
     if set(request.ids) <= set(ids) and (request.count or 1) <= len(ids):
         return
     asked = f"the ids {','.join(map(str, request.ids))}" if request.ids else request.count or "all"
-    found = counted(len(ids), family.noun) + (f" (ids {','.join(map(str, ids))})" if ids else "")
+    found = count_of(len(ids), request.accelerator) + (f" (ids {','.join(map(str, ids))})" if ids else "")
     within = f" within {inventory.mask}" if inventory.mask else ""
     fix = "ask for no more than those" if ids else "run on a host that has them"
     wider = ", or widen that variable" if "=" in within else ", or ask Slurm for more" if within else ""

@@ -11,12 +11,14 @@ from pytest_fluxperf.devices import locks
 from pytest_fluxperf.errors import CaseError
 
 _BLOCK = 64
-# These leave out what scripts hard-code: torch's 29500 and HCCL's 60000.
+# These ranges leave out the ports that scripts hard-code: torch's 29500 and HCCL's 60000.
 _BASES = (*range(13_056, 29_440, _BLOCK), *range(61_056, 65_472, _BLOCK))
 
 
 @dataclass(frozen=True)
 class Ports:
+    """A block of 64 ports, and the use of each."""
+
     base: int = _BASES[0]
 
     @property
@@ -25,7 +27,7 @@ class Ports:
 
     @property
     def service(self) -> int:
-        """For the program's own use."""
+        """Return the port that is left for the program's own use."""
         return self.base + 1
 
     @property
@@ -38,11 +40,11 @@ class Ports:
 
 
 def take_ports() -> tuple[Ports, int]:
-    """A block that nothing listens on, and the descriptor that holds it."""
+    """Lock a block of ports that nothing listens on. Return it, with the descriptor that holds its lock."""
     folder, ephemeral = locks.host_folder(), _ephemeral()
     outside = [base for base in _BASES if base + _BLOCK <= ephemeral.start or base >= ephemeral.stop]
     bases = outside or list(_BASES)
-    # From a random place, so that containers with one network and separate locks seldom meet.
+    # Start at a random block. Containers that share a network but not their locks then seldom choose the same one.
     start = random.SystemRandom().randrange(len(bases))
     for base in bases[start:] + bases[:start]:
         if (lock := locks.try_lock(folder / f"ports-{base}.lock")) is None:
@@ -54,7 +56,7 @@ def take_ports() -> tuple[Ports, int]:
 
 
 def _ephemeral() -> range:
-    """The ports that the kernel hands to any outgoing connection."""
+    """Return the ports that the kernel may give to any outgoing connection."""
     with suppress(OSError, ValueError):
         first, last = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
         return range(first, last + 1)

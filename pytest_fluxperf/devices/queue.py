@@ -1,7 +1,7 @@
-"""The host's queue for devices: first come, first served, so a wide case is never starved.
+"""The host's queue for devices. It is first come, first served, so a case that needs many devices is never starved.
 
-A waiter holds a ticket, a locked file that lists the devices it could use. It is served once no earlier ticket
-wants any of them. A dead waiter's ticket is unlocked, and counts for nothing.
+A waiting case holds a ticket, which is a locked file that lists the devices that it could use. It is served once no
+earlier ticket lists any of them. The ticket of a dead process is unlocked, and is ignored.
 """
 
 import os
@@ -14,22 +14,24 @@ from pathlib import Path
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.device import Device
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.families import count_of
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.wording import counted
 
-_LOOK_EVERY = 0.04
+_POLL_SECONDS = 0.04
 _WHOLE_HOST = "*"
 
 
 @dataclass(frozen=True)
 class Hold:
+    """Some devices, and the descriptors that hold their locks."""
+
     devices: tuple[Device, ...]
     device_locks: tuple[int, ...]
     host_lock: int
 
     def release(self, cooldown: float = 0.0) -> None:
-        """A device's lock file holds the time at which its rest ends."""
+        """Free the devices. With a cooldown, first write the time at which it ends into each device's lock file."""
         for lock in self.device_locks if cooldown else ():
             with suppress(OSError):
                 os.pwrite(lock, f"{time.time() + cooldown:<24.3f}".encode(), 0)
@@ -38,9 +40,10 @@ class Hold:
 
 
 def queue_for(usable: Sequence[Device], count: int, exclusive: bool, observer: Observer) -> Hold:
+    """Wait in the queue until `count` of the usable devices are free, and lock them."""
     folder = locks.host_folder()
     wanted = {_WHOLE_HOST} if exclusive else {device.key for device in usable}
-    what = counted(count, FAMILIES[usable[0].accelerator].noun) + (" and the host to itself" * exclusive)
+    what = count_of(count, usable[0].accelerator) + (" and the host to itself" * exclusive)
     ticket: Path | None = None
     with ExitStack() as stack:
         while True:
@@ -50,12 +53,12 @@ def queue_for(usable: Sequence[Device], count: int, exclusive: bool, observer: O
                     return hold
                 ticket = ticket or stack.enter_context(_ticket(folder, wanted))
             observer.wait_for(f"{what}, behind {counted(ahead, 'case')}" if ahead else what)
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_POLL_SECONDS)
 
 
 @contextmanager
 def _ticket(folder: Path, wanted: set[str]) -> Iterator[Path]:
-    # Numbered after the last, not by the clock, which may be set back.
+    # The number follows that of the last ticket. The clock is not used, since it may be set back.
     last = max((int(name.split("-")[1]) for name in _ticket_names(folder)), default=0)
     path = folder / f"ticket-{last + 1:012}-{os.urandom(4).hex()}"
     with locks.locked(path):
@@ -72,11 +75,12 @@ def _ticket_names(folder: Path) -> list[str]:
 
 
 def _ahead(folder: Path, ticket: Path | None, wanted: set[str]) -> int:
+    """Count the earlier tickets that want any of the same devices."""
     ahead = 0
     for name in _ticket_names(folder):
         if ticket and name >= ticket.name:
             continue
-        # The ticket may go meanwhile, or be another user's to remove.
+        # The ticket may be removed meanwhile. It may also belong to another user, so that we cannot remove it.
         with suppress(OSError):
             if locks.is_locked(folder / name):
                 theirs = set((folder / name).read_text().split())
@@ -96,9 +100,9 @@ def _take(folder: Path, usable: Sequence[Device], count: int, exclusive: bool) -
         for device in usable:
             if (lock := locks.try_lock(folder / f"{device.key}.lock")) is not None:
                 free[device] = lock
-        rested = [device for device, lock in free.items() if _rests_until(lock) <= time.time()]
-        if len(rested) >= count:
-            chosen = _neighbours(rested, count)
+        cooled = [device for device, lock in free.items() if _cooldown_end(lock) <= time.time()]
+        if len(cooled) >= count:
+            chosen = _neighbours(cooled, count)
             hold = Hold(chosen, tuple(free.pop(device) for device in chosen), host)
     finally:
         for lock in (*free.values(), *(() if hold else (host,))):
@@ -106,7 +110,7 @@ def _take(folder: Path, usable: Sequence[Device], count: int, exclusive: bool) -
     return hold
 
 
-def _rests_until(lock: int) -> float:
+def _cooldown_end(lock: int) -> float:
     try:
         return float(os.pread(lock, 24, 0))
     except ValueError:
@@ -114,7 +118,7 @@ def _rests_until(lock: int) -> float:
 
 
 def _neighbours(free: Sequence[Device], count: int) -> tuple[Device, ...]:
-    """An aligned block where one is free, since neighbours share a card or a faster link."""
+    """Choose an aligned block, such as ids 4 to 7, if one is free. Neighbours share a card or a faster link."""
     for start, first in enumerate(free):
         block = free[start : start + count]
         if first.id % count == 0 and len(block) == count and block[-1].id == first.id + count - 1:

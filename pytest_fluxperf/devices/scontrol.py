@@ -1,4 +1,4 @@
-"""Asks Slurm what a job holds on a node. The job's environment tells that only of GPUs."""
+"""Asks Slurm what a job holds on a node. The job's environment says that only for GPUs."""
 
 import os
 import re
@@ -17,25 +17,29 @@ _RESOURCE = re.compile(r"([^:,()]+)([^,()]*)(?:\(([^()]*)\))?")
 
 @dataclass(frozen=True)
 class Units:
-    """So much of a generic resource."""
+    """An amount of one generic resource."""
 
     count: int
     indices: tuple[int, ...]
-    """Places in the node's list of device files. Empty where gres.conf names no files."""
+    """The positions in the node's list of device files. It is empty if gres.conf names no files."""
 
 
 @dataclass(frozen=True)
 class Grant:
+    """What Slurm has given to a job on one node."""
+
     node: str
     address: str
     cpus: tuple[int, ...]
-    """By Slurm's own numbering."""
+    """The job's CPUs, by Slurm's own numbering."""
     held: str
+    """The generic resources that the job holds on this node."""
     offered: str
-    """The generic resources of the job on this node, and of the node in all."""
+    """All generic resources of the node."""
 
 
 def ask(*argv: str) -> str:
+    """Run one of Slurm's commands and return its output."""
     # A user's defaults for these commands would filter or reformat the answer.
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
     try:
@@ -59,11 +63,14 @@ def ask(*argv: str) -> str:
 
 
 def grant_here(job: str) -> Grant | None:
-    """None where this host is no node of the job, as in a shell that `salloc` started on a login node."""
+    """Return what the job holds on this host.
+
+    Return None if this host is no node of the job, as in a shell that `salloc` started on a login node.
+    """
     own, host = os.environ.get("SLURMD_NODENAME"), socket.gethostname().partition(".")[0]
     for nodes, cpus, held in _DETAIL.findall(ask("scontrol", "--details", "show", "job", job)):
         for line in ask("scontrol", "--oneliner", "--all", "show", "node", nodes).splitlines():
-            # The first of a name wins, since free text comes late in the line.
+            # If a name occurs twice, the first is the real field. Free text, such as a comment, comes later.
             fields = dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
             name = fields.get("NodeName", "")
             if name == own if own else host in (name, fields.get("NodeHostName", "").partition(".")[0]):
@@ -72,7 +79,7 @@ def grant_here(job: str) -> Grant | None:
 
 
 def units(listing: str, resource: str) -> Units:
-    """What a list of generic resources has of one of them. `resource` is a name, or `name:type`."""
+    """Return how much of one resource a list of generic resources has. `resource` is a name, or `name:type`."""
     count, indices = 0, list[int]()
     for name, rest, notes in _RESOURCE.findall(listing):
         if f"{name}{rest}:".startswith(f"{resource}:"):
@@ -84,6 +91,6 @@ def units(listing: str, resource: str) -> Units:
 
 
 def numbers(ranges: str) -> tuple[int, ...]:
-    """`0-2,5` is 0, 1, 2 and 5."""
+    """Expand ranges into numbers: `0-2,5` gives 0, 1, 2 and 5."""
     pairs = re.findall(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", ranges)
     return tuple(number for first, last in pairs for number in range(int(first), int(last or first) + 1))

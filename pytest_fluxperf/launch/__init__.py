@@ -1,1 +1,1 @@
-"""Starts a run on leased devices, and sees it to its end."""
+"""Starts a run on leased devices, and supervises it until it ends."""

@@ -1,4 +1,4 @@
-"""From a case and its lease to what each node runs."""
+"""Works out what each node runs, from a case and its lease."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ STEPS = "steps.jsonl"
 
 
 def log_name(rank: int) -> str:
-    """Of the node with that rank."""
+    """Return the name of the log file of the node with this rank."""
     return f"train.{rank}.log" if rank else LOG
 
 
@@ -50,6 +50,7 @@ def launcher_of(case: Case) -> str:
 
 
 def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path, cache: Path) -> list[Launch]:
+    """Return what each node of the lease runs for the case, with its output going to `folder`."""
     python, launcher, params = environment.interpreter(case), launcher_of(case), params_of(case)
     facts = {
         "accelerator": lease.accelerator,
@@ -92,6 +93,7 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
 
 
 def _words(case: Case, lease: Lease, folder: Path, placeholders: Placeholders) -> Sequence[str]:
+    """Return the case's command without its launcher, with all placeholders filled in."""
     workload = workload_of(case)
     if workload is None:
         return placeholders.command(case.command or ()) or [""]
@@ -114,10 +116,11 @@ def _words(case: Case, lease: Lease, folder: Path, placeholders: Placeholders) -
 
 
 def _rendezvous(node: NodeContext) -> Variables:
+    """Return the variables through which the ranks find each other."""
     ports = node.lease.ports
     variables: dict[str, str | None] = {"MASTER_ADDR": node.master, "MASTER_PORT": str(ports.master)}
     if node.nodes > 1:
-        # For a script that calls a launcher itself.
+        # A script that calls a launcher itself needs these.
         variables |= {"NNODES": str(node.nodes), "NODE_RANK": str(node.rank)}
     if node.lease.accelerator == "npu":
         # A range, where one is inherited, would win over the base port.

@@ -1,4 +1,4 @@
-"""What every child of a case is given, whether it prepares or trains: interpreter, folder and variables."""
+"""The interpreter, folder and variables that each child of a case gets, whether it prepares or trains."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.redaction import Redactor
 
-# Left over from an outer launcher or from pytest, these would make a child take itself for something else.
+# An outer launcher or pytest may have set these. A child that inherited them would take itself for a rank or a test.
 _NOT_INHERITED = (
     *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
     *("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"),
@@ -31,19 +31,20 @@ def working_folder(case: Case, placeholders: Placeholders) -> Path:
 
 
 def program(words: Sequence[str], python: str) -> tuple[str, ...]:
-    """A bare `python` is the case's interpreter, and so is what runs a bare script."""
+    """Put the case's interpreter in place of a first word `python`, or in front of a first word such as `train.py`."""
     if words[0] in ("python", "python3"):
         return (python, *words[1:])
     return (python, *words) if words[0].endswith(".py") else tuple(words)
 
 
 def child_variables(case: Case, placeholders: Placeholders, cache: Path) -> Variables:
+    """Return the variables of a child that differ from those of pytest."""
     variables: dict[str, str | None] = {name: None for name in _NOT_INHERITED if name in os.environ}
-    # Steps reach the log as they happen, and a segfault or an abort leaves a stack there.
+    # With these, steps reach the log at once, and a segfault or an abort leaves a stack there.
     variables |= {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
     variables |= {name: value and placeholders.text(value) for name, value in case.env.items()}
     current = {**os.environ, **variables}
-    # As if the interpreter's environment were activated, for scripts that call `python` or `torchrun`.
+    # This acts like activating the interpreter's environment, for scripts that call `python` or `torchrun`.
     folder, path = os.path.dirname(interpreter(case)), current.get("PATH") or ""
     if folder and folder not in path.split(os.pathsep):
         variables["PATH"] = os.pathsep.join(filter(None, (folder, path)))
@@ -65,6 +66,7 @@ def lend_package(cache: Path) -> None:
 
 
 def redactor_for(case: Case) -> Redactor:
+    """Return a redactor for the secrets in the inherited environment and in the case's `env` and `params`."""
     own = ((name, value) for name, value in case.env.items() if value)
     return Redactor([*os.environ.items(), *own, *_texts(case.params)])
 

@@ -1,4 +1,4 @@
-"""The seam between a case and the place where it runs."""
+"""The interface between a case and the place where it runs, which is this host or a Slurm cluster."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -15,11 +15,15 @@ from pytest_fluxperf.observer import Observer
 Stop = Literal["window", "stop_after", "non-finite", "loss", "wrong-devices", "interrupted"]
 """The reasons for which fluxperf stops a run that it follows."""
 Ending = Literal["exit", "timeout", "stall", "error", "lost"] | Stop
-"""`error`: it could not start, or its log could not be written. `lost`: its supervisor or node went."""
+"""How a run ended. `error`: it could not start, or its log could not be written. `lost`: its supervisor or its node
+is gone.
+"""
 
 
 @dataclass(frozen=True)
 class Request:
+    """What a lease must provide."""
+
     devices: int
     nodes: int = 1
     exclusive: bool = False
@@ -27,21 +31,25 @@ class Request:
     timeouts: tuple[float, ...] = ()
     """The time limit of each run that the lease is for. It is empty if the runs have no limit."""
     name: str = ""
-    """What a scheduler may list it as."""
+    """The name under which a scheduler may list the lease."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """The part of a lease that is on one host."""
+
     host: str
     devices: tuple[int, ...]
     variables: Variables
-    """Show a child these devices and no others."""
+    """The variables that show a child these devices and no others."""
     address: str = "127.0.0.1"
-    """Where the other nodes reach it."""
+    """The address at which the other nodes reach it."""
 
 
 @dataclass(frozen=True)
 class Lease:
+    """Devices and ports that no other case uses while they are held."""
+
     accelerator: Accelerator
     nodes: tuple[Node, ...]
     ports: Ports
@@ -61,13 +69,13 @@ class Launch:
 
     argv: tuple[str, ...]
     variables: Variables
-    """What differs from the inherited environment."""
+    """The variables that differ from the inherited environment."""
     cwd: Path
     log: Path
     steps_file: Path | None = None
     cores: tuple[int, ...] = ()
     files: Mapping[Path, str] = field(default_factory=dict)
-    """To be written first."""
+    """Files to write before the command starts, with their text."""
     scratch: Path | None = None
     """A private folder for the launcher. Only the ranks' logs are kept from it."""
     timeout: float | None = None
@@ -82,60 +90,64 @@ class Run:
 
     ended_by: Ending
     exit_code: int | None
-    """Negative for a signal."""
+    """The exit status. It is negative if a signal ended the command."""
     started: float
     seconds: float
     detail: str = ""
     leftovers: int = 0
-    """Processes that outlived the command and had to be ended."""
+    """The number of processes that outlived the command and had to be ended."""
     survivors: tuple[int, ...] = ()
     """Processes that KILL has not ended. The devices stay leased until they go."""
     displaced: bool = False
-    """It was lost through no fault of its own: a node failed, or its devices were taken for other work."""
+    """Whether the run was lost through no fault of its own: a node failed, or its devices were taken for other work."""
     crashes: tuple[tuple[int, int], ...] = ()
-    """Where there are several nodes: the rank and the status of each that exited with a failure, in order."""
+    """With several nodes, the rank and the exit status of each node that failed, in the order in which they ended."""
 
     @property
     def succeeded(self) -> bool:
-        """Whether the command ended by itself, with exit status 0."""
+        """Return whether the command ended by itself, with exit status 0."""
         return self.ended_by == "exit" and self.exit_code == 0
 
 
 class Process(Protocol):
+    """A run that has been started."""
+
     def wait(self, seconds: float) -> Run | None:
-        """The run, if it ends within `seconds`. By then its processes are gone."""
+        """Wait up to `seconds` for the run and all its processes to end. Return how it ended, or None."""
 
     def stop(self, reason: Ending) -> None:
-        """Ask for the run to end. `wait` then gives it."""
+        """Ask the run to end. `wait` then returns how it ended."""
 
     def close(self) -> None:
         """End whatever still runs."""
 
 
 class Executor(Protocol):
+    """Leases devices and starts runs on them."""
+
     @property
     def accelerator(self) -> Accelerator: ...
 
     @property
     def size(self) -> int:
-        """How many devices may be in use at once."""
+        """Return how many devices may be in use at once."""
 
     @property
     def platform(self) -> str | None:
-        """The platform, where it is known before a lease."""
+        """Return the platform, or None if only a lease can tell it."""
 
     @property
     def warnings(self) -> Sequence[str]:
-        """What to say of the pool before any case runs."""
+        """Return the warnings about the pool, which are shown before any case runs."""
 
     def refusal(self, request: Request) -> str | None:
-        """Why no lease could ever meet the request."""
+        """Say why no lease could ever meet the request, or return None if one could."""
 
     def acquire(self, request: Request, observer: Observer) -> AbstractContextManager[Lease]:
-        """Waits for devices. Raises CaseError if there are none to be had."""
+        """Wait for devices and lease them. Raise CaseError if none can be had."""
 
     def sample(self, request: Request) -> Lease:
-        """A lease that holds nothing, for a dry run."""
+        """Return an example of a lease that holds no device, for a dry run."""
 
     def versions(self, lease: Lease, interpreter: Interpreter, observer: Observer) -> Sequence[Mapping[str, str]]:
         """Return, for each node of the lease, the versions of the interpreter's packages and of the driver."""

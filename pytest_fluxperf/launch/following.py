@@ -26,7 +26,7 @@ def follow(process: Process, reason_to_stop: Callable[[], Stop | None], pause: f
 
 
 class StallDetector:
-    """Notices that none of a run's files has grown for too long, where one supervisor cannot see that."""
+    """Notices that none of a run's files has grown for too long. It is for runs that no single supervisor can judge."""
 
     def __init__(self, files: Sequence[Path], stall_timeout: float | None) -> None:
         self._files, self._stall_timeout = files, stall_timeout
@@ -36,7 +36,8 @@ class StallDetector:
     def has_stalled(self) -> bool:
         if not self._stall_timeout:
             return False
-        if self._sizes != (sizes := [current_size(path) for path in self._files]):
+        sizes = [status.st_size if status else 0 for status in map(current_status, self._files)]
+        if sizes != self._sizes:
             self._sizes, self._last_growth = sizes, time.monotonic()
         return time.monotonic() - self._last_growth > self._stall_timeout
 
@@ -49,11 +50,6 @@ def current_status(path: Path) -> os.stat_result | None:
             return os.fstat(file.fileno())
     except OSError:
         return None
-
-
-def current_size(path: Path) -> int:
-    status = current_status(path)
-    return status.st_size if status else 0
 
 
 def create_for_nodes(path: Path) -> None:

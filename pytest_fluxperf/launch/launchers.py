@@ -18,7 +18,7 @@ from pytest_fluxperf.launch.executor import Lease
 
 @dataclass(frozen=True)
 class NodeContext:
-    """One node's share of a run."""
+    """All that a launcher needs to know about one node of a run."""
 
     case: Case
     lease: Lease
@@ -41,7 +41,7 @@ class NodeContext:
 
 @dataclass(frozen=True)
 class Prefix:
-    """What a launcher adds. It starts the program as it is, so an interpreter's own flags survive."""
+    """What a launcher adds to a command. The command itself stays as it is, so the interpreter's own flags are kept."""
 
     argv: tuple[str, ...] = ()
     variables: Variables = field(default_factory=dict)
@@ -109,7 +109,7 @@ def _accelerate_config(path: Path, case: Case) -> dict[str, Any]:
     if not path.is_file():
         place = document.place_of(case.origin.written, ("launcher", "config_file"), case.origin.place)
         raise place.error(f"there is no file {document.shown(path)}; correct 'config_file'")
-    # Our reader finds the faults and their lines. The values are then taken as accelerate would take them.
+    # Our own reader reports mistakes with their line numbers. The values are then loaded as accelerate loads them.
     if not isinstance(document.read(path), dict):
         raise document.start_of(path).error("expected an accelerate config; make one with 'accelerate config'")
     try:
@@ -120,15 +120,15 @@ def _accelerate_config(path: Path, case: Case) -> dict[str, Any]:
 
 def _paddle(node: NodeContext) -> Prefix:
     ports = node.lease.ports
-    # The launcher dumps the environment, secrets and all, beside the ranks' logs.
+    # The launcher writes the whole environment, with its secrets, beside the ranks' logs.
     scratch = Path(tempfile.gettempdir(), f"fluxperf-paddle-{os.urandom(6).hex()}")
     argv = [node.python, "-m", "paddle.distributed.launch", f"--log_dir={scratch}"]
     argv += [f"--nproc_per_node={node.processes}"]
     if node.nodes > 1:
         argv += [f"--nnodes={node.nodes}", f"--rank={node.rank}", f"--master={node.master}:{ports.master}"]
-        # Only a launcher that knows the master's address as its own starts the server that the others wait for.
+        # The first node starts the server that the others wait for only if its own address equals the master's.
         argv += [f"--host={node.lease.nodes[node.rank].address}"]
-    # Its variables win over its flags.
+    # The launcher prefers these variables to its flags, so they are unset.
     overriding = ("DEVICES", "NPROC_PER_NODE", "NNODES", "RANK", "MASTER", "LOG_DIR")
     variables: Variables = {
         **{f"PADDLE_{name}": None for name in overriding},

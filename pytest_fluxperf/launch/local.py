@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices.device import Device
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.devices.leasing import hold_devices
 from pytest_fluxperf.devices.pool import Pool
 from pytest_fluxperf.devices.ports import Ports, take_ports
@@ -16,14 +16,13 @@ from pytest_fluxperf.launch.executor import Launch, Lease, Node, Process, Reques
 from pytest_fluxperf.launch.supervised import Supervised
 from pytest_fluxperf.launch.versions import Interpreter, software_versions
 from pytest_fluxperf.observer import Observer
-from pytest_fluxperf.wording import counted
 
 
 @dataclass(frozen=True)
 class LocalExecutor:
     pool: Pool
     patience: float
-    """How long a case waits for a sick or busy device."""
+    """How many seconds a case waits for a sick or busy device."""
 
     @property
     def accelerator(self) -> Accelerator:
@@ -47,7 +46,7 @@ class LocalExecutor:
         if request.nodes > 1:
             return f"needs {request.nodes} nodes, and the local executor has one; use --fluxperf-executor slurm"
         if request.devices > self.size:
-            return f"needs {counted(request.devices, FAMILIES[self.accelerator].noun)}, and the pool has {self.size}"
+            return f"needs {count_of(request.devices, self.accelerator)}, and the pool has {self.size}"
         return None
 
     @contextmanager

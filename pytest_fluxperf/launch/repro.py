@@ -1,4 +1,4 @@
-"""A launch as shell text: `repro.sh`, and what a dry run prints."""
+"""Writes a launch as shell text, for `repro.sh` and for a dry run."""
 
 import os
 import re
@@ -18,7 +18,10 @@ _STEERING = re.compile(
 
 
 def shell_lines(launch: Launch, stand_ins: Mapping[str, str] | None = None) -> Iterator[str]:
-    """`stand_ins` maps text to the shell variable that replaces it, as is done for every secret."""
+    """Yield the shell commands that repeat the launch.
+
+    Each secret is written as its shell variable. `stand_ins` maps further texts to the variables that replace them.
+    """
     names = {**launch.secrets, **(stand_ins or {})}
     pattern = re.compile(f"({'|'.join(map(re.escape, names))})") if names else None
 
@@ -42,6 +45,7 @@ def shell_lines(launch: Launch, stand_ins: Mapping[str, str] | None = None) -> I
 
 
 def write_repro(path: Path, launch: Launch, case_id: str) -> None:
+    """Write a script that repeats the launch by hand."""
     inherited = {name: value for name, value in os.environ.items() if _STEERING.fullmatch(name)}
     whole = replace(launch, variables={**inherited, **launch.variables})
     stand_ins = {str(launch.log.parent): "output"} | ({str(launch.scratch): "scratch"} if launch.scratch else {})

@@ -1,4 +1,4 @@
-"""pytest's end of a supervisor on the same host."""
+"""Starts a supervisor on this host, and talks to it."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,41 +19,32 @@ from pytest_fluxperf.launch.executor import Ending, Launch, Run
 # Every process of a run inherits this variable, with a value that is the run's alone.
 _MARK = "FLUXPERF_RUN"
 # Without `site` it starts in a few milliseconds, and nothing that the user has installed can break it.
-COMMAND = (sys.executable, "-I", "-S", str(Path(supervisor.__file__).with_name("__main__.py")))
+_COMMAND = (sys.executable, "-I", "-S", str(Path(supervisor.__file__).with_name("__main__.py")))
 
 
-def orders(launch: Launch, mark: str) -> dict[str, Any]:
-    """What the supervisor reads as its first line."""
-    return {
-        "argv": launch.argv,
-        "variables": {**launch.variables, _MARK: mark},
-        "cwd": str(launch.cwd),
-        "log": str(launch.log),
-        "steps_file": launch.steps_file and str(launch.steps_file),
-        "cores": launch.cores,
-        "scratch": launch.scratch and str(launch.scratch),
-        "timeout": launch.timeout,
-        "stall_timeout": launch.stall_timeout,
-        "secrets": dict(launch.secrets),
-        "sys_path": [os.path.abspath(folder) for folder in sys.path],
-    }
+def _orders(launch: Launch, mark: str) -> dict[str, Any]:
+    """Return the settings of the run, which the supervisor reads as its first line."""
+    own = replace(launch, variables={**launch.variables, _MARK: mark}, files={})
+    return {**asdict(own), "sys_path": [os.path.abspath(folder) for folder in sys.path]}
 
 
 class Supervised:
+    """A run under a supervisor on this host."""
+
     def __init__(self, launch: Launch, locks: Sequence[int] = ()) -> None:
         for path, text in launch.files.items():
             write_atomically(path, text)
         self._mark = os.urandom(12).hex()
         self._started = time.time()
         self._run: Run | None = None
-        # A session of its own keeps Ctrl-C, and a KILL to pytest's group, away from it.
+        # In a session of its own, it gets neither Ctrl-C nor a KILL that is sent to pytest's process group.
         self._supervisor = subprocess.Popen(
-            COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=locks, start_new_session=True
+            _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=locks, start_new_session=True
         )
         assert self._supervisor.stdin
         assert self._supervisor.stdout
-        self._lifeline, self._answer = self._supervisor.stdin, self._supervisor.stdout
-        self._send(json.dumps({**orders(launch, self._mark), "locks": locks}))
+        self._input, self._answer = self._supervisor.stdin, self._supervisor.stdout
+        self._send(json.dumps({**_orders(launch, self._mark), "locks": locks}, default=str))
 
     def wait(self, seconds: float) -> Run | None:
         ready = select.poll()
@@ -66,7 +58,7 @@ class Supervised:
 
     def close(self) -> None:
         with suppress(OSError):
-            self._lifeline.close()
+            self._input.close()
         try:
             run = self.wait(supervisor.LONGEST_END)
             if run and not run.survivors:
@@ -75,10 +67,10 @@ class Supervised:
             self._answer.close()
 
     def _send(self, line: str) -> None:
-        # If the supervisor has gone, `wait` says so.
+        # If the supervisor has ended, `wait` reports that.
         with suppress(BrokenPipeError):
-            self._lifeline.write(line.encode() + b"\n")
-            self._lifeline.flush()
+            self._input.write(line.encode() + b"\n")
+            self._input.flush()
 
     def _read_answer(self) -> Run:
         if line := self._answer.readline():

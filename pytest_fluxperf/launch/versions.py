@@ -24,14 +24,14 @@ class Interpreter:
     """The Python that a run uses, and the further folders that it imports from."""
 
     python: str | None
-    """None stands for the interpreter of pytest."""
+    """The path of the interpreter. None stands for the one that runs pytest."""
     pythonpath: str | None
 
 
 def software_versions(interpreter: Interpreter) -> dict[str, str]:
     """Read the versions from the names of the installed packages' folders, so that no framework is imported."""
     python, pythonpath = interpreter.python, interpreter.pythonpath
-    version, path = _asked(python) if python else (platform.python_version(), tuple(sys.path))
+    version, path = _ask_interpreter(python) if python else (platform.python_version(), tuple(sys.path))
     versions = {"python": version} if version else {}
     found: dict[str, str] = {}
     for folder in reversed([*(pythonpath or "").split(os.pathsep), *path]):
@@ -42,12 +42,14 @@ def software_versions(interpreter: Interpreter) -> dict[str, str]:
 
 @cache
 def _installed(folder: str, modified: int) -> dict[str, str]:
+    """Return the relevant packages in a folder. `modified` is only there to renew the cache when the folder changes."""
     matches = filter(None, map(_METADATA.fullmatch, os.listdir(folder)))
     return {match[1].lower(): match[2] for match in matches if _RELEVANT.fullmatch(match[1].lower())}
 
 
 @cache
-def _asked(python: str) -> tuple[str | None, tuple[str, ...]]:
+def _ask_interpreter(python: str) -> tuple[str | None, tuple[str, ...]]:
+    """Ask another interpreter for its version and its `sys.path`."""
     try:
         answer = subprocess.run([python, "-c", _ASK], capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
         version, path = json.loads(answer.stdout.splitlines()[-1])

@@ -56,7 +56,7 @@ def add_to(parser: pytest.Parser) -> None:
 
 
 def value(config: pytest.Config, flag: str) -> Any:
-    """None where the flag is not given."""
+    """Return the value of a flag, or None if it is not given."""
     return config.getoption(_dest(flag))
 
 
@@ -68,14 +68,14 @@ def ini_text(config: pytest.Config, name: str) -> str:
 
 
 def ini_path(config: pytest.Config, name: str) -> Path | None:
-    """A relative path starts at the folder of the file that it is written in."""
+    """Return an ini option as a path. A relative path starts at the folder of the ini file."""
     text = ini_text(config, name)
     base = config.inipath.parent if config.inipath else config.rootpath
     return (base / Path(text).expanduser()).resolve() if text else None
 
 
 def is_active(config: pytest.Config) -> bool:
-    """Whether this pytest run may meet case files."""
+    """Return whether this pytest run may collect case files."""
     given = [flag for flag in _FLAGS if value(config, flag) is not None]
     cases = ini_path(config, "fluxperf_cases")
     if cases is None and given:

@@ -1,4 +1,4 @@
-"""Runs each stage once, however many cases want it and however a run of it ends."""
+"""Runs each stage once, even if several cases want it at the same time or an earlier try was interrupted."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ from pytest_fluxperf.prepare.stages import Stage
 
 
 def prepare(stages: Sequence[Stage], case_folder: Path, observer: Observer) -> None:
-    """The log of a stage that fails is copied to `case_folder`."""
+    """Run the stages that are not in the cache yet. The log of a stage that fails is copied to `case_folder`."""
     for stage in stages:
         if _is_done(stage):
             continue
@@ -60,7 +60,7 @@ def _run(stage: Stage, lock: int, case_folder: Path, observer: Observer) -> None
     run = follow(Supervised(stage.launch, [lock]), show_progress)
     if run.ended_by == "interrupted":
         raise CaseError("interrupted", f"interrupted while preparing '{stage.name}'")
-    if run.ended_by != "exit" or run.exit_code:
+    if not run.succeeded:
         raise _failure(stage, run, case_folder)
     write_atomically(stage.home / "done", "", durable=True)
 

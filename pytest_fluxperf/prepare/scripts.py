@@ -1,4 +1,4 @@
-"""The code that a command runs, as far as it can be told without running it."""
+"""Finds the code that a command runs, as far as that is possible without running it."""
 
 import re
 import sys
@@ -12,7 +12,9 @@ _IMPORT = re.compile(rb"^[ \t]*(?:from [\w.]+ import \([^)]*|(?:from|import) .*)
 
 
 def script_texts(argv: Sequence[str], cwd: Path) -> Iterator[bytes]:
-    """Of each script or `-m` module that is named, and of the modules beside it that it imports."""
+    """Yield the text of each script or `-m` module that the command names, and of the modules beside it that it
+    imports.
+    """
     pending = list(_named(argv, cwd))
     seen = set(pending)
     while pending:

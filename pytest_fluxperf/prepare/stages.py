@@ -22,7 +22,7 @@ _SHORTEST_STALL: float = Settings.model_fields["stall_timeout"].default
 class Stage:
     name: str
     home: Path
-    """Holds the stage's folder, and beside it the log and the mark that it is done."""
+    """The folder that holds the stage's output folder, its log and the file that marks it as done."""
     launch: Launch
 
     @property
@@ -31,6 +31,7 @@ class Stage:
 
 
 def stages_of(case: Case, accelerator: Accelerator, cache: Path) -> list[Stage]:
+    """Return the case's stages in order. Nothing is run."""
     python, params = environment.interpreter(case), params_of(case) if case.prepare else {}
     stages: list[Stage] = []
     for name, command in case.prepare.items():
@@ -39,7 +40,7 @@ def stages_of(case: Case, accelerator: Accelerator, cache: Path) -> list[Stage]:
         known = {**dict.fromkeys(case.prepare, ""), **folders}
         facts = {"accelerator": accelerator, "python": python}
         cwd = case.origin.place.folder.absolute()
-        if not _is_of_the_run(case.cwd, folders):
+        if not _is_created_later(case.cwd, folders):
             cwd = environment.working_folder(case, Placeholders(case, params, known, **facts))
         unplaced = Placeholders(case, params, known, cwd=cwd, output_dir="{output_dir}", **facts)
         key = _key(environment.program(unplaced.command(command), python), cwd, stages)
@@ -57,13 +58,14 @@ def stages_of(case: Case, accelerator: Accelerator, cache: Path) -> list[Stage]:
     return stages
 
 
-def _is_of_the_run(cwd: str | None, done: dict[str, Path]) -> bool:
-    """Whether the case's folder is one that does not exist yet."""
+def _is_created_later(cwd: str | None, done: dict[str, Path]) -> bool:
+    """Return whether the case's `cwd` does not exist yet, since a later stage or the run itself creates it."""
     text = cwd or ""
     return "{output_dir}" in text or ("{prepare." in text and not any(f"{{prepare.{n}}}" in text for n in done))
 
 
 def _key(argv: Sequence[str], cwd: Path, earlier: Sequence[Stage]) -> str:
+    """Return a hash of all that decides a stage's output. The stage runs again when it changes."""
     digest = hashlib.sha256(json.dumps([argv, str(cwd), [stage.home.name for stage in earlier]]).encode())
     # An edit to the script that a stage runs is a change of its command.
     for text in script_texts(argv, cwd):

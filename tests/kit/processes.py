@@ -16,11 +16,11 @@ def reported(path):
 
 # Starts a rank in a session of its own, a daemon that forks twice and a process that ignores TERM, if asked for.
 # Each adds its id to the file `pids`.
-BROOD = """
+CHILDREN = """
 def note():
     with open(Path(os.environ["STARTS"]).with_name("pids"), "a") as file:
         file.write(f"{os.getpid()} ")
-for kind in os.environ.get("BROOD", "rank daemon").split():
+for kind in os.environ.get("CHILDREN", "rank daemon").split():
     ready, tell = os.pipe()
     if os.fork() == 0:
         os.setsid()

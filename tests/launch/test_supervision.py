@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kit.processes import BROOD, alive, reported
+from kit.processes import CHILDREN, alive, reported
 from kit.project import wait_until
 
 HANG = "def wait_for_peers():\n    Path(os.environ['STARTS'] + '.hung').touch()\n    time.sleep(600)\nwait_for_peers()"
@@ -23,7 +23,7 @@ def survivors(project):
 def test_leftovers_of_a_successful_run_are_ended_and_a_bystander_is_not(project):
     bystander = subprocess.Popen(["sleep", "600"])
     try:
-        project.case(env={"BEFORE": BROOD})
+        project.case(env={"BEFORE": CHILDREN})
         project.record().stdout.fnmatch_lines(["warning: *it left 2 processes running*"])
         assert not survivors(project)
         assert bystander.poll() is None
@@ -33,7 +33,7 @@ def test_leftovers_of_a_successful_run_are_ended_and_a_bystander_is_not(project)
 
 
 def test_lease_is_freed_only_once_a_process_that_ignores_term_is_killed(project, npus):
-    project.case("a", env={"BEFORE": BROOD, "BROOD": "deaf"})
+    project.case("a", env={"BEFORE": CHILDREN, "CHILDREN": "deaf"})
     check = "assert not any(os.path.exists(f'/proc/{pid}') for pid in Path('../pids').read_text().split())"
     project.case("b", env={"BEFORE": check})
     project.record("--npus", "1")
@@ -75,7 +75,7 @@ def test_steps_or_output_keep_a_run_from_stalling(project, sign):
 
 def start_hanging(project, *arguments):
     project.case("a-done", devices=2)
-    project.case("b-hung", env={"BEFORE": BROOD, "AFTER": HANG})
+    project.case("b-hung", env={"BEFORE": CHILDREN, "AFTER": HANG})
     process = project.start("--npus", "2", "--update-baselines", "--junitxml=junit.xml", *arguments)
     wait_until((project.path / "starts.hung").exists)
     wait_until((project.output / "a-done_bs1_fp32_2p/result.json").exists)
@@ -118,7 +118,7 @@ def test_crashed_worker_loses_no_result_and_leaves_no_process(project, npus):
 
 
 def test_children_end_when_the_supervisor_itself_is_killed(project):
-    project.case(env={"BEFORE": BROOD, "BROOD": "rank", "AFTER": "os.kill(os.getppid(), 9); time.sleep(600)"})
+    project.case(env={"BEFORE": CHILDREN, "CHILDREN": "rank", "AFTER": "os.kill(os.getppid(), 9); time.sleep(600)"})
     project.run().stdout.fnmatch_lines(["*its supervisor ended with status -9*"])
     assert project.result["failures"] == ["crash"]
     assert not survivors(project)

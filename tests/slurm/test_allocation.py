@@ -48,7 +48,7 @@ def test_more_than_the_job_holds_is_a_usage_error(project, cluster):
     done = project.run("--npus", "1", SLURM_JOB_ID=job)
     done.stderr.fnmatch_lines([f"*this host is no node of Slurm job {job}; start pytest with srun"])
     done = project.run("--npus", "1", SLURM_JOB_ID=999999)
-    done.stderr.fnmatch_lines(["*no telling which are those of Slurm job 999999: scontrol says*Invalid job id*"])
+    done.stderr.fnmatch_lines(["*which of them belong to Slurm job 999999: scontrol says*Invalid job id*"])
 
 
 def ids(held, offered="npu:8", resource=""):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kit.project import wait_until
-from pytest_fluxperf.launch.slurm import keeper
+from pytest_fluxperf.launch.slurm import relay
 from slurm.cluster import SLURM
 from slurm.scenes import hanging, is_running, node_of, wait_for_step_9
 
@@ -96,10 +96,10 @@ def test_node_that_falls_silent_is_left_before_slurm_notices(project, cluster, m
         wait_for_step_9(project)
         cluster.kill(node_of(project, 1))
         wait_until(lambda: cluster.commands("scancel"))
-        monkeypatch.setattr(keeper, "SILENCE", usual)
+        monkeypatch.setattr(relay, "SILENCE_SECONDS", usual)
 
-    usual = keeper.SILENCE
-    monkeypatch.setattr(keeper, "SILENCE", 3 * keeper.BEAT)
+    usual = relay.SILENCE_SECONDS
+    monkeypatch.setattr(relay, "SILENCE_SECONDS", 3 * relay.HEARTBEAT_SECONDS)
     project.case(env=hanging(1))
     run_while(project, lose).assert_outcomes(passed=1)
     assert node_of(project, 1) != node_of(project, 2)

@@ -14,8 +14,8 @@ from pytest_fluxperf.devices.scontrol import numbers, units
 from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.launch.executor import Launch
 from pytest_fluxperf.launch.slurm import admission
-from pytest_fluxperf.launch.slurm.cap import turn
-from pytest_fluxperf.launch.slurm.messages import Joiner, Order, decode, encode, pieces
+from pytest_fluxperf.launch.slurm.messages import Order, ReportJoiner, decode, encode, pieces
+from pytest_fluxperf.launch.slurm.pool_limit import wait_for_turn
 from pytest_fluxperf.launch.slurm.states import State, job_end_of, parse_states
 from pytest_fluxperf.launch.slurm.submission import Cluster
 from pytest_fluxperf.observer import Observer
@@ -58,7 +58,7 @@ def test_long_reports_of_several_nodes_arrive_whole_among_other_output(texts, ra
     stream = b""
     while queues := [queue for queue in queues if queue]:
         stream += random.choice(queues).pop(0)
-    joiner, size = Joiner(), size + 100
+    joiner, size = ReportJoiner(), size + 100
     found = dict(one for start in range(0, len(stream), size) for one in joiner.feed(stream[start : start + size]))
     assert found == {rank: text.encode() for rank, text in enumerate(texts)}
 
@@ -72,7 +72,7 @@ def test_launch_crosses_unchanged_whatever_its_text(text):
 
 
 @pytest.mark.parametrize(
-    ("state", "said", "signals", "unanswered", "expected"),
+    ("state", "error_output", "signals", "unanswered", "expected"),
     [
         (State("RUNNING"), "", (), False, None),
         (State(), "", (), False, None),
@@ -85,8 +85,8 @@ def test_launch_crosses_unchanged_whatever_its_text(text):
         (State("TIMEOUT"), "", (), True, "timeout"),
     ],
 )
-def test_only_a_lost_node_or_a_preemption_displaces_a_run(state, said, signals, unanswered, expected):
-    job_end = job_end_of(state, said, signals, unanswered)
+def test_only_a_lost_node_or_a_preemption_displaces_a_run(state, error_output, signals, unanswered, expected):
+    job_end = job_end_of(state, error_output, signals, unanswered)
     assert (job_end and job_end.ending) == expected
 
 
@@ -96,12 +96,12 @@ def test_wide_case_is_not_overtaken_by_a_narrow_one_that_would_fit(tmp_path):
     def ask(count):
         observer = Observer()
         observer.show = lambda phase, text: waiting.add(count)
-        with turn(tmp_path, count, 4, "NPU", observer):
+        with wait_for_turn(tmp_path, count, 4, "NPU", observer):
             served.append(count)
 
     threads = {count: threading.Thread(target=ask, args=[count]) for count in (4, 1)}
     with ExitStack() as running:
-        running.enter_context(turn(tmp_path, 2, 4, "NPU", Observer()))
+        running.enter_context(wait_for_turn(tmp_path, 2, 4, "NPU", Observer()))
         for count, thread in threads.items():
             thread.start()
             wait_until(lambda count=count: count in waiting)
@@ -113,7 +113,7 @@ def test_wide_case_is_not_overtaken_by_a_narrow_one_that_would_fit(tmp_path):
 class QueuedJob:
     """A job whose last polled reason is out of date."""
 
-    id, nodes, node_infos, troubles, signals, gone, begun = "7", 1, (), (), (), False, False
+    id, nodes, node_infos, node_errors, signals, srun_ended, has_started = "7", 1, (), (), (), False, False
 
     def listen(self, seconds):
         pass

@@ -20,52 +20,54 @@ _SAME_EVENT = 60
 
 
 @dataclass(frozen=True)
-class _Known:
+class _KnownCause:
+    """A well-known cause of a crash, and the pattern that shows it in a log."""
+
     failure: Failure
     headline: str
     pattern: str
     transient: bool = False
 
 
-_KNOWN = (
-    _Known(
+_KNOWN_CAUSES = (
+    _KnownCause(
         "out-of-memory",
         "ran out of memory",
         r"(?:NPU|CUDA|HIP) out of memory|CUDA error: out of memory|OutOfMemoryError|\bMemoryError\b|EL0004|EI0011"
         r"|EI0007|ResourceExhaustedError|Out of memory error on|can't allocate memory|std::bad_alloc",
     ),
-    _Known("crash", "could not write: the disk is full", r"No space left on device|Disk quota exceeded"),
-    _Known(
+    _KnownCause("crash", "could not write: the disk is full", r"No space left on device|Disk quota exceeded"),
+    _KnownCause(
         "crash",
         "hit a port clash",
         r"EADDRINUSE|[Aa]ddress already in use|EJ0003|EI0019|Failed to bind the IP port|have already been bound",
         transient=True,
     ),
-    _Known(
+    _KnownCause(
         "crash",
         "found a leftover process on its devices",
         r"EJ0001|Failed to initialize the HCCP process",
         transient=True,
     ),
-    _Known(
+    _KnownCause(
         "crash",
         "hit a collective timeout",
         r"EI0002|Notify register times out|Watchdog caught collective operation timeout"
         r"|HCCL watchdog thread terminated with exception|Timed out waiting \d+ms for (?:recv|send)",
     ),
-    _Known("crash", "hit a link timeout: its ranks did not connect", r"EI0006|Getting socket times out"),
-    _Known("crash", "failed at rank discovery", r"EI0015"),
+    _KnownCause("crash", "hit a link timeout: its ranks did not connect", r"EI0006|Getting socket times out"),
+    _KnownCause("crash", "failed at rank discovery", r"EI0015"),
 )
-_LAUNCHERS = re.compile(r"ChildFailedError|CalledProcessError.*(?:exit status|died with)|SignalException")
-# What the other ranks raise once the first has gone.
-_ECHOES = re.compile(r"Connection (?:closed|reset) by (?:peer|remote)|Broken ?[Pp]ipe|KeyboardInterrupt")
-_LAST_WORD = re.compile(r"^(?:[\w.-]+: )?error: (.*)\Z", re.IGNORECASE | re.MULTILINE)
+_LAUNCHER_ERRORS = re.compile(r"ChildFailedError|CalledProcessError.*(?:exit status|died with)|SignalException")
+# The other ranks raise these errors once the first rank has died.
+_PEER_ERRORS = re.compile(r"Connection (?:closed|reset) by (?:peer|remote)|Broken ?[Pp]ipe|KeyboardInterrupt")
+_FINAL_ERROR = re.compile(r"^(?:[\w.-]+: )?error: (.*)\Z", re.IGNORECASE | re.MULTILINE)
 _RANK_SIGNAL = re.compile(r"exitcode *: -(\d+)|died with <Signals\.\w+: (\d+)>|failed exitcode -(\d+)")
-_FAULTS = re.compile(r"Segmentation fault|Bus error|Illegal instruction|Floating.point exception")
+_FATAL_SIGNALS = re.compile(r"Segmentation fault|Bus error|Illegal instruction|Floating.point exception")
 
 
 def diagnose(log: Path, exit_code: int) -> Fault:
-    """The cause of a run that exited with a failing status."""
+    """Return the cause of a run that exited with a failing status."""
     lines = _lines(_tail(log))
     tracebacks = _last_event(lines)
     number = _signal_number(exit_code, lines)
@@ -79,7 +81,7 @@ def diagnose(log: Path, exit_code: int) -> Fault:
 
 
 def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Fault | None:
-    """The cause, if a run exited with 0 after a crash, as a script that pipes into `tee` does.
+    """Return the cause if a run crashed but exited with 0, as a script that pipes into `tee` does.
 
     `went_on` says whether the text after the last traceback shows that training carried on.
     """
@@ -91,13 +93,14 @@ def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Fault | None:
     if not tracebacks:
         return None
     last = tracebacks[-1]
-    # A launcher reports a rank's failure, at any length, only as it gives up.
-    if not _LAUNCHERS.search(last.error) and went_on("\n".join(lines[last.last + 1 :])):
+    # A launcher reports a rank's failure only when it gives up, so no text after its report is training.
+    if not _LAUNCHER_ERRORS.search(last.error) and went_on("\n".join(lines[last.last + 1 :])):
         return None
     return _cause(lines, tracebacks, "exited with 0, but its log ends in a traceback")
 
 
 def last_words(log: Path) -> str:
+    """Return the last lines of a log."""
     return _excerpt(_lines(_tail(log, 1 << 14)))
 
 
@@ -106,10 +109,11 @@ def _excerpt(lines: Sequence[str], most: int = _EXCERPT_LINES // 2) -> str:
 
 
 def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log: Path | None = None) -> Fault:
-    own = [traceback for traceback in tracebacks if not _LAUNCHERS.search(traceback.error)]
-    first = min(own, key=lambda traceback: bool(_ECHOES.search(traceback.error)), default=None)
+    """Choose the traceback to show, and name the cause. `ending` is the headline if the cause is not a known one."""
+    own = [traceback for traceback in tracebacks if not _LAUNCHER_ERRORS.search(traceback.error)]
+    first = min(own, key=lambda traceback: bool(_PEER_ERRORS.search(traceback.error)), default=None)
     if first is None:
-        # Above the launcher's noise is what the rank printed last.
+        # The rank's last lines are above the launcher's report.
         shown = _excerpt(_without_echo(lines[: tracebacks[0].first]) if tracebacks else lines) or _excerpt(lines)
         texts = ["\n".join(lines[-200:]), "\n".join(lines)]
     else:
@@ -118,34 +122,35 @@ def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log
         shown = _excerpt(first.lines, _EXCERPT_LINES)
         texts = ["\n".join(first.lines + message), "\n".join(lines[max(first.first - _MESSAGE_LINES, 0) :])]
     for text in texts:
-        for known in _KNOWN:
+        for known in _KNOWN_CAUSES:
             if found := re.search(known.pattern, text):
                 line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
                 proof = "" if found[0] in shown else f"\n{_shortened(line)}"
-                # A clash that was only mentioned nearby is no reason to try a real fault again.
-                sure = first is None or text is texts[0] or bool(_ECHOES.search(first.error))
-                if known.transient and (not sure or _FAULTS.search(text)):
+                # A real fault must not be retried just because a port clash is mentioned near it.
+                sure = first is None or text is texts[0] or bool(_PEER_ERRORS.search(first.error))
+                if known.transient and (not sure or _FATAL_SIGNALS.search(text)):
                     continue
                 return Fault(known.failure, known.headline, shown + proof, known.transient)
     if first is None and whole_log and _mentions(whole_log, b" out of memory."):
-        return Fault("out-of-memory", _KNOWN[0].headline, shown)
-    said = _LAST_WORD.search(shown)
+        return Fault("out-of-memory", _KNOWN_CAUSES[0].headline, shown)
+    said = _FINAL_ERROR.search(shown)
     error = first.error if first else said and said[1]
     return Fault("crash", f"{ending}: {_shortened(error, 200)}" if error else ending, shown)
 
 
 def _without_echo(lines: Sequence[str]) -> list[str]:
-    """accelerate repeats a lone child's error output, as the cause of an exception of its own."""
+    """Remove the copy of a single child's error output that accelerate prints in an exception of its own."""
     said = [line.removeprefix("RuntimeError: ") for line in lines[-200:] if not line.startswith(CHAINED)]
     return list(dict.fromkeys(said))
 
 
 def _last_event(lines: Sequence[str]) -> list[Traceback]:
+    """Return the tracebacks that belong to the last failure in the log."""
     tracebacks = [traceback for traceback in find_tracebacks(lines) if not traceback.harmless]
     start = len(tracebacks) - 1
     while start > 0 and (
         tracebacks[start].first - tracebacks[start - 1].last <= _SAME_EVENT
-        or _LAUNCHERS.search(tracebacks[start].error)
+        or _LAUNCHER_ERRORS.search(tracebacks[start].error)
     ):
         start -= 1
     return tracebacks[max(start, 0) :]
@@ -184,6 +189,7 @@ def _lines(data: bytes) -> list[str]:
 
 
 def _mentions(log: Path, fragment: bytes) -> bool:
+    """Return whether the fragment is anywhere in the log, however large that is."""
     if not log.is_file():
         return False
     with log.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Of the nodes of a run, the one whose log holds the cause of its crash."""
+"""Finds the node of a run whose log holds the cause of the crash."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from pytest_fluxperf.launch.command import log_name
 from pytest_fluxperf.launch.crashes.diagnosis import diagnose, hidden_crash
 from pytest_fluxperf.launch.executor import Lease, Run
 
-# What a node says when another has gone.
+# A node prints one of these when another node has died.
 _PEER_LOST = re.compile(
     r"Connection (?:closed|reset) by|Connection was likely closed|Broken ?[Pp]ipe|remote process exited"
     r"|DistNetworkError|Rendezvous(?:Connection|Closed)Error|hit a (?:collective|link) timeout"
@@ -45,6 +45,7 @@ def _on_node(cause: Fault, lease: Lease, rank: int) -> Fault:
 
 
 def _suspects(folder: Path, lease: Lease, run: Run) -> Iterator[tuple[int, Fault]]:
+    """Yield the rank and the cause for each node that crashed."""
     crashes = dict(run.crashes or [(0, run.exit_code or 1)])
     yield from ((rank, diagnose(folder / log_name(rank), status)) for rank, status in crashes.items())
     # A rank that has raised may hang as it exits, so that its node had to be stopped.

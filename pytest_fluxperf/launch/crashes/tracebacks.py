@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 _START = re.compile(r"(?<!C\+\+ )Traceback \(most recent call last\)|^FatalError: |Fatal Python error: ")
-# What torch, torchrun's tee and pdsh put before each line.
+# torch, torchrun's tee and pdsh put this before each line.
 _RANK = re.compile(r"\[(?:rank|default)\d+\]: ?")
 _HARMLESS = re.compile(r"Exception ignored|Error in atexit|--- Logging error ---")
 CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
@@ -21,13 +21,15 @@ class Traceback:
     error: str = ""
     """The line that names the exception."""
     harmless: bool = False
-    """Python printed it and carried on."""
+    """Whether Python only printed it and carried on."""
     prefix: str = ""
+    """The text that a logger has put before each of its lines."""
 
 
 def find_tracebacks(lines: Sequence[str]) -> list[Traceback]:
+    """Return the tracebacks in the order in which they start. Chained exceptions count as one traceback."""
     found: list[Traceback] = []
-    # By rank, the last one seen and whether its frames still come.
+    # For each rank: its latest traceback, and whether more of its frames may follow.
     latest: dict[str, tuple[Traceback, bool]] = {}
     for number, line in enumerate(lines):
         mark = _RANK.search(line)

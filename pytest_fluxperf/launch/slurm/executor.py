@@ -1,4 +1,4 @@
-"""Each lease is a job."""
+"""The Slurm executor. Each lease is one job."""
 
 import socket
 import time
@@ -9,20 +9,19 @@ from pathlib import Path
 
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices.device import Device
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.devices.ports import Ports
 from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.launch.executor import Launch, Lease, Node, Process, Request
-from pytest_fluxperf.launch.slurm import cap, submission
+from pytest_fluxperf.launch.slurm import pool_limit, submission
 from pytest_fluxperf.launch.slurm.admission import DisplacedError, admit
 from pytest_fluxperf.launch.slurm.job import Job
 from pytest_fluxperf.launch.slurm.messages import NodeInfo, Order
 from pytest_fluxperf.launch.slurm.process import JobProcess
 from pytest_fluxperf.launch.versions import Interpreter
 from pytest_fluxperf.observer import Observer
-from pytest_fluxperf.wording import counted
 
-# Lightning, DeepSpeed and others would take Slurm for the launcher, and our one task a node for the ranks.
+# Lightning, DeepSpeed and others would assume that Slurm starts the ranks, and so see one rank on each node.
 _TASK_VARIABLES = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE")
 
 
@@ -31,10 +30,10 @@ class SlurmExecutor:
     cluster: submission.Cluster
     size: int
     folder: Path
-    """Private to this pytest run, and shared by its workers."""
+    """A folder that is private to this pytest run, and shared by its workers."""
     warnings: Sequence[str] = ()
     _jobs: dict[int, Job] = field(default_factory=dict)
-    """By the identity of the lease."""
+    """The job of each lease, by the lease's `id()`."""
 
     @property
     def accelerator(self) -> Accelerator:
@@ -46,12 +45,14 @@ class SlurmExecutor:
 
     def refusal(self, request: Request) -> str | None:
         if request.devices > self.size:
-            return f"needs {counted(request.devices, FAMILIES[self.accelerator].noun)}, and the pool has {self.size}"
+            return f"needs {count_of(request.devices, self.accelerator)}, and the pool has {self.size}"
         return None
 
     @contextmanager
     def acquire(self, request: Request, observer: Observer) -> Iterator[Lease]:
-        with cap.turn(self.folder, request.devices, self.size, FAMILIES[self.accelerator].noun, observer):
+        with pool_limit.wait_for_turn(
+            self.folder, request.devices, self.size, FAMILIES[self.accelerator].noun, observer
+        ):
             warnings = []
             try:
                 job = self._submit(request, observer)
@@ -65,7 +66,7 @@ class SlurmExecutor:
                     yield lease
                 finally:
                     del self._jobs[id(lease)]
-                _rest(job, request.cooldown, observer)
+                _cool_down(job, request.cooldown, observer)
 
     def sample(self, request: Request) -> Lease:
         numbers = tuple(range(request.devices // request.nodes))
@@ -94,7 +95,7 @@ class SlurmExecutor:
         return job
 
     def _submit(self, request: Request, observer: Observer) -> Job:
-        what = counted(request.devices, FAMILIES[self.accelerator].noun)
+        what = count_of(request.devices, self.accelerator)
         observer.wait_for(what)
         job = Job(submission.srun_for(self.cluster, request), submission.environment(), request.nodes, self.folder)
         with ExitStack() as unless_admitted:
@@ -118,16 +119,16 @@ class SlurmExecutor:
 
 
 def _resolved(address: str) -> str:
-    """Here and not on the node, which may know its own name as a loopback address."""
+    """Resolve a node's name on this host. The node itself may resolve its own name to a loopback address."""
     try:
         return socket.gethostbyname(address)
     except OSError:
         return address
 
 
-def _rest(job: Job, seconds: float, observer: Observer) -> None:
-    """Slurm would hand the devices on at once, so the job holds them while they cool."""
+def _cool_down(job: Job, seconds: float, observer: Observer) -> None:
+    """Keep the job while its devices cool down, since Slurm would give them to the next job at once."""
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and not (job.closed or job.gone or job.signals or observer.cancelled()):
+    while time.monotonic() < deadline and not (job.closed or job.srun_ended or job.signals or observer.cancelled()):
         observer.show("waiting", "letting its devices cool down")
         job.listen(0.2)

@@ -1,4 +1,4 @@
-"""What pytest and the agents tell each other, and how it crosses srun."""
+"""The messages between pytest and the agents, and how they are sent through srun."""
 
 import json
 import re
@@ -30,11 +30,13 @@ class NodeRequest:
 
 @dataclass(frozen=True)
 class NodeInfo:
+    """What an agent has found on its node."""
+
     host: str
     address: str
     devices: tuple[Device, ...]
     numbers: tuple[int, ...]
-    """Of the devices, on the whole node."""
+    """The numbers that the devices have on the whole node."""
     versions: dict[str, str]
     """The versions of the driver and its toolkit."""
     port: int
@@ -42,7 +44,7 @@ class NodeInfo:
 
 @dataclass(frozen=True)
 class Order:
-    """To all agents. One that holds nothing only tells the keeper that they have started."""
+    """A message to all agents. An empty one only tells the relay that the agents have started."""
 
     launches: tuple[Launch, ...] = ()
     stop: Ending | None = None
@@ -52,12 +54,12 @@ class Order:
 
 @dataclass(frozen=True)
 class Report:
-    """From one agent. One that holds nothing says that it is alive."""
+    """A message from one agent. An empty one only says that the agent is alive."""
 
     job: str
     node_info: NodeInfo | None = None
     trouble: str | None = None
-    """Instead of a node_info."""
+    """Why the node cannot be used. It is sent instead of `node_info`."""
     versions: dict[str, str] | None = None
     signal: int | None = None
     run: Run | None = None
@@ -68,7 +70,7 @@ _ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (
 
 
 def encode(message: NodeRequest | Order | Report) -> str:
-    """One line of ASCII."""
+    """Return the message as one line of ASCII."""
     return json.dumps(_plain(_ADAPTERS[type(message)].dump_python(message)))
 
 
@@ -78,20 +80,21 @@ def decode(kind: type[_Message], text: str | bytes) -> _Message:
 
 
 def pieces(rank: int, text: str) -> Iterator[bytes]:
+    """Split a report into lines that are short enough for Slurm to keep whole."""
     for start in range(0, len(text), _PIECE):
         more = "+" if start + _PIECE < len(text) else "."
         yield f"fluxperf {rank} {more}{text[start : start + _PIECE]}|\n".encode()
 
 
-class Joiner:
-    """Sorts the agents' pieces from each other, and from whatever a site's prolog prints."""
+class ReportJoiner:
+    """Joins the pieces of each agent's reports, and skips other output, such as that of a site's prolog."""
 
     def __init__(self) -> None:
         self._rest = b""
         self._begun: dict[int, bytes] = {}
 
     def feed(self, data: bytes) -> Iterator[tuple[int, bytes]]:
-        """Each message that is now whole, with its rank."""
+        """Yield each report that is now complete, with its agent's rank."""
         *lines, self._rest = (self._rest + data).split(b"\n")
         for found in filter(None, map(_LINE.search, lines)):
             rank = int(found[1])
@@ -101,7 +104,7 @@ class Joiner:
 
 
 def _plain(value: Any) -> Any:
-    """pydantic's own JSON refuses a path or a variable that is not UTF-8."""
+    """Convert a value to JSON's types. pydantic's own conversion refuses a path or a variable that is not UTF-8."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""On a node: the job's devices there, the software, and free ports."""
+"""Runs on a node, and finds the job's devices and a block of free ports there."""
 
 import time
 
@@ -11,10 +11,11 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.slurm.messages import NodeInfo, NodeRequest
 from pytest_fluxperf.wording import counted
 
-_LOOK_EVERY = 1.0
+_POLL_SECONDS = 1.0
 
 
 def inspect_node(request: NodeRequest, job: str) -> NodeInfo:
+    """Return what the job can use on this node. Wait a while for devices that are sick or busy."""
     family, deadline = FAMILIES[request.accelerator], time.monotonic() + request.patience
     grant = scontrol.grant_here(job)
     if grant is None:
@@ -32,10 +33,10 @@ def inspect_node(request: NodeRequest, job: str) -> NodeInfo:
         devices = tuple(device for device in found if not troubles[device])[: request.count]
         if len(devices) == request.count:
             break
-        # A process of the job before may still be on its way out.
+        # A process of the job before may still be exiting.
         if time.monotonic() >= deadline:
             raise FluxperfError("; ".join(filter(None, troubles.values())))
-        time.sleep(_LOOK_EVERY)
+        time.sleep(_POLL_SECONDS)
     # The block stays locked until the agent ends.
     ports, _ = take_ports()
     return NodeInfo(

@@ -1,4 +1,4 @@
-"""A run on the nodes of one job, as one process."""
+"""Presents a run on all nodes of a job as one process."""
 
 import time
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class JobProcess:
         files = [launch.log for launch in launches] + list(filter(None, [launches[0].steps_file]))
         for path in files:
             create_for_nodes(path)
-        # One node may well be quiet all along. The run has stalled only when they all are, which is seen from here.
+        # One node may print nothing at all. The run has stalled only if all are quiet, and no supervisor can see that.
         stall_timeout = launches[0].stall_timeout if len(launches) > 1 else None
         self._stalls = StallDetector(files, stall_timeout)
         job.start([replace(one, stall_timeout=None) if stall_timeout else one for one in launches])
@@ -34,7 +34,7 @@ class JobProcess:
         deadline = time.monotonic() + seconds
         while self._run is None:
             self._job.listen(min(max(deadline - time.monotonic(), 0), 0.25))
-            self._run = self._look()
+            self._run = self._check()
             if time.monotonic() >= deadline:
                 break
         return self._run
@@ -45,11 +45,12 @@ class JobProcess:
             self._job.send(Order(stop=reason))
 
     def close(self) -> None:
-        """The job ends with the lease."""
+        """End the job if the run is still going on. Otherwise the job lasts until its lease ends."""
         if self._run is None:
             self._job.close()
 
-    def _look(self) -> Run | None:
+    def _check(self) -> Run | None:
+        """Return how the run ended, if it has. Otherwise stop it if a node has failed or all nodes have stalled."""
         job, now = self._job, time.monotonic()
         if len(job.runs) == job.nodes or job.is_lost:
             return self._conclude()
@@ -66,6 +67,7 @@ class JobProcess:
         return None
 
     def _conclude(self) -> Run:
+        """Work out whether the run ended by itself, or because something happened to the job."""
         job = self._job
         answered = len(job.runs) == job.nodes
         as_meant = all(run.ended_by == self._reason or run.succeeded for run in job.runs.values())
@@ -73,7 +75,7 @@ class JobProcess:
             return self._merged()
         state = job.state(fresh=True)
         job.listen(0)
-        job_end = job_end_of(state, job.said, job.signals, unanswered=len(job.runs) < job.nodes)
+        job_end = job_end_of(state, job.error_output, job.signals, unanswered=len(job.runs) < job.nodes)
         if job_end is None:
             return self._merged()
         hosts = ", ".join(job.node_infos[rank].host for rank in range(job.nodes))
@@ -84,8 +86,9 @@ class JobProcess:
         return Run(job_end.ending, None, self._started, seconds, detail, displaced=job_end.displaced)
 
     def _merged(self) -> Run:
+        """Combine how the run ended on each node into one result."""
         runs = self._job.runs
-        # As the nodes are stopped, one may crash for want of another.
+        # As the nodes are stopped, one may crash because it has lost another.
         stopped = [run for run in runs.values() if run.ended_by == self._reason and not self._failed_at]
         first = next((run for run in (*stopped, *runs.values()) if not run.succeeded), runs[0])
         crashes = {

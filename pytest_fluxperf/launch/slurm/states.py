@@ -24,19 +24,21 @@ _FIELDS = "JobID:|,State:|,PreemptTime:|,Reason:"
 
 @dataclass(frozen=True)
 class State:
+    """A job's state as `squeue` shows it."""
+
     name: str = "UNKNOWN"
     reason: str = ""
     preempted: bool = False
-    """Also during a grace time, while the job is still RUNNING."""
+    """Whether the job was preempted. This is also true during a grace time, while the job is still RUNNING."""
 
     @property
     def alive(self) -> bool:
-        """As far as is known."""
+        """Return whether the job is queued or running. An unknown state counts as alive."""
         return self.name in ("UNKNOWN", "PENDING", "CONFIGURING", "RUNNING", "RESIZING", "SIGNALING")
 
 
 def state_of(job: str | None, folder: Path, fresh: bool = False) -> State:
-    """It may be `POLL_EVERY` seconds old, unless `fresh`."""
+    """Return the job's state. Unless `fresh` is set, it may be up to `POLL_EVERY` seconds old."""
     since, kept = time.monotonic() - (0 if fresh else POLL_EVERY), folder / "squeue"
     # A controller that does not answer for a while harms no running job.
     with suppress(FluxperfError, OSError), locks.locked(folder / "squeue.lock"):
@@ -62,34 +64,36 @@ def parse_states(listing: str) -> dict[str, State]:
 
 @dataclass(frozen=True)
 class JobEnd:
+    """Why a job ended without being asked to."""
+
     ending: Ending
     text: str
-    """What happened to the job, to follow its name."""
+    """What happened to the job, as words that can follow its name."""
 
     @property
     def displaced(self) -> bool:
         return self.ending == "lost"
 
 
-def job_end_of(state: State, said: str, signals: Collection[int], unanswered: bool) -> JobEnd | None:
-    """None if nothing but the run itself has ended.
+def job_end_of(state: State, error_output: str, signals: Collection[int], unanswered: bool) -> JobEnd | None:
+    """Return why the job ended, or None if only the run has ended.
 
-    `said` is srun's own output, `signals` are those that the agents got, and `unanswered` says that one of them
-    has gone without a word. A job that is COMPLETING hides its final state for as long as an epilog or a dead node
-    takes, so the state alone does not do.
+    `error_output` is that of srun, `signals` are those that the agents got, and `unanswered` says that an agent has
+    ended without a report. The state alone is not enough: a job that is COMPLETING hides its final state for as long
+    as an epilog or a dead node takes.
     """
-    if state.preempted or state.name == "PREEMPTED" or "DUE TO PREEMPTION" in said:
+    if state.preempted or state.name == "PREEMPTED" or "DUE TO PREEMPTION" in error_output:
         return JobEnd("lost", "was preempted")
     if state.name == "SUSPENDED" or signal.SIGTSTP in signals:
-        # It would go on, with the pause in its step times.
+        # The run would continue later, but its step times would include the pause.
         return JobEnd("lost", "was suspended")
     failed = state.name in ("NODE_FAIL", "BOOT_FAIL") or state.reason == "NodeDown"
-    if failed or re.search("node failure", said, re.IGNORECASE):
+    if failed or re.search("node failure", error_output, re.IGNORECASE):
         return JobEnd("lost", "lost a node")
-    if state.name == "TIMEOUT" or state.reason == "TimeLimit" or "DUE TO TIME LIMIT" in said:
+    if state.name == "TIMEOUT" or state.reason == "TimeLimit" or "DUE TO TIME LIMIT" in error_output:
         return JobEnd("timeout", "reached its time limit; give the case a longer 'timeout'")
     # srun also cancels the job when it loses touch with a node, but then sends no TERM.
-    over = state.name in ("CANCELLED", "COMPLETING") or "CANCELLED AT" in said
+    over = state.name in ("CANCELLED", "COMPLETING") or "CANCELLED AT" in error_output
     if over and (signal.SIGTERM in signals or not unanswered):
         return JobEnd("interrupted", "was cancelled")
     # A node that shuts down signals its processes before Slurm knows.

@@ -1,4 +1,4 @@
-"""From a request to the srun that asks for it."""
+"""Builds the srun command for a request."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.executor import Request
 from pytest_fluxperf.launch.slurm.messages import NodeRequest, encode
 
-# Added to each run's own limit: for the agents to start, and for the supervisor to save a hung run's stacks.
+# These seconds are added to each run's limit, so that the agents can start and a hung run's stacks can be saved.
 _MARGIN = 120.0
 _REACH_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _REDIRECT = ("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_UNBUFFEREDIO", "SRUN_OUTPUT", "SRUN_ERROR")
@@ -20,11 +20,11 @@ _REDIRECT = ("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_UNBUFFEREDIO", "SRUN
 
 @dataclass(frozen=True)
 class Cluster:
-    """The settings for it."""
+    """The user's settings for the Slurm cluster."""
 
     accelerator: Accelerator
     resource: str
-    """Empty for CPU cores."""
+    """Slurm's name for the devices. It is empty for CPU cores."""
     partition: str = ""
     account: str = ""
     cpus_per_device: int = 1
@@ -58,8 +58,8 @@ def srun_for(cluster: Cluster, request: Request) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    """What srun, and through it the nodes, inherit."""
-    # From inside a job, srun would start a step of that job, in its shape.
+    """Return the environment of srun, which the nodes inherit."""
+    # If srun saw the variables of an enclosing job, it would start a step of that job instead of a new job.
     outer = ("SLURM_", "SLURMD_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
     unwanted = (ascend.MASK, cuda.MASK, *_REDIRECT)
     return {
@@ -70,7 +70,7 @@ def environment() -> dict[str, str]:
 
 
 def capacity(cluster: Cluster) -> int:
-    """How many devices the partition has."""
+    """Return how many devices the partition has."""
     chosen = [f"--partition={cluster.partition}"] if cluster.partition else []
     try:
         listing = scontrol.ask("sinfo", "--noheader", "--Node", "--Format=NodeList:|,Partition:|,CPUs:|,Gres:", *chosen)

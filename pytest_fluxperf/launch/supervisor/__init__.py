@@ -1,15 +1,16 @@
-"""The supervisor: a process of its own that runs one command and outlives all that the command starts.
+"""The supervisor is a process of its own that runs one command, and ends all that the command leaves behind.
 
-It reads its orders as one line of JSON. A further line is a reason to stop, and so is the end of its input, which
-is how it learns that pytest has died. It answers with one line of JSON, the fields of a `Run`.
+It reads the settings of the run as one line of JSON. A further line is a reason to stop the run. The end of its input
+also stops the run, since it means that pytest has died. It answers with one line of JSON, which holds the fields of a
+`Run`.
 
 It starts once for every run, so it imports little until it has a process to end.
 """
 
 GRACE = 5.0
-"""Between TERM and KILL."""
+"""The seconds between TERM and KILL."""
 ORPHAN_GRACE = 2.0
-"""The same, once pytest is gone."""
+"""The seconds between TERM and KILL once pytest has died."""
 KILL_WAIT = 30.0
-"""How long KILL may take before the run is reported with survivors."""
+"""The seconds that KILL may take before the run is reported with survivors."""
 LONGEST_END = GRACE + KILL_WAIT + 10

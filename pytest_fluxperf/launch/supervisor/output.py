@@ -4,9 +4,12 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import closing
 
 
 class Log:
+    """A file that is written piece by piece, with each secret replaced by its name."""
+
     def __init__(self, path: str, secrets: Mapping[str, str]) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._secrets = [(os.fsencode(value), f"${{{name}}}".encode()) for value, name in secrets.items()]
@@ -19,7 +22,7 @@ class Log:
                 # A password of digits must not be cut out of the middle of a loss.
                 pattern = rb"(?<![\d.])%s(?!\.?\d)" if secret.isdigit() else b"%s"
                 data = re.sub(pattern % re.escape(secret), name, data)
-        # An end that may be the start of a secret waits for the next piece.
+        # If the data ends with the start of a secret, that part is held back until the next piece comes.
         keep = max((_overlap(data, secret) for secret, _ in self._secrets), default=0)
         self._held = data[len(data) - keep :]
         self._put(data[: len(data) - keep])
@@ -36,6 +39,7 @@ class Log:
 
 
 def _overlap(data: bytes, secret: bytes) -> int:
+    """Return the length of the longest end of `data` that is the start of the secret."""
     start = data.find(secret[:1], max(len(data) - len(secret) + 1, 0))
     while start >= 0 and not secret.startswith(data[start:]):
         start = data.find(secret[:1], start + 1)
@@ -43,17 +47,13 @@ def _overlap(data: bytes, secret: bytes) -> int:
 
 
 def _copy(source: str, target: str, secrets: Mapping[str, str]) -> None:
-    log = Log(target, secrets)
-    try:
-        with open(source, "rb") as file:
-            while data := file.read(1 << 20):
-                log.write(data)
-    finally:
-        log.close()
+    with closing(Log(target, secrets)) as log, open(source, "rb") as file:
+        while data := file.read(1 << 20):
+            log.write(data)
 
 
 def scrub(steps_file: str, secrets: Mapping[str, str]) -> None:
-    """The program writes this file itself, so its secrets go afterwards."""
+    """Remove the secrets from a steps file. The program writes that file itself, so this is done after the run."""
     if secrets and os.path.exists(steps_file):
         escaped = {json.dumps(value)[1:-1]: name for value, name in secrets.items()}
         _copy(steps_file, f"{steps_file}.tmp", {**escaped, **secrets})

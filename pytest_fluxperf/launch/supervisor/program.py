@@ -21,18 +21,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
-_LIFELINE = 0
-# What a finished command leaves behind, such as `tee`, gets this long to end by itself.
-_SETTLE = 0.5
-# A trickle of output is left to gather for this long, since waking for each line costs more than copying it.
-_NAP = 0.1
+_INPUT = 0
+# A process that outlives the command, such as `tee`, gets this long to end by itself.
+_SETTLE_SECONDS = 0.5
+# Slow output is left in the pipe for this long, since waking up for each line costs more than copying it.
+_GATHER_SECONDS = 0.1
 _PIECE = 1 << 16
 
 
 def main() -> None:
     line = b""
     while b"\n" not in line:
-        if not (data := os.read(_LIFELINE, 1 << 20)):
+        if not (data := os.read(_INPUT, 1 << 20)):
             return
         line += data
     first, _, early = line.partition(b"\n")
@@ -48,7 +48,7 @@ def main() -> None:
             os.close(lock)
     with suppress(BrokenPipeError):
         os.write(1, json.dumps(answer).encode() + b"\n")
-    # The lease stays held for as long as a process does.
+    # The lease stays held for as long as any process of the run lives.
     while answer["survivors"]:
         answer["survivors"] = running.kill(60)
     os._exit(0)
@@ -66,17 +66,17 @@ class _Supervisor:
         self._exit_code: int | None = None
         self._childless = False
         self._steps_size = 0
-        self._active = time.monotonic()
+        self._last_activity = time.monotonic()
         self._output, self._output_end = os.pipe()
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._events = select.poll()
-        for descriptor in (_LIFELINE, self._output, self._signals):
+        for descriptor in (_INPUT, self._output, self._signals):
             self._events.register(descriptor, select.POLLIN)
         self._urgent = select.poll()
-        for descriptor in (_LIFELINE, self._signals):
+        for descriptor in (_INPUT, self._signals):
             self._urgent.register(descriptor, select.POLLIN)
-        self._flooded = -1.0
-        # Room for a burst in mid-nap, so that the run does not wait for us.
+        self._last_full_read = -1.0
+        # A large pipe holds a burst of output while the supervisor sleeps, so that the run does not have to wait.
         with suppress(OSError):
             fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, 1 << 20)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -88,16 +88,16 @@ class _Supervisor:
         started, start = time.time(), time.monotonic()
         self._start()
         while self._exit_code is None and not self._reason:
-            self._serve(0.2)
+            self._handle_events(0.2)
             self._check_limits(start)
-            if self._exit_code is None and not self._reason and time.monotonic() > self._flooded + 1:
-                self._urgent.poll(_NAP * 1000)
+            if self._exit_code is None and not self._reason and time.monotonic() > self._last_full_read + 1:
+                self._urgent.poll(_GATHER_SECONDS * 1000)
         seconds = time.monotonic() - start
         self._end("exit")
         if self._reason in ("timeout", "stall"):
             self._save_stacks()
         elif self._reason == "exit":
-            self._serve_until_childless(_SETTLE)
+            self._wait_for_children(_SETTLE_SECONDS)
         leftovers, survivors = self._terminate()
         self._finish_output()
         return {
@@ -111,7 +111,7 @@ class _Supervisor:
         }
 
     def kill(self, seconds: float) -> list[int]:
-        """KILL again and again, since a process may fork meanwhile. Returns those that remain."""
+        """Send KILL repeatedly, since a process may fork meanwhile. Return the ids that remain after `seconds`."""
         from pytest_fluxperf.launch.supervisor import tree
 
         deadline = time.monotonic() + seconds
@@ -120,7 +120,7 @@ class _Supervisor:
             if time.monotonic() > deadline:
                 return [process.pid for process in processes]
             tree.send(processes, signal.SIGKILL)
-            self._serve_until_childless(0.1)
+            self._wait_for_children(0.1)
         return []
 
     def _start(self) -> None:
@@ -158,7 +158,7 @@ class _Supervisor:
             self._end("error", f"cannot {what}: {cause}; {fix or 'check the free space and the permissions'}")
         finally:
             os.close(self._output_end)
-            # Off the run's cores where there are others, so as not to slow it.
+            # The supervisor moves to other cores if there are any, so that it does not slow the run.
             os.sched_setaffinity(0, own_cores - set(orders["cores"]) or own_cores)
         self._reap()
 
@@ -166,7 +166,7 @@ class _Supervisor:
         if not self._reason:
             self._reason, self._detail = reason, detail
 
-    def _serve(self, seconds: float) -> None:
+    def _handle_events(self, seconds: float) -> None:
         for descriptor, _ in self._events.poll(seconds * 1000):
             data = os.read(descriptor, _PIECE)
             if not data:
@@ -179,14 +179,14 @@ class _Supervisor:
                 self._end(data.decode().partition("\n")[0] or "interrupted")
                 self._grace = self._grace if data else supervisor.ORPHAN_GRACE
 
-    def _serve_until_childless(self, seconds: float) -> None:
+    def _wait_for_children(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not self._childless and (left := deadline - time.monotonic()) > 0:
-            self._serve(left)
+            self._handle_events(left)
 
     def _copy(self, data: bytes) -> None:
-        self._active = time.monotonic() if data else self._active
-        self._flooded = self._active if len(data) == _PIECE else self._flooded
+        self._last_activity = time.monotonic() if data else self._last_activity
+        self._last_full_read = self._last_activity if len(data) == _PIECE else self._last_full_read
         try:
             if self._log:
                 self._log.write(data)
@@ -213,10 +213,10 @@ class _Supervisor:
         now, timeout, stall = time.monotonic(), self._orders["timeout"], self._orders["stall_timeout"]
         with suppress(OSError):
             if (path := self._orders["steps_file"]) and (size := os.stat(path).st_size) != self._steps_size:
-                self._steps_size, self._active = size, now
+                self._steps_size, self._last_activity = size, now
         if timeout and now - start > timeout:
             self._end("timeout")
-        elif stall and now - self._active > stall:
+        elif stall and now - self._last_activity > stall:
             self._end("stall")
 
     def _save_stacks(self) -> None:
@@ -227,10 +227,10 @@ class _Supervisor:
             aborted = stacks.save_stacks(tree.descendants(), log)
             log.close()
             if aborted:
-                self._serve_until_childless(1.0)
+                self._wait_for_children(1.0)
 
     def _terminate(self) -> tuple[int, list[int]]:
-        """Returns how many processes there were to end, and those that would not."""
+        """End all processes of the run. Return how many there were, and the ids of those that did not end."""
         if self._childless:
             return 0, []
         from pytest_fluxperf.launch.supervisor import tree
@@ -239,7 +239,7 @@ class _Supervisor:
         tree.send(processes, signal.SIGTERM)
         # A stopped process acts on TERM only once it runs again.
         tree.send(processes, signal.SIGCONT)
-        self._serve_until_childless(self._grace)
+        self._wait_for_children(self._grace)
         return len(processes), self.kill(supervisor.KILL_WAIT)
 
     def _finish_output(self) -> None:

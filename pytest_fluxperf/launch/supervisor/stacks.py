@@ -1,4 +1,4 @@
-"""Saves where each Python process of a hung run stands."""
+"""Saves the stack of each Python process of a hung run."""
 
 import os
 import resource
@@ -19,7 +19,7 @@ _ANSWER_SECONDS = 8
 
 
 def save_stacks(processes: Sequence[psutil.Process], log: Log) -> bool:
-    """Returns whether some were aborted instead, to print their own stacks."""
+    """Write each stack to the log. Return whether some processes were aborted instead, to print their own stacks."""
     pythons = list(filter(_is_python, processes))
     with ThreadPoolExecutor(16) as threads:
         stacks = list(threads.map(_stack, pythons))
@@ -50,7 +50,7 @@ def _stack(process: psutil.Process) -> bytes | None:
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     if spy := shutil.which("py-spy", path=path):
         with suppress(OSError, subprocess.SubprocessError):
-            # Without pausing the process, which cannot be done to one that waits in a driver.
+            # py-spy must not pause the process, since one that waits in a driver cannot be paused.
             command = [spy, "dump", "--nonblocking", "--pid", str(process.pid)]
             return subprocess.run(command, capture_output=True, check=True, timeout=_ANSWER_SECONDS).stdout
     return None

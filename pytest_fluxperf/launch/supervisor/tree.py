@@ -1,4 +1,4 @@
-"""The processes of a run. psutil checks each one's start time, so a reused id is never signalled."""
+"""Finds and signals the processes of a run. psutil checks each one's start time, so a reused id is never signalled."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,7 +7,7 @@ import psutil
 
 
 def descendants() -> list[psutil.Process]:
-    """The supervisor adopts orphans, so this has ranks in sessions of their own and daemons too."""
+    """Return the living processes of the run. The supervisor adopts orphans, so daemons are among them."""
     return list(filter(_alive, psutil.Process().children(recursive=True)))
 
 
@@ -18,7 +18,7 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
 
 
 def kill_marked(variable: str, value: str) -> None:
-    """For when the supervisor itself was killed: ends the processes that inherited the run's own mark."""
+    """Kill the processes that have the run's mark in their environment. This is for when the supervisor was killed."""
     for _ in range(10):
         marked = []
         for process in psutil.process_iter():

@@ -20,7 +20,7 @@ from pytest_fluxperf.launch.slurm.submission import Cluster, capacity
 from pytest_fluxperf.plugin import options, xdist_api
 
 _COMMANDS = ("srun", "squeue", "scancel")
-# These would change the job's shape, or take the agents' channel or their job's number away.
+# These flags would change the job's nodes or tasks, redirect the agents' messages, or hide the job's number.
 _RESERVED = re.compile(
     r"--(?:nodes|ntasks(?:-per-\w+)?|input|output|error|unbuffered|pty|quiet|jobid|clusters|export|no-kill|test-only)"
     r"(?:=|$)|-[NnioeuQMk]"
@@ -28,7 +28,7 @@ _RESERVED = re.compile(
 
 
 def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float, idle: bool) -> SlurmExecutor:
-    """An `idle` run submits nothing."""
+    """Return the Slurm executor. An `idle` run, such as a dry run, submits nothing and needs no cluster."""
     cluster = _cluster(config, request, patience)
     if sent := xdist_api.received_by_worker(config):
         return SlurmExecutor(cluster, int(sent["fluxperf_pool_size"]), Path(sent["fluxperf_pool_folder"]))
@@ -52,6 +52,7 @@ def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float,
 
 
 def for_workers(executor: Executor) -> dict[str, str]:
+    """Return what the controller sends to each xdist worker, so that all of them share one pool."""
     assert isinstance(executor, SlurmExecutor)
     return {"fluxperf_pool_size": str(executor.size), "fluxperf_pool_folder": str(executor.folder)}
 
