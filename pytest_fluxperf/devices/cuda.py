@@ -56,7 +56,7 @@ def _device(nvml: Any, index: int) -> Device:
         total, used = memory.total >> 20, memory.used >> 20
     with suppress(nvml.NVMLError):
         busy = bool(nvml.nvmlDeviceGetComputeRunningProcesses(handle))
-    return Device("cuda", index, name, uuid, "OK", total, used, busy or (used or 0) > _IDLE_MB)
+    return Device("cuda", index, name, uuid, "OK", total, used, busy or (used or 0) > _IDLE_MB, uuid)
 
 
 def _visible(mask: str, devices: Sequence[Device]) -> tuple[Device, ...]:

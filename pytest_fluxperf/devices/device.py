@@ -22,11 +22,17 @@ class Device:
     memory_total_mb: int | None = None
     memory_used_mb: int | None = None
     busy: bool = False
+    uuid: str = ""
+    """A GPU's UUID, as NVML gives it. Other devices have none."""
 
     @property
     def sickness(self) -> str | None:
         """Say what is wrong with the device's health, or return None if it is fit for use."""
         return f"its health is {self.health}" if self.health in ("Alarm", "Critical") else None
+
+
+def uuids_of(devices: Sequence[Device]) -> tuple[str, ...]:
+    return tuple(device.uuid for device in devices if device.uuid)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Node:
     """The variables that show a child these devices and no others."""
     address: str = "127.0.0.1"
     """The address at which the other nodes reach it."""
+    uuids: tuple[str, ...] = ()
+    """The UUIDs of its GPUs as NVML gives them, in the order in which a child sees them. Other devices have none."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from pytest_fluxperf.cases.values import Accelerator
-from pytest_fluxperf.devices.device import Device
+from pytest_fluxperf.devices.device import Device, uuids_of
 from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.devices.leasing import hold_devices
 from pytest_fluxperf.devices.pool import Pool
@@ -74,5 +74,6 @@ class LocalExecutor:
 
     def _lease(self, devices: Sequence[Device], ports: Ports) -> Lease:
         family = FAMILIES[self.accelerator]
-        node = Node(socket.gethostname(), tuple(device.id for device in devices), family.variables(devices))
+        ids = tuple(device.id for device in devices)
+        node = Node(socket.gethostname(), ids, family.variables(devices), uuids=uuids_of(devices))
         return Lease(self.accelerator, (node,), ports, family.platform(devices))

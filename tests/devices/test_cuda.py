@@ -6,6 +6,13 @@ import pynvml
 import pytest
 
 from pytest_fluxperf.devices import cpu, cuda
+from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
+from pytest_fluxperf.launch.executor import Request
+from pytest_fluxperf.launch.local import LocalExecutor
+from pytest_fluxperf.launch.slurm.executor import SlurmExecutor
+from pytest_fluxperf.launch.slurm.messages import NodeInfo, Report, decode, encode
+from pytest_fluxperf.launch.slurm.submission import Cluster
+from pytest_fluxperf.observer import Observer
 
 
 @pytest.fixture
@@ -56,6 +63,16 @@ def test_child_gets_idle_gpus_by_uuid(gpus, project):
     project.record("--gpus", "2")
     assert (project.output / "net_bs1_fp32_2p/train.log").read_text() == "GPU-bbbbbbbb,GPU-cccccccc\n"
     assert project.baselines[0].parent.name == "nvidia-h100-80gb-hbm3"
+
+
+def test_lease_names_the_uuids_of_its_gpus_on_this_host_and_on_slurm(gpus, tmp_path):
+    pool = choose_pool(PoolRequest("cuda", count=2))
+    with LocalExecutor(pool, 0).acquire(Request(2), Observer()) as lease:
+        assert lease.nodes[0].uuids == ("GPU-bbbbbbbb", "GPU-cccccccc")
+    sent = encode(Report("7", NodeInfo("n1", "127.0.0.1", pool.devices, (5, 6), {}, 13056)))
+    on_slurm = SlurmExecutor(Cluster("cuda", "gpu"), 2, tmp_path)._lease([decode(Report, sent).node_info], [])
+    assert on_slurm.nodes[0].uuids == lease.nodes[0].uuids
+    assert LocalExecutor(choose_pool(PoolRequest("cpu")), 0).sample(Request(1)).nodes[0].uuids == ()
 
 
 def test_cpu_run_on_a_gpu_host_hides_one_gpu_for_each_of_paddles_ranks(monkeypatch):
