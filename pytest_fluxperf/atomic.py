@@ -1,4 +1,4 @@
-"""File writes that a reader sees whole or not at all."""
+"""Writes files so that a reader sees the whole file or none of it."""
 
 import os
 from collections.abc import Iterator
@@ -34,6 +34,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def cannot_write(path: Path, error: OSError) -> FluxperfError:
+    """Return the error that tells the user which file could not be written, and what to check."""
     return FluxperfError(
         f"cannot write {path}: {error.strerror or error}; check the free space and the permissions there"
     )

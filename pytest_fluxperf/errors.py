@@ -27,7 +27,7 @@ Failure = Literal[
 
 
 class FluxperfError(Exception):
-    """A fault in the user's input or host. Its text is shown as it is, with no traceback."""
+    """A problem with the user's input or host. Its text is shown as it is, with no traceback."""
 
 
 class CaseError(FluxperfError):
@@ -40,23 +40,23 @@ class CaseError(FluxperfError):
 
 @dataclass(frozen=True)
 class Fault:
-    """A failure that is no comparison: the run broke, or there was nothing to compare."""
+    """A failure that does not come from a comparison: the run broke, or there was nothing to compare."""
 
     failure: Failure
     headline: str
     detail: str = ""
     transient: bool = False
-    """It came from a neighbour on the host, so the run may succeed alone."""
+    """Another process on the host caused it, so the run may succeed when it is alone there."""
 
     @classmethod
-    def of(cls, error: FluxperfError, blame: Failure = "crash") -> "Fault":
-        """`blame` is for an error that names no failure of its own."""
+    def of(cls, error: FluxperfError, default: Failure = "crash") -> "Fault":
+        """Turn an error into a fault. `default` is the kind of failure for an error that names none."""
         headline, _, detail = str(error).partition("\n")
-        return cls(error.failure if isinstance(error, CaseError) else blame, headline, detail)
+        return cls(error.failure if isinstance(error, CaseError) else default, headline, detail)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The fix for an unknown word: the nearest known one, or else all of them."""
+    """Return the fix for an unknown word: the nearest known word, or else a list of all of them."""
     names = sorted(known)
     if close := get_close_matches(word.lower().replace("-", "_"), names, n=1):
         return f"did you mean '{close[0]}'?"

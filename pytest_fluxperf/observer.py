@@ -1,4 +1,4 @@
-"""How a stage that takes time talks to whoever waits for it."""
+"""Lets a slow stage show its progress, and learn that the user has cancelled it."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ Phase = Literal["preparing", "waiting", "running"]
 
 
 class Observer:
-    """Shows nothing and never cancels. The plugin's does both."""
+    """An observer that shows nothing and never cancels. The plugin's subclass does both."""
 
     def show(self, phase: Phase, text: str) -> None:
         """Say what the case is doing now."""
@@ -17,7 +17,7 @@ class Observer:
         return False
 
     def wait_for(self, what: str) -> None:
-        """Call this between two looks at something that is awaited. It raises once the run is cancelled."""
+        """Show what is being waited for, or raise an error if the user has cancelled. Call it in each waiting loop."""
         if self.cancelled():
             raise CaseError("interrupted", f"interrupted while waiting for {what}")
         self.show("waiting", f"waiting for {what}")

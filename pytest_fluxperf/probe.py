@@ -39,9 +39,10 @@ class Probe:
 
     @classmethod
     def parts(cls) -> Iterator[tuple[str, Probe]]:
-        """For a workload with parts: each part's name as it is asked for, with the probe that reports it.
+        """Yield the name of each part that fluxperf asks for, with the probe that reports it.
 
-        A part is complete when the loop comes round again. The loop ends with the case.
+        This is for a workload with parts. A part is complete when the loop comes round again. The loop ends with the
+        case.
         """
         path, offset = os.path.abspath(os.environ["FLUXPERF_PARTS"]), 0
         while True:
@@ -92,8 +93,10 @@ class Probe:
         self._write({"check": name, "passed": bool(passed), "detail": detail})
 
     def verdict(self, name: str, value: str, *, failed: bool | None = None, detail: str = "") -> None:
-        """Report what came of one thing that was tried: `pass`, or any other word, which is a failure unless
-        `failed` is false. A pass that the baseline holds must stay, and no failure may be of a new kind.
+        """Report the status of one item that the program tried.
+
+        The status is `pass` or any other word. Another word is a failure unless `failed` is false. An item that passes
+        in the baseline must still pass, and no item may fail in a new way.
         """
         failed = value != "pass" if failed is None else failed
         self._write({"verdict": name, "value": value, "failed": failed, "detail": detail})

@@ -1,4 +1,4 @@
-"""Workloads, readers and subcommands, found by entry point. The built-in ones get no other way in."""
+"""Finds workloads, readers and subcommands by their entry points. The built-in ones are found in the same way."""
 
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points

@@ -1,4 +1,4 @@
-"""Numbers and tables as people read them."""
+"""Formats numbers and tables for people to read."""
 
 import math
 import re
@@ -9,19 +9,21 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
 def number(value: float | None) -> str:
-    """Four significant digits, and never an exponent for a large number."""
+    """Format a number with four significant digits. A large number gets no exponent."""
     if value is None:
         return "-"
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def size(count: float | None) -> str:
+    """Format a number of bytes in MB or GB."""
     if count is None:
         return "-"
     return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.4g} MB"
 
 
 def change(new: float | None, old: float | None) -> str:
+    """Format the change from `old` to `new` as a signed percentage."""
     if new is None or not old or not math.isfinite(new):
         return "-"
     return f"{(new - old) / abs(old):+.1%}"
@@ -37,16 +39,17 @@ def duration(seconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, such as `1 run` or `2 runs`."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
 def printable(text: str) -> str:
-    """A child's output without colour codes and control characters."""
+    """Return a child's output without colour codes and control characters."""
     return _CONTROLS.sub("\ufffd", _ESCAPES.sub("", text))
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
-    """Rows as lines. `align` has `<` or `>` for each column."""
+    """Format rows as aligned lines. `align` has `<` (left) or `>` (right) for each column."""
     widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
     return [
         "   ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)).rstrip()

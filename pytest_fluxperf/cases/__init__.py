@@ -1,1 +1,1 @@
-"""From case files to cases."""
+"""Reads case files, and makes cases from them."""

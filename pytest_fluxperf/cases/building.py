@@ -20,6 +20,7 @@ _LONGEST_ID = 200
 
 
 def build_case(written: Table, place: Place, suffix: str, overridden: bool, environ: Mapping[str, str]) -> Case:
+    """Make one case from its keys, or raise an error that names the file, the line and the fix."""
     variables = Variables(environ)
     keys = {key: _value(key, node, variables) for key, node in written.items() if node is not None}
     keys["origin"] = Origin(place, written, suffix, overridden, tuple(variables.unset))
@@ -42,14 +43,14 @@ def _value(key: str, node: Any, variables: Variables) -> Any:
         return {name: variables.command(command) for name, command in node.items() if command is not None}
     node = variables.fill(node)
     if key == "cwd" or (key == "python" and isinstance(node, str) and "/" in node):
-        return _anchored(node)
+        return _absolute(node)
     if key in ("launcher", "reader", "measure", "tolerance") and isinstance(node, dict):
-        return {k: _anchored(v) if k == "config_file" else v for k, v in node.items() if v is not None}
+        return {k: _absolute(v) if k == "config_file" else v for k, v in node.items() if v is not None}
     return node
 
 
-def _anchored(path: Any) -> Any:
-    """A relative path starts at the folder of the file that it is written in."""
+def _absolute(path: Any) -> Any:
+    """Make a relative path absolute, starting at the folder of the file in which it is written."""
     if not isinstance(path, Text) or path.startswith("{") or "\0" in path:
         return path
     # Links are not resolved: a virtual environment's python is one.
@@ -75,7 +76,7 @@ def _has_unset(node: Any) -> bool:
 
 
 def _problems(case: Case) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    """What is wrong between keys, each with the key to point at."""
+    """Yield each conflict between the keys of a case, with the key that the error should point at."""
     if case.workload is None and case.command is None:
         yield (), "the case has nothing to run; add 'command' or 'workload'"
     if case.workload is not None and case.command is not None:
@@ -106,6 +107,7 @@ def _problems(case: Case) -> Iterator[tuple[tuple[str | int, ...], str]]:
 def _unfilled(
     node: Any, path: tuple[str | int, ...], placeholders: Placeholders
 ) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """Yield a problem for each placeholder that has no value."""
     if isinstance(node, str):
         yield from ((path, problem) for problem in placeholders.problems(node))
     elif isinstance(node, dict | list | tuple):

@@ -19,7 +19,7 @@ from pytest_fluxperf.errors import FluxperfError
 MAX_BYTES = 4 * 1024 * 1024
 _MAX_DEPTH = 32
 _TOO_DEEP = f"nested more than {_MAX_DEPTH} levels deep; flatten it"
-# What aliases may add to a file: ample for shared blocks, and far short of a bomb.
+# How much aliases may add to a file. It is plenty for shared blocks, and too little to exhaust the memory.
 _MAX_ALIASED = 16 * 1024 * 1024
 _NODE_WEIGHT = 16
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
@@ -49,6 +49,8 @@ class Place(NamedTuple):
 
 
 class Text(str):
+    """A string that knows where it was written."""
+
     place: Place
 
     @classmethod
@@ -59,7 +61,7 @@ class Text(str):
 
 
 class _MergeKey(Text):
-    """`<<` with no quotes."""
+    """The key `<<`, written without quotes."""
 
 
 # A node is a Text, None, a list of nodes, or a Table whose keys are Texts.
@@ -67,7 +69,7 @@ Table = dict[str, Any]
 
 
 def place_of(tree: Any, path: tuple[str | int, ...], default: Place) -> Place:
-    """Where the deepest existing part of `path` was written."""
+    """Return the place where the deepest existing part of `path` was written."""
     place = default
     for part in path:
         if isinstance(tree, dict) and part in tree:
@@ -80,16 +82,18 @@ def place_of(tree: Any, path: tuple[str | int, ...], default: Place) -> Place:
 
 
 def shown(path: Path) -> str:
-    """A path as the user would type it."""
+    """Return a path as the user would type it: relative if it is below the current folder."""
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") else relative
 
 
 def start_of(path: Path) -> Place:
+    """Return the place of a file's first line."""
     return Place(shown(path), 1, path.parent)
 
 
 def read(path: Path, max_bytes: int = MAX_BYTES) -> Any:
+    """Read a YAML file as a tree of `Text`, lists and tables."""
     start = start_of(path)
     try:
         with path.open("rb") as file:
@@ -103,6 +107,8 @@ def read(path: Path, max_bytes: int = MAX_BYTES) -> Any:
 
 
 def parse(text: str, start: Place) -> Any:
+    """Parse YAML text as a tree of `Text`, lists and tables. `start` is the place of its first line."""
+
     def place(line: int) -> Place:
         return Place(start.label, start.line and line + 1, start.folder)
 
@@ -132,7 +138,7 @@ def parse(text: str, start: Place) -> Any:
 
 
 def hint_for(written: str) -> str | None:
-    """The fix, where text holds a character that looks like YAML's syntax and is not."""
+    """Return the fix for a character which only looks like YAML's syntax, such as a full-width colon."""
     return next((fix for character, fix in _LOOKALIKES.items() if character in written), None)
 
 

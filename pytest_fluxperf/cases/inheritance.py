@@ -1,4 +1,4 @@
-"""From a file to the keys of each case in it, with `extends` and `defaults` merged in."""
+"""Reads the keys of each case in a file, with `extends` and `defaults` merged in."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ _LONGEST_CHAIN = 50
 
 
 def merge(base: Table, over: Table) -> Table:
-    """Mappings merge. Anything else is replaced."""
+    """Merge `over` into `base`. Mappings are merged key by key, and any other value is replaced."""
     merged = dict(base)
     for key, value in over.items():
         old = merged.get(key)
@@ -25,7 +25,7 @@ def merge(base: Table, over: Table) -> Table:
 
 
 def layered(base: Table, over: Table) -> Table:
-    """`over` on `base`. A key that `over` sets is no longer an axis of an inherited matrix."""
+    """Merge `over` into `base`. A key that `over` sets is no longer an axis of an inherited matrix."""
     axes = base.get("matrix")
     if isinstance(axes, dict):
         base = {**base, "matrix": {key: v for key, v in axes.items() if value_at(over, key) is None}}
@@ -33,12 +33,14 @@ def layered(base: Table, over: Table) -> Table:
 
 
 def value_at(tree: Any, dotted: str) -> Any:
+    """Return the value under a dotted key such as `params.lr`, or None."""
     for part in dotted.split("."):
         tree = tree.get(part) if isinstance(tree, dict) else None
     return tree
 
 
 def read_cases(path: Path) -> list[tuple[Table, Place]]:
+    """Return the keys of each case in a file, with the place where the case starts."""
     files = _Files()
     chain = (path.resolve(),)
     start = document.start_of(path)
@@ -84,7 +86,7 @@ class _Files:
         return top
 
     def shared(self, top: Table, start: Place, chain: tuple[Path, ...]) -> Table:
-        """What all the cases of a file have."""
+        """Return the keys that all the cases of a file have."""
         if "cases" not in top and "defaults" not in top:
             return self.extended(top, start, chain)
         if stray := next((key for key in top if key in CASE_KEYS and key not in _LIST_KEYS), None):
@@ -94,6 +96,7 @@ class _Files:
         return layered(inherited, self.extended(mapping_at(top, "defaults", start), start, chain))
 
     def extended(self, keys: Table, place: Place, chain: tuple[Path, ...]) -> Table:
+        """Return `keys` merged over the files that its `extends` names."""
         refuse_unknown_keys(keys, CASE_KEYS, place)
         names = keys.get("extends") or []
         place = place_of(keys, ("extends",), place)

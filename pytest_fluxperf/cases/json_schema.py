@@ -25,7 +25,7 @@ _STRUCTURE = {
 
 
 def json_schema() -> dict[str, Any]:
-    """No key is required, since any may be inherited."""
+    """Return the JSON Schema of a case file. It requires no key, since any key may be inherited."""
     settings = _lenient(Settings.model_json_schema())
     keys = {name: _or_null(key) for name, key in {**settings["properties"], **_STRUCTURE}.items()}
     listing = {"defaults": _CASE, "cases": {"type": "array", "items": _CASE, "minItems": 1}}
@@ -41,12 +41,12 @@ def json_schema() -> dict[str, Any]:
 
 
 def _or_null(node: dict[str, Any]) -> dict[str, Any]:
-    """null takes back what was inherited."""
+    """Allow null as well, which removes an inherited value."""
     return {"description": node.get("description", ""), "anyOf": [node, {"type": "null"}]}
 
 
 def _lenient(node: Any) -> Any:
-    """Where a number, a boolean or one of some words is due, a file may hold a variable or upper case."""
+    """Allow a `${VAR}` wherever a number, a boolean or a keyword is expected, and allow keywords in upper case."""
     if isinstance(node, list):
         return [_lenient(item) for item in node]
     if not isinstance(node, dict):

@@ -16,7 +16,10 @@ from pytest_fluxperf.errors import FluxperfError
 
 
 def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
-    """`others` are the folders of baselines, results and the cache, which may lie below the cases' own."""
+    """Return whether `path` is a case file below `root`.
+
+    `others` are the folders of the baselines, the results and the cache, which may also lie below `root`.
+    """
     if path.suffix.lower() not in (".yaml", ".yml") or not path.is_relative_to(root):
         return False
     if any(path.is_relative_to(other) and not root.is_relative_to(other) for other in others):
@@ -25,7 +28,7 @@ def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
 
 
 def cases_below(root: Path, others: Sequence[Path]) -> dict[str, dict[Accelerator, Case]]:
-    """By id, each case as it is on each accelerator where it runs."""
+    """Return every case below `root` by its id, in the form that it has on each accelerator where it runs."""
     below = (Path(parent, name) for parent, _, names in os.walk(root, followlinks=True) for name in names)
     files = sorted(path for path in ([root] if root.is_file() else below) if is_case_file(path, root, others))
     found: dict[str, dict[Accelerator, Case]] = {}
@@ -40,7 +43,7 @@ def cases_below(root: Path, others: Sequence[Path]) -> dict[str, dict[Accelerato
 
 
 def refuse_duplicates(cases: Iterable[Case], seen: dict[str, Case]) -> None:
-    """Add `cases` to `seen`, by id."""
+    """Add `cases` to `seen` by their ids, and raise an error if an id is there already."""
     for case in cases:
         first = seen.setdefault(case.id, case).origin
         if first is not case.origin:
@@ -55,6 +58,7 @@ class Loader:
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
     def load(self, path: Path) -> list[Case]:
+        """Return the cases of one file."""
         entries = [(self._forms(keys, place), place) for keys, place in read_cases(path)]
         total = 0
         for forms, place in entries:
@@ -66,16 +70,16 @@ class Loader:
         cases: list[Case] = []
         for (keys, *others), place in entries:
             cases += self._expand(keys, place)
-            # A slip under another accelerator's `when` is found today, not on the night that runs it.
+            # A mistake under another accelerator's `when` is reported now, and not only when that accelerator runs.
             for other in others:
                 next(self._expand(other, place), None)
         if self.overrides.keys() & {"batch_size", "precision", "devices"}:
-            cases = _folded(cases)
+            cases = _without_repeated_ids(cases)
         refuse_duplicates(cases, {})
         return cases
 
     def _forms(self, keys: Table, place: Place) -> list[Table]:
-        """The keys on this accelerator, then on each other one that `when` names."""
+        """Return the keys on this accelerator, followed by the keys on each other accelerator that `when` names."""
         when = mapping_at(keys, "when", place)
         base = {key: value for key, value in keys.items() if key != "when"}
         forms: dict[str, Table] = {}
@@ -93,6 +97,7 @@ class Loader:
         return [forms.pop(own, base), *forms.values()]
 
     def _expand(self, keys: Table, place: Place) -> Iterator[Case]:
+        """Yield a case for each combination of the matrix that is not excluded."""
         axes = matrix.axes_of(keys, place)
         rules = matrix.exclusions_of(keys, axes, place)
         base = {key: value for key, value in keys.items() if key not in ("matrix", "exclude")}
@@ -125,8 +130,8 @@ def _with(keys: Table, dotted: Table, place: Place) -> Table:
     return keys
 
 
-def _folded(cases: list[Case]) -> list[Case]:
-    """Cases that an override has given one id become one, as an axis of a matrix does: the file's own, or the first."""
+def _without_repeated_ids(cases: list[Case]) -> list[Case]:
+    """Keep one of the cases that an override has given the same id: the file's own, or else the first."""
     own = {case.id for case in cases if not case.origin.overridden}
     first = {case.id: case for case in reversed(cases)}
     return [case for case in cases if not case.origin.overridden or (case.id not in own and first[case.id] is case)]
@@ -140,7 +145,7 @@ def _excludes(rule: Table, written: Table) -> bool:
 
 
 def _redefines(key: str, value: object, base: Table, axes: dict[str, list[object]]) -> bool:
-    """Whether an override makes a case that the file does not describe."""
+    """Return whether an override makes a case that the file does not describe."""
     if key not in axes and key.split(".")[0] not in (*ID_KEYS, *DEFINING_KEYS):
         return False
     written = value_at(base, key)
@@ -150,7 +155,7 @@ def _redefines(key: str, value: object, base: Table, axes: dict[str, list[object
 
 
 def parse_overrides(arguments: Iterable[str], folder: Path) -> Table:
-    """Dotted keys and their values. Relative paths in them start at `folder`."""
+    """Parse the values of `--fluxperf-set` into a table with dotted keys. Relative paths start at `folder`."""
     overrides: Table = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")

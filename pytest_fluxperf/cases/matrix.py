@@ -1,4 +1,4 @@
-"""The combinations that `matrix` and `exclude` describe."""
+"""Works out the combinations that `matrix` and `exclude` describe."""
 
 import hashlib
 import itertools
@@ -18,7 +18,7 @@ _SPELLINGS = {"precision": values.keyword, "accelerator": values.keyword, "devic
 
 
 def nested(dotted: str, value: Any, place: Place) -> Table:
-    """`params.lr` and a value, as `{params: {lr: value}}`."""
+    """Turn a dotted key such as `params.lr` and its value into `{params: {lr: value}}`."""
     for part in reversed(dotted.split(".")):
         value = {Text.at(part, place): value}
     tree: Table = value
@@ -26,11 +26,13 @@ def nested(dotted: str, value: Any, place: Place) -> Table:
 
 
 def same(key: str, one: Any, other: Any) -> bool:
+    """Return whether two spellings stand for the same value of `key`."""
     spelling = _SPELLINGS.get(key, lambda value: value)
     return bool(values.canonical(spelling(one)) == values.canonical(spelling(other)))
 
 
 def axes_of(keys: Table, place: Place) -> dict[str, list[Any]]:
+    """Return the values of each axis of the matrix, by dotted key."""
     axes = _flat(mapping_at(keys, "matrix", place), place)
     for key, choices in axes.items():
         at = getattr(key, "place", place)
@@ -45,6 +47,7 @@ def count(axes: dict[str, list[Any]]) -> int:
 
 
 def exclusions_of(keys: Table, axes: dict[str, list[Any]], place: Place) -> list[Table]:
+    """Return the rules under `exclude`, with dotted keys."""
     rules = keys.get("exclude") or []
     rules = [rules] if isinstance(rules, dict) else rules
     place = place_of(keys, ("exclude",), place)
@@ -63,7 +66,7 @@ def combinations(axes: dict[str, list[Any]]) -> Iterator[Table]:
 
 
 def suffix(combination: Table) -> str:
-    """What a combination adds to the id. Values are as written, so no variable's value gets into it."""
+    """Return what a combination adds to the case id. It uses values as written, so it holds no variable's value."""
     return "".join(f"_{slug(key)}-{_label(key, value)}" for key, value in combination.items() if key not in ID_KEYS)
 
 
@@ -72,7 +75,7 @@ def _label(key: str, value: Any) -> str:
     label = "" if is_secret(key) else slug(text)
     if label.strip("-") and len(label) <= _LONGEST_VALUE and text.isascii():
         return label
-    # What is cut or cannot be spelt must still tell two values apart.
+    # The digest keeps two values apart when the label is shortened or has lost characters.
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
     return f"{label[: _LONGEST_VALUE - 9].strip('-')}-{digest}".lstrip("-")
 

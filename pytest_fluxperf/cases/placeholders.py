@@ -1,4 +1,4 @@
-"""`{batch_size}`, `{params.x}`, `{prepare.x}` and the like. Other braces stay as they are."""
+"""Fills in `{batch_size}`, `{params.x}`, `{prepare.x}` and the like. Other braces stay as they are."""
 
 import json
 import re
@@ -50,7 +50,7 @@ class Placeholders:
         return self.text(node) if isinstance(node, str) else node
 
     def command(self, words: Iterable[str]) -> list[str]:
-        """A word that is just the placeholder of a list becomes one argument for each item."""
+        """Fill in a command. A word that is only the placeholder of a list becomes one argument for each item."""
         filled = []
         for word in words:
             whole = _PLACEHOLDER.fullmatch(word)
@@ -59,6 +59,7 @@ class Placeholders:
         return filled
 
     def problems(self, text: str) -> Iterator[str]:
+        """Yield a message for each placeholder in `text` that has no value."""
         for name in _PLACEHOLDER.findall(text):
             if value_at(self._values, name) is None:
                 table, _, key = name.partition(".")

@@ -24,7 +24,7 @@ DEFINING_KEYS = ("grad_accum", "nodes", "steps", "stop_after", "measure", "param
 
 
 def slug(text: str) -> str:
-    """Text that is safe as a file name and in a `-k` expression."""
+    """Return the text in a form that is safe as a file name and in a `-k` expression."""
     return re.sub(r"[^A-Za-z0-9_.-]+|\.{2,}", "-", text)
 
 
@@ -189,7 +189,7 @@ class Origin:
     unset: tuple[str, ...]
     """An error for each variable that the environment lacks. They count only if the case is to run."""
     misfit: str | None = None
-    """Why the overrides do not apply to it, so that it stands without them. That too counts only if it is to run."""
+    """Why the overrides cannot be applied, if so. The case is then loaded without them, and refused if it is to run."""
 
 
 class Case(Settings):
@@ -202,25 +202,27 @@ class Case(Settings):
 
     @property
     def last_step(self) -> int | None:
-        """The step at which the case file says that a run is complete."""
+        """Return the step at which the case file says that a run is complete."""
         return min(filter(None, (self.steps, self.stop_after)), default=None)
 
     @property
     def samples_per_step(self) -> float:
-        """For a run that does not say."""
+        """Return the samples in one step over all devices, for a run that does not report them."""
         return self.measure.samples_per_step or self.batch_size * self.devices * self.grad_accum
 
     @property
     def definition(self) -> Table:
-        """The defining keys as written, in the form that a baseline holds them."""
+        """Return the keys that make a baseline stale, as they are written and as a baseline holds them."""
         written = self.origin.written
         return {key: _masked(values.canonical(written[key])) for key in DEFINING_KEYS if written.get(key)}
 
     def tolerance_for(self, metric: str) -> Tolerance | None:
+        """Return the case's tolerance for a metric, or else the default one. None means that it is not gated."""
         return self.tolerance.get(metric, DEFAULT_TOLERANCES.get(metric))
 
 
 def _masked(node: Any) -> Any:
+    """Return the tree with each secret value replaced."""
     if not isinstance(node, dict):
         return node
     return {

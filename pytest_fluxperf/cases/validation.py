@@ -1,4 +1,4 @@
-"""Checks a tree against a model, and words what is wrong as file, line and fix."""
+"""Checks a tree against a model. Each error names the file, the line and the fix."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar, get_args
@@ -31,7 +31,7 @@ _FIXES = {
 
 
 def validate(model: type[M], tree: Table, place: Place, path: Path = ()) -> M:
-    """`tree` as a `model`. `path` leads to it from the top of its file."""
+    """Return `tree` as an instance of `model`. `path` leads to the tree from the top of its file."""
     try:
         return model.model_validate(tree)
     except ValidationError as error:
@@ -41,6 +41,7 @@ def validate(model: type[M], tree: Table, place: Place, path: Path = ()) -> M:
 def describe(
     errors: list[ErrorDetails], model: type[BaseModel], tree: Table, place: Place, path: Path = ()
 ) -> FluxperfError:
+    """Turn pydantic's errors into one error that names the file, the line and the fix of each."""
     lines = {f"{place_of(tree, error['loc'], place)}: {_message(error, model, path)}": None for error in errors}
     return FluxperfError("\n".join(list(lines)[:_MOST_ERRORS]))
 
@@ -54,7 +55,7 @@ def refuse_unknown_keys(tree: Table, known: Iterable[str], place: Place) -> None
 
 
 def mapping_at(tree: Table, key: str, place: Place) -> Table:
-    """The mapping under `key`, which may be absent."""
+    """Return the mapping under `key`, or an empty one if the key is absent."""
     node = tree.get(key)
     if node is not None and not isinstance(node, dict):
         raise place_of(tree, (key,), place).error(

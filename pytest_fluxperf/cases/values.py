@@ -1,4 +1,4 @@
-"""Single values, in the spellings that people type."""
+"""Parses single values, in the spellings that people type."""
 
 import math
 import re
@@ -35,11 +35,12 @@ class Model(BaseModel):
 
 
 def folded(value: Any) -> Any:
-    """Lower case, trimmed, and with full-width digits and signs made plain."""
+    """Return text in lower case, trimmed, and with full-width digits and signs made plain."""
     return unicodedata.normalize("NFKC", value).strip().lower() if isinstance(value, str) else value
 
 
 def keyword(value: Any) -> Any:
+    """Return our own spelling of a keyword, such as `bf16` for `BFloat16`."""
     word = folded(value)
     return _ALIASES.get(word, word) if isinstance(word, str) else word
 
@@ -57,6 +58,7 @@ def reason(value: Any) -> Any:
 
 
 def seconds(value: Any) -> Any:
+    """Parse a duration such as `90s` or `1h 30m` into seconds."""
     text = folded(value)
     if not isinstance(text, str):
         return value
@@ -74,6 +76,7 @@ def seconds_or_off(value: Any) -> Any:
 
 
 def fraction(value: Any) -> Any:
+    """Parse `5%` or `0.05` into 0.05."""
     text = folded(value)
     if not isinstance(text, str):
         return value
@@ -85,7 +88,7 @@ def fraction(value: Any) -> Any:
 
 
 def canonical(node: Any) -> Any:
-    """A tree in which two spellings of one value are equal: `1e-5` and `0.00001`, `True` and `true`."""
+    """Return a tree in which two spellings of one value are equal, such as `1e-5` and `0.00001`."""
     if isinstance(node, dict):
         return {str(key): canonical(value) for key, value in node.items()}
     if isinstance(node, list | tuple):
@@ -136,6 +139,7 @@ class Tolerance(Model):
         return not (self.rel or self.abs)
 
     def width(self, baseline: float) -> float:
+        """Return how far a value may be from `baseline`."""
         return max(self.rel * abs(baseline), self.abs)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""`${VAR}` and `${VAR:-default}`, and commands that are written as one string."""
+"""Fills in `${VAR}` and `${VAR:-default}`, and splits commands that are written as one string."""
 
 import re
 import shlex
@@ -38,7 +38,7 @@ class Variables:
         return (Unset if missing else Text).at(filled, node.place)
 
     def command(self, node: Any) -> Any:
-        """A command as a list. A string is split first, so a variable's value never adds arguments."""
+        """Return a command as a list. A string is split first, so a variable's value never adds arguments."""
         if not isinstance(node, Text):
             return self.fill(node)
         words = ((word, self.fill(Text.at(word, node.place))) for word in split_command(node))
@@ -60,6 +60,7 @@ class Variables:
 
 
 def split_command(command: Text) -> list[str]:
+    """Split a command as a shell would, and refuse what only a shell could run, such as a pipe."""
     text = command.replace("\\\n", " ")
     if operator := next((w for w in _QUOTED.sub("_", text).split() if _OPERATOR.fullmatch(w)), None):
         raise command.place.error(

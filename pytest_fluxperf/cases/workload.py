@@ -1,4 +1,4 @@
-"""The light half of a workload: what the pytest process needs to know about it."""
+"""Describes a workload to the pytest process, which never imports the workload's framework."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -36,10 +36,10 @@ class Metric:
     """How a figure that a workload reports with `Probe.metric` is judged."""
 
     kind: Literal["throughput", "memory", "accuracy"] = "accuracy"
-    """The failure that it causes. `throughput` and `memory` also lend it their tolerance, and keep it out of
-    baselines that are shared across hardware."""
+    """The kind of failure that it causes. A metric of the kind `throughput` or `memory` also takes that tolerance,
+    and is left out of baselines that are shared across hardware."""
     better: Literal["higher", "lower"] | None = None
-    """The way in which it may move freely. With neither, it is bounded both ways."""
+    """The direction in which it may change without limit. None limits it in both directions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class RequiredReports:
 
     steps: bool = True
     metrics: Mapping[str, Metric] = field(default_factory=dict)
-    """By name. A name that ends in `*` declares a family, of which none is owed."""
+    """By name. A name that ends in `*` declares a family of metrics, none of which is required."""
     outputs: bool = False
     checks: bool = False
     verdicts: bool = False
@@ -83,7 +83,10 @@ class Workload(Generic[P]):
 
 @dataclass(frozen=True, kw_only=True)
 class PublishingWorkload(Workload[P]):
-    """One that keeps files of its own, which must be true however a case ends. It needs `Case`, so is not public."""
+    """A workload that keeps files of its own, which must be correct however a case ends.
+
+    It needs the class `Case`, so it is not public.
+    """
 
     publish: Callable[[Case, Any, Path], None]
     """It gets the case, None and the output folder as the case starts, and again with the result in place of None."""
@@ -99,7 +102,10 @@ def workload_of(case: Case) -> Workload[Any] | None:
 
 
 def refuse_missing_imports(case: Case) -> None:
-    """Only pytest's own environment can be asked. Another interpreter says itself what it lacks."""
+    """Raise an error if the workload needs a module that is not installed.
+
+    Only pytest's own environment can be asked. Another interpreter reports by itself what it lacks.
+    """
     workload = workload_of(case)
     if not workload or case.python or "PYTHONPATH" in case.env:
         return
@@ -109,7 +115,7 @@ def refuse_missing_imports(case: Case) -> None:
 
 
 def params_of(case: Case) -> dict[str, Any]:
-    """The case's `params` as written, over the defaults of its workload."""
+    """Return the case's `params` as written, merged over the defaults of its workload."""
     workload = workload_of(case)
     fields = workload.params.model_fields if workload else {}
     defaults = {
@@ -119,7 +125,7 @@ def params_of(case: Case) -> dict[str, Any]:
 
 
 def parts_of(case: Case) -> Sequence[str]:
-    """Empty for a case that is one test."""
+    """Return the names of the case's parts. A case that is one test has none."""
     workload = workload_of(case)
     if not workload or not workload.parts or case.origin.unset:
         return ()

@@ -1,1 +1,1 @@
-"""Baselines, and the checks of a measurement against them. The checks are pure functions."""
+"""Judges measured runs: whether they are sound, and how they compare with their baselines."""

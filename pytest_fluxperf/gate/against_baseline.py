@@ -1,4 +1,4 @@
-"""A sound run's measurement against its baseline."""
+"""Compares the measurement of a sound run with its baseline."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -19,7 +19,7 @@ _GATED_BY_DEFAULT = ("throughput", "final_loss", "peak_memory_bytes")
 
 
 def check_against_baseline(case: Case, measurement: Measurement, figures: Figures, shared: bool) -> Verdict:
-    """`shared` says that the baseline holds only what carries across hardware."""
+    """Return the verdict on a measurement. `shared` says that the baseline is for any hardware."""
     judging = _Judging(case, measurement, figures, shared)
     judging.speed_and_memory()
     judging.losses()
@@ -111,7 +111,7 @@ class _Judging:
             )
 
     def _comparable(self, name: str, measured: object, baseline: object, rule: Rule) -> bool:
-        """Notes why, where the two cannot be compared."""
+        """Return whether a figure can be compared with its baseline, and note the reason if it cannot."""
         turned_off = rule.tolerance is None and (name in self.case.tolerance or name in _GATED_BY_DEFAULT)
         if measured is None:
             self.unreported += [name] if baseline is not None and not turned_off else []

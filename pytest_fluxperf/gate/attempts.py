@@ -1,4 +1,4 @@
-"""From the attempts so far to the next one, and from all of them to one verdict."""
+"""Decides which attempt comes next, and turns all the attempts of a case into one verdict."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,8 @@ from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.verdict import Check, Verdict
 
 Purpose = Literal["first", "retry", "confirm", "record"]
-"""`retry`: again, after a clash or a lost node. `confirm`: for speed alone. `record`: a further run for a baseline."""
+"""Why an attempt is made. A `retry` follows a port clash or a lost node, a `confirm` measures the speed again, and a
+`record` is a further run for a baseline."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,13 @@ class Attempt:
 
     @property
     def transient(self) -> bool:
-        """It failed through a neighbour on the host, and in no other way."""
+        """Whether the attempt failed only because of another process on the host."""
         faults = self.verdict.faults
         return len(faults) == 1 and faults[0].transient and all(check.passed for check in self.verdict.checks)
 
     @property
     def displaced(self) -> bool:
-        """Its nodes were taken from it before it was done."""
+        """Whether the attempt lost its nodes before it was done."""
         return self.run.end.displaced and not self.verdict.complete
 
 
@@ -44,10 +45,10 @@ class NextAttempt:
 
 
 def next_attempt(attempts: Sequence[Attempt], confirmations: int, recordings: int) -> NextAttempt | None:
-    """`recordings` is the number of runs for a baseline, and 0 outside an update."""
+    """Return the attempt that is due, or None. `recordings` is the number of runs for a baseline, or else 0."""
     if not attempts:
         return NextAttempt("first")
-    # A script that clashed once, with a port written into it, would clash again.
+    # A script with a fixed port would clash again, so once an attempt was alone on the host, all later ones are.
     last, alone = attempts[-1], any(attempt.alone for attempt in attempts)
     again = "retry" if last.purpose == "first" else last.purpose
     if last.transient and not alone:
@@ -71,21 +72,24 @@ def next_attempt(attempts: Sequence[Attempt], confirmations: int, recordings: in
 
 
 def counted_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """All but those that were tried again."""
+    """Return the attempts that count, which are all but those that were retried."""
     return [attempt for attempt in attempts if attempt is attempts[-1] or not (attempt.transient or attempt.displaced)]
 
 
 def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
-    """The first run's verdict, with speed judged by the median run. That is the majority, where there is one."""
+    """Return the first run's verdict, with its speed judged by the median run.
+
+    The median run agrees with the majority of the runs, where there is a majority.
+    """
     first, *later = runs = counted_attempts(attempts)
     votes = _speed_votes(runs)
     checks = tuple(
-        check.measuring(median(vote.measured or 0.0 for vote in votes[check.metric]))
+        check.with_measured(median(vote.measured or 0.0 for vote in votes[check.metric]))
         if check.metric in votes and not check.passed
         else check
         for check in first.verdict.checks
     )
-    # What broke in a further run still broke.
+    # A fault in a later run fails the case too.
     faults = tuple(
         replace(fault, headline=f"{fault.headline}, in attempt {attempts.index(attempt) + 1}")
         for attempt in later
@@ -114,7 +118,7 @@ def confirmation_end(first: Attempt) -> int | None:
 
 
 def slow_runs(attempts: Sequence[Attempt]) -> tuple[int, int]:
-    """How many runs were too slow, and how many were timed."""
+    """Return how many runs were too slow, and how many were timed."""
     timed = [run for run in attempts if any(check.failure == "throughput" for check in run.verdict.checks)]
     return sum("throughput" in run.verdict.failures for run in timed), len(timed)
 

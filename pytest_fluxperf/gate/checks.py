@@ -1,4 +1,4 @@
-"""Each check, as a function from values to a value."""
+"""The checks. Each is a function from values to a `Check`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,22 +25,24 @@ def check_figure(
     better: Literal["higher", "lower"] | None = None,
     width: float | None = None,
 ) -> Check:
+    """Check that a figure is within the tolerance of its baseline. It may move freely in the `better` direction."""
     width = tolerance.width(baseline) if width is None else width
     sign = "" if tolerance.exact else {"higher": "-", "lower": "+", None: "±"}[better]
     lowest = None if better == "lower" else baseline - width
     highest = None if better == "higher" else baseline + width
     bounds = Check(metric, None, baseline, None, False, failure, lowest, highest, f"{sign}{tolerance}")
-    return bounds.measuring(measured)
+    return bounds.with_measured(measured)
 
 
 def check_final_loss(
     measured: float, baseline: float, tolerance: Tolerance, loss: Series, curve: Curve | None, tail: int
 ) -> Check:
+    """Check the mean loss of the last steps. One noisy step among them is forgiven."""
     band = Band.around(curve, tolerance)
     check = check_figure("final_loss", measured, baseline, tolerance, "loss", width=band.width(baseline))
     if check.passed or curve is None:
         return check
-    # A second look, at the steps that both have. It leaves out a single noisy one.
+    # Compare again, over the steps that both have, and without the one step that differs most.
     last = curve.points[-1][0]
     own = [point for point in curve.points if len(point) == 2 and point[0] > last - tail]
     pairs = [(value, point[1]) for point in own if (value := loss.at(point[0])) is not None]
@@ -58,6 +60,7 @@ def check_final_loss(
 
 
 def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -> Check:
+    """Check that a series stays in the band around the baseline's curve."""
     failure: Failure = "loss" if name == "loss" else "accuracy"
     band = Band.around(curve, tolerance)
     comparison = CurveComparison(curve, band)
@@ -87,6 +90,7 @@ def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -
 
 
 def check_outputs(measured: Mapping[str, str], baseline: Mapping[str, str]) -> Check:
+    """Check that the outputs equal the baseline's."""
     differences = [
         f"{name}: {measured[name][:300]!r}, and the baseline has {value[:300]!r}"
         if name in measured
@@ -109,7 +113,10 @@ def check_outputs(measured: Mapping[str, str], baseline: Mapping[str, str]) -> C
 
 
 def check_item_statuses(measured: Mapping[str, ItemStatus], baseline: Mapping[str, str]) -> tuple[Check, list[str]]:
-    """A pass that is lost in any way fails, and so does a failure of a new kind. Returns notes on the rest."""
+    """Check that no item has lost its pass, and that none fails in a new way.
+
+    Also return a warning about the items that have been fixed.
+    """
     broken = [f"{name}: pass -> missing" for name, old in baseline.items() if old == "pass" and name not in measured]
     known, fixed = [], []
     for name, now in measured.items():
@@ -128,11 +135,13 @@ def check_item_statuses(measured: Mapping[str, ItemStatus], baseline: Mapping[st
 
 
 def own_checks(checks: Mapping[str, SelfCheck]) -> list[Check]:
+    """Return the checks that the program made itself."""
     return [
         Check(name, None, None, None, check.passed, "accuracy", detail=check.detail) for name, check in checks.items()
     ]
 
 
 def listed(lines: Sequence[str]) -> str:
+    """Join the first few lines, and say how many more there are."""
     more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
     return "\n".join([*(line[:1000] for line in lines[:_MOST_LISTED]), *more])

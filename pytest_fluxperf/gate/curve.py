@@ -1,4 +1,4 @@
-"""A series against the baseline's curve, matched by step."""
+"""Compares a series with the baseline's curve, step by step."""
 
 import hashlib
 import itertools
@@ -16,12 +16,15 @@ from pytest_fluxperf.metrics.readings import Series
 
 _MOST_POINTS = 200
 # A point this many band widths from the baseline weighs no more than that, so no one step can fail a run.
-_GROSS = 3.0
+_FAR_OUT = 3.0
 _NARROWEST = 1e-6
 
 
 def curve_of(series: Series) -> Curve | None:
-    """At most 200 points. The last 20 are single steps, and the others fall on round steps where they can."""
+    """Reduce a series to a curve of at most 200 points.
+
+    The last 20 points are single steps. The others are means, and end on round step numbers where they can.
+    """
     pairs = zip(series.steps, series.values, strict=True)
     if not all(map(math.isfinite, series.values)):
         # Such as the gradient norm of a step that the loss scaler skipped.
@@ -42,6 +45,7 @@ def curve_of(series: Series) -> Curve | None:
 
 
 def digest_of(series: Series) -> str:
+    """Return a digest of every step and value of a series."""
     digest = hashlib.sha256()
     # Adding 0.0 makes -0.0 and 0.0 one value.
     for column in (array("q", series.steps), array("d", (value + 0.0 for value in series.values))):
@@ -57,7 +61,8 @@ class Band:
 
     tolerance: Tolerance
     smallest: float
-    """A value nearer to zero than this has the band of this one: a share of next to nothing is no band."""
+    """A value nearer to zero than this gets the band of this one. A relative tolerance is too strict when the loss is
+    near zero: 2% of 0.0001 is only 0.000002."""
 
     @classmethod
     def around(cls, curve: Curve | None, tolerance: Tolerance) -> "Band":
@@ -73,6 +78,8 @@ class Band:
 
 @dataclass(frozen=True)
 class Pair:
+    """A value of the run, and the baseline's value at the same step."""
+
     first: int
     step: int
     """The values are the means of the steps from `first` to this one."""
@@ -81,15 +88,15 @@ class Pair:
 
 
 class CurveComparison:
-    """Goes along the baseline's points as the run passes them, during the run and after it.
+    """Compares a series with the baseline's points in order, during the run and after it.
 
-    Each point outside the band adds its distance in band widths to a score, and each inside takes one off.
-    The curve fails when the score passes a limit, or when many points are far out here and there.
+    Each point outside the band adds its distance in band widths to a score, and each point inside takes one off. The
+    curve fails when the score passes a limit, or when many scattered points are far outside.
     """
 
     def __init__(self, curve: Curve, band: Band) -> None:
         self._points, self._band = curve.points, band
-        self._limit = min(max(len(curve.points) / 25, _GROSS), 8.0)
+        self._limit = min(max(len(curve.points) / 25, _FAR_OUT), 8.0)
         self._next = 0
         self._score = 0.0
         self._excursion: Pair | None = None
@@ -101,10 +108,12 @@ class CurveComparison:
         """Where the curve left the band, once that is a failure."""
 
     def follow(self, series: Series, up_to: float = math.inf) -> None:
+        """Compare the baseline's points that are new, as far as step `up_to`."""
         for pair in self._pairs(series, up_to):
             self.take(pair)
 
     def take(self, pair: Pair) -> None:
+        """Add one pair of values to the score."""
         self.matched += 1
         width, distance = self._band.width(pair.baseline), abs(pair.measured - pair.baseline)
         if distance <= width:
@@ -112,11 +121,11 @@ class CurveComparison:
             self._excursion = self._excursion if self._score else None
             return
         # Written so that NaN is far out.
-        widths = distance / width if distance < width * _GROSS else _GROSS
+        widths = distance / width if distance < width * _FAR_OUT else _FAR_OUT
         self._score += widths
         self._excursion = self._excursion or pair
         self.outside.append(pair)
-        self._far_out += [pair] if widths == _GROSS else []
+        self._far_out += [pair] if widths == _FAR_OUT else []
         if self._score > self._limit or self._band.tolerance.exact:
             self.left_at = self.left_at or self._excursion
         elif len(self._far_out) >= max(3, len(self._points) // 20):
@@ -134,6 +143,7 @@ class CurveComparison:
 
 
 def level(point: Point) -> float:
+    """Return the value that a point is compared by: its mean if it has one."""
     return point[2] if len(point) == 4 else point[1]
 
 

@@ -1,4 +1,4 @@
-"""How each figure that a program reports by name is judged."""
+"""Decides how each figure that a program reports by name is judged."""
 
 import re
 from dataclasses import dataclass
@@ -22,24 +22,26 @@ class Rule:
 
     @property
     def portable(self) -> bool:
-        """It carries across hardware."""
+        """Whether the figure is the same on any hardware."""
         return self.metric.kind == "accuracy"
 
 
 def rules_for(case: Case, names: set[str]) -> dict[str, Rule]:
+    """Return the rule for each name: from the workload's declaration, or else guessed from the name."""
     declared = required_reports(case).metrics if names else {}
     rules = {}
     for name in sorted(names):
         # A workload may declare a family of metrics as `prefix*`.
         family = (metric for key, metric in declared.items() if key.endswith("*") and name.startswith(key[:-1]))
         metric = declared.get(name) or next(family, None)
-        lent = case.tolerance_for(metric.kind) if metric else None
+        by_kind = case.tolerance_for(metric.kind) if metric else None
         guess = next((metric for pattern, metric in _BY_NAME if pattern.search(name.lower())), Metric())
-        rules[name] = Rule(metric or guess, case.tolerance.get(name, lent))
+        rules[name] = Rule(metric or guess, case.tolerance.get(name, by_kind))
     return rules
 
 
 def gates_speed(case: Case) -> bool:
+    """Return whether the case reports a speed and has a tolerance for it."""
     required = required_reports(case)
     timed = required.steps or any(metric.kind == "throughput" for metric in required.metrics.values())
     return timed and case.tolerance_for("throughput") is not None

@@ -1,4 +1,4 @@
-"""Checks, faults and the verdict that they add up to."""
+"""Checks, and the verdict that checks and faults add up to."""
 
 import math
 from collections.abc import Mapping
@@ -18,17 +18,17 @@ class Check:
     """The bound that the measured value is nearer to."""
     passed: bool
     failure: Failure
-    """What the case fails as, if this does."""
+    """The kind of failure that the case gets if this check fails."""
     lowest: float | None = None
     highest: float | None = None
     allowed: str = ""
     """The tolerance, in words."""
     step: int | None = None
-    """Of a curve: the first step that left the band."""
+    """For a curve, the first step that left the band."""
     detail: str = ""
 
-    def measuring(self, measured: float) -> "Check":
-        """The same bounds, put to another value."""
+    def with_measured(self, measured: float) -> "Check":
+        """Return this check with the same limits and another measured value."""
         lowest = -math.inf if self.lowest is None else self.lowest
         highest = math.inf if self.highest is None else self.highest
         limit = self.lowest if abs(measured - lowest) < abs(measured - highest) else self.highest
@@ -39,10 +39,12 @@ class Check:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The gate's judgement of a run."""
+
     faults: tuple[Fault, ...] = ()
     checks: tuple[Check, ...] = ()
     not_gated: Mapping[str, str] = field(default_factory=dict)
-    """By metric, why it was measured and not checked."""
+    """The reason why a metric was measured and not checked, by its name."""
     warnings: tuple[str, ...] = ()
     complete: bool = True
     """The run was sound and covered its baseline, so its figures count."""

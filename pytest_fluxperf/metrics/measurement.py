@@ -1,4 +1,4 @@
-"""The figures of one run."""
+"""Works out the figures of one run from its readings."""
 
 import math
 from bisect import bisect_right
@@ -15,7 +15,7 @@ LONGEST_TAIL = 20
 
 @dataclass(frozen=True)
 class Measurement:
-    """A figure that is not known is None."""
+    """The figures of one run. A figure that is not known is None."""
 
     first_step: int | None
     last_step: int | None
@@ -43,7 +43,7 @@ class Measurement:
         return self.speed.throughput if self.speed else None
 
     def reached(self, step: int) -> bool:
-        """Whether the run got to `step`, as far as its way of counting and logging can show."""
+        """Return whether the run got to `step`, as far as its way of counting and logging can show."""
         if self.last_step is None:
             return False
         # A script that counts from 0 ends one short, and one that logs every tenth step up to nine short.
@@ -51,7 +51,7 @@ class Measurement:
 
 
 def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: int | None = None) -> Measurement:
-    """Steps after `up_to` do not count: a run that is stopped goes on for a moment."""
+    """Work out a run's figures. Steps after `up_to` do not count, since a stopped run goes on for a moment."""
     steps = readings.steps
     end = math.inf if up_to is None else up_to
     series = {name: kept for name, whole in readings.series.items() if (kept := whole.between(0, end))}
@@ -67,7 +67,7 @@ def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: in
     return Measurement(
         first_step=steps[0] if steps else None,
         last_step=int(min(steps[-1], end)) if steps else None,
-        # A bar skips steps as it pleases, and always shows its last.
+        # A bar skips steps at no fixed interval, and always shows its last step.
         interval=1 if readings.printed_rates else _interval(steps[-4:]),
         total=readings.total,
         speed=_speed(readings, series, how, samples_per_step),
@@ -88,7 +88,7 @@ def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: in
 
 
 def mean(values: Sequence[float]) -> float:
-    """The same on every Python, and NaN where `fsum` would raise."""
+    """Return the mean, which is the same on every Python. It is NaN where `fsum` would raise an error."""
     try:
         return math.fsum(values) / len(values)
     except (ValueError, OverflowError):
@@ -96,6 +96,7 @@ def mean(values: Sequence[float]) -> float:
 
 
 def _interval(last: Sequence[int]) -> int:
+    """Return the number of steps between the last few reports if that is regular, and otherwise 1."""
     # Many scripts log step 1 as well as every tenth.
     later = [step for step in last if step > 1]
     gaps = {after - before for before, after in pairwise(later)}

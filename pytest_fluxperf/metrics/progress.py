@@ -1,4 +1,4 @@
-"""A run's progress in one line."""
+"""Describes a run's progress in one line."""
 
 from statistics import median
 
@@ -11,6 +11,7 @@ _RECENT = 15
 
 
 def progress_text(case: Case, readings: Readings, end: int | None) -> str:
+    """Return the step, the speed, the loss and the time that is left until step `end`."""
     step, series = readings.last_step, readings.series
     if step is None:
         return "running"

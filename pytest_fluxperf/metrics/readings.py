@@ -18,7 +18,7 @@ class Series:
         return len(self.steps)
 
     def put(self, step: int, value: float) -> None:
-        """Replaces what was known of this step and of later ones."""
+        """Set the value of a step, and forget the values of later steps."""
         if self.steps and step <= self.steps[-1]:
             self.forget_from(step)
         self.steps.append(step)
@@ -33,7 +33,7 @@ class Series:
         return self.values[index] if index < len(self.steps) and self.steps[index] == step else None
 
     def between(self, first: float, last: float) -> "Series":
-        """Both ends count."""
+        """Return the values from step `first` to step `last`, both included."""
         start, stop = bisect_left(self.steps, first), bisect_right(self.steps, last)
         if start == 0 and stop == len(self.steps):
             return self
@@ -59,10 +59,10 @@ class ItemStatus:
 
 @dataclass
 class Readings:
-    """Series have their own steps, since a log may give the loss at other steps than the time.
+    """All that has been read of a run.
 
-    `seconds` at a step is the mean time of the steps since that series' entry before. `samples` is for one
-    step over all devices.
+    Each series has its own steps, since a log may give the loss at other steps than the time. `seconds` at a step is
+    the mean time of the steps since the entry before it. `samples` is for one step over all devices.
     """
 
     steps: "array[int]" = field(default_factory=lambda: array("q"))
@@ -92,12 +92,16 @@ class Readings:
 
     @property
     def last_loss(self) -> float | None:
-        """The last that was printed, and None if that was no number."""
+        """The last loss that was printed, or None if that was not a number."""
         loss = self.series.get("loss")
         return loss.values[-1] if loss and loss.steps[-1] >= (self.unreadable_loss or 0) else None
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
-        """A step that comes again adds to its values. An earlier one goes back to it, as a resumed run does."""
+        """Add the values of a step.
+
+        A step that comes again adds to its values. An earlier step replaces the steps from there on, as a resumed run
+        does.
+        """
         if self.steps and step < self.steps[-1]:
             self.forget_from(step)
         if not self.steps or step > self.steps[-1]:
@@ -106,6 +110,7 @@ class Readings:
             self.of(name).put(step, value)
 
     def of(self, name: str) -> Series:
+        """Return the series of this name, and create it if it is new."""
         if name not in self.series:
             self.series[name] = Series()
         return self.series[name]
@@ -117,5 +122,5 @@ class Readings:
             series.forget_from(step)
 
     def redacted(self, redact: Callable[[str], str]) -> "Readings":
-        """Outputs go into baselines, so they are kept and compared without their secrets."""
+        """Return the readings without secrets in the outputs, since outputs go into baselines."""
         return replace(self, outputs={redact(name): redact(value) for name, value in self.outputs.items()})

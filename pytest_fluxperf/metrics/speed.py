@@ -1,4 +1,4 @@
-"""Throughput: samples over time in the window, with the warm-up and a few stalls left out."""
+"""Works out throughput: the samples in the window over their time, without the warm-up and a few stalls."""
 
 import math
 from bisect import bisect_left
@@ -37,7 +37,10 @@ def speed_of(
     samples: Series | None = None,
     resolution: float = 0.0,
 ) -> Speed | None:
-    """An entry of `seconds` stands for all the steps since the one before it."""
+    """Return the speed of a run, or None if no step in the window has a time.
+
+    An entry of `seconds` stands for all the steps since the entry before it.
+    """
     steps, times = seconds.steps, seconds.values
     if not steps:
         return None
@@ -71,7 +74,7 @@ def speed_of(
 
 
 def mean_rate(rates: Sequence[float], samples_per_step: float, window: tuple[int, int] | None) -> Speed | None:
-    """The shell scripts' figure: the mean of the printed rates, by default of readings 100 to 399."""
+    """Return the shell scripts' figure: the mean of the printed rates, by default of readings 100 to 399."""
     first, last = window or (100, 399)
     chosen = rates[max(first, 1) - 1 : last]
     rate = math.fsum(chosen) / len(chosen) if chosen else 0.0
@@ -79,7 +82,7 @@ def mean_rate(rates: Sequence[float], samples_per_step: float, window: tuple[int
 
 
 def _warm_up(times: Sequence[float], slack: Sequence[float]) -> int:
-    """How many entries to drop: the first, and those after it until the steps have settled."""
+    """Return how many entries are warm-up: the first, and those after it until the steps have settled."""
     longest = min(max(_LONGEST_WARM_UP, len(times) // 10), len(times) // 2)
     settled = median(times[len(times) // 2 :]) * _WARM
     warm_up = min(1, longest)
@@ -93,7 +96,7 @@ def _warm_up(times: Sequence[float], slack: Sequence[float]) -> int:
 
 
 def _stalls(seconds: Series, entries: range, slack: Sequence[float]) -> set[int]:
-    """The few slowest entries. Those that recur are part of the run's speed, and stay."""
+    """Return the few slowest entries. Slow steps that recur are part of the run's speed, and are not returned."""
     steps, times = seconds.steps, seconds.values
     if len(entries) < 4:
         return set()
@@ -103,21 +106,24 @@ def _stalls(seconds: Series, entries: range, slack: Sequence[float]) -> set[int]
         return [entry for entry in among if times[entry] > usual * factor + slack[entry]]
 
     slow = slower(_STALL, entries)
-    recurring = _on_a_beat([steps[entry] for entry in slower(1.5, slow)])
+    recurring = _at_a_fixed_interval([steps[entry] for entry in slower(1.5, slow)])
     slowest = sorted((entry for entry in slow if steps[entry] not in recurring), key=times.__getitem__, reverse=True)
-    # In a short run a beat cannot show, so a second stall counts as recurring.
+    # In a short run a fixed interval cannot show, so a second stall counts as recurring.
     allowed = min(len(entries) // _STALL_SHARE, _MOST_STALLS) if len(entries) >= 3 * _STALL_SHARE else 1
-    # Long stalls recur even off a beat, once there are more than a few.
+    # Long stalls count as recurring even at no fixed interval, once there are more than a few.
     long = slower(_LONG_STALL, slowest)
     return set(slowest[: min(allowed, _MOST_LONG_STALLS) if len(long) > _MOST_LONG_STALLS else allowed])
 
 
-def _on_a_beat(steps: Sequence[int]) -> set[int]:
-    """Those in a row of three or more at one distance. Noise may put other stalls between them."""
+def _at_a_fixed_interval(steps: Sequence[int]) -> set[int]:
+    """Return the slow steps that repeat at a fixed interval at least three times, such as every tenth step.
+
+    Noise may put other slow steps between them.
+    """
     distances = Counter(b - a for index, a in enumerate(steps) for b in steps[index + 1 : index + 4] if b - a > 2)
     known = set(steps)
-    for beat, _ in distances.most_common(3):
-        rows = [(a, a + beat, a + 2 * beat) for a in steps if a + beat in known and a + 2 * beat in known]
-        if len(on_beat := {step for row in rows for step in row}) * 2 > len(steps):
-            return on_beat
+    for gap, _ in distances.most_common(3):
+        rows = [(a, a + gap, a + 2 * gap) for a in steps if a + gap in known and a + 2 * gap in known]
+        if len(regular := {step for row in rows for step in row}) * 2 > len(steps):
+            return regular
     return set()

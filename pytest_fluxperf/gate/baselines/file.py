@@ -1,4 +1,4 @@
-"""A baseline on disk: YAML that is made for review in a diff."""
+"""Reads and writes a baseline's file. It is YAML that is easy to review in a diff."""
 
 import re
 from functools import lru_cache
@@ -19,7 +19,7 @@ _HEADING = "# A fluxperf baseline. Points are [step, value], or [step, value, me
 
 
 def read_baseline(path: Path) -> Baseline | None:
-    """None if there is no such file. One that cannot be used is an error, and is never taken for absent."""
+    """Read a baseline, or return None if there is no such file. A file that cannot be used is an error."""
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -51,7 +51,7 @@ def _read(path: Path, stamp: object) -> Baseline:
 
 
 def recorded_duration(path: Path) -> float | None:
-    """Quick enough to ask of thousands of files, and only a hint."""
+    """Return the duration in a baseline without parsing the file, which is quick enough for thousands of files."""
     try:
         with path.open("rb") as file:
             found = _DURATION.search(file.read(1 << 16))

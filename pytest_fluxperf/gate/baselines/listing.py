@@ -1,4 +1,4 @@
-"""The baselines folder beside the cases: what is missing, stale or orphaned."""
+"""Lists the baselines, and says which are missing, stale or orphaned."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ class Entry:
 
 
 def list_baselines(store: Store, cases: Mapping[str, CaseByAccelerator], platform: str | None) -> list[Entry]:
-    """A case is missing if it has no baseline at all, or with a `platform`, none that would serve there."""
+    """Return an entry for each baseline file, and for each case that lacks one.
+
+    With a `platform`, a case lacks a baseline if it has none that would be used on that platform.
+    """
     files = sorted(store.folder.glob("*/*.yaml"))
     accelerator = accelerator_of(platform) if platform else None
     if platform:
@@ -43,7 +46,7 @@ def list_baselines(store: Store, cases: Mapping[str, CaseByAccelerator], platfor
 
 
 def cases_on(platform: str, forms: CaseByAccelerator) -> list[Case]:
-    """The one that a platform's name points to, or else all."""
+    """Return the form of a case for the accelerator that the platform's name tells, or else all its forms."""
     accelerator = accelerator_of(platform)
     return [forms[accelerator]] if accelerator and accelerator in forms else list(forms.values())
 

@@ -1,4 +1,4 @@
-"""What a baseline holds."""
+"""The contents of a baseline."""
 
 from statistics import median
 from typing import Annotated, Any
@@ -17,7 +17,7 @@ Point = tuple[int, float] | tuple[int, float, float, int]
 class Curve(Model):
     count: int
     digest: str
-    """Of every step and value, for the tolerance `exact`."""
+    """A digest of every step and value, for the tolerance `exact`."""
     points: Annotated[tuple[Point, ...], Field(min_length=1)]
 
     @model_validator(mode="after")
@@ -29,10 +29,10 @@ class Curve(Model):
 
 
 class Figures(Model):
-    """Of a case, or of one part of it."""
+    """The recorded figures of a case, or of one part of it."""
 
     throughput: tuple[Annotated[float, Field(gt=0)], ...] = ()
-    """Of each run. Their median is the reference."""
+    """The throughput of each recorded run. A new run is compared with their median."""
     final_loss: float | None = None
     peak_memory_bytes: int | None = None
     duration_seconds: float | None = None
@@ -73,7 +73,7 @@ class Baseline(Figures):
         return canonical(settings)
 
     def stale_keys(self, settings: dict[str, Any], platform: str) -> list[str]:
-        """The defining keys that differ from `settings`, each with its old and its new value."""
+        """Return the defining keys that differ from `settings`, each with its old and its new value."""
         # A file for any hardware holds no speed, and the loss does not depend on how the ranks are spread.
         keys = [key for key in DEFINING_KEYS if key != "nodes" or platform not in ACCELERATORS]
         old, new = (_flat({key: tree.get(key) for key in keys}) for tree in (self.settings, settings))
@@ -85,6 +85,7 @@ class Baseline(Figures):
 
 
 def settings_of(case: Case) -> dict[str, Any]:
+    """Return the settings of a case in the form that a baseline holds them."""
     identity = {key: getattr(case, key) for key in ("network", "batch_size", "precision", "devices")}
     settings: dict[str, Any] = canonical({**identity, **case.definition})
     return settings

@@ -16,19 +16,21 @@ from pytest_fluxperf.gate.metric_rules import gates_speed
 
 @dataclass(frozen=True)
 class BaselineMatch:
+    """What was found when a case's baseline was looked for."""
+
     platform: str
     """The folder that an update writes to."""
     judged_by: str | None = None
     """The folder of the file that was found."""
     baseline: Baseline | None = None
     figures: Figures | None = None
-    """What to check against. None if there is nothing that fits."""
+    """The figures to check against, or None if there are none that fit."""
     fault: Fault | None = None
     damaged: bool = False
 
     @property
     def shared(self) -> bool:
-        """The file is for any hardware of its accelerator."""
+        """Whether the file is for any hardware of its accelerator."""
         return self.judged_by in ACCELERATORS
 
 
@@ -40,9 +42,11 @@ def check_platform_name(name: str, source: str) -> str:
 
 @dataclass(frozen=True)
 class Store:
+    """The folder of the baselines."""
+
     folder: Path
     chosen_platform: str | None = None
-    """From the command line. It stands for the detected one."""
+    """The platform from the command line, which is used instead of the detected one."""
 
     def path(self, platform: str, case_id: str) -> Path:
         return self.folder / platform / f"{case_id}.yaml"
@@ -52,6 +56,7 @@ class Store:
         return recorded_duration(self.path(platform, case.id)) if platform else None
 
     def find(self, case: Case, detected: str, accelerator: Accelerator, part: str | None = None) -> BaselineMatch:
+        """Find the case's baseline: the file for the platform, or else the one for any hardware of the accelerator."""
         platform = self.chosen_platform or detected
         for folder in dict.fromkeys((platform, accelerator)):
             try:
@@ -66,7 +71,7 @@ class Store:
         return BaselineMatch(platform, fault=Fault("no-baseline", "has no baseline", f"There is no {where}."))
 
     def parts(self, case: Case, detected: str | None, accelerator: Accelerator) -> list[str]:
-        """Those that the case's baseline holds. Where the platform is not known yet, those of any platform's."""
+        """Return the parts that the case's baseline holds, or those of every platform's if that is not known yet."""
         if known := self.chosen_platform or detected:
             platforms = [known]
         else:
@@ -76,8 +81,9 @@ class Store:
         return [part for one in found if one.baseline and one.figures for part in one.baseline.parts]
 
     def _fitted(self, case: Case, baseline: Baseline, folder: str, platform: str, part: str | None) -> BaselineMatch:
+        """Return the match for a file that was found, with a fault if the file does not fit the case."""
         where = shown(self.path(folder, case.id))
-        # On an accelerator, speed is what the night is for, and a shared file cannot hold it.
+        # On an accelerator the speed must be gated, and a file for any hardware cannot hold a speed.
         lacks_speed = folder in ("npu", "cuda") and gates_speed(case)
         target = platform if self.chosen_platform or lacks_speed else folder
         if stale := baseline.stale_keys(settings_of(case), folder):

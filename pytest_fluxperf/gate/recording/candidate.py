@@ -1,4 +1,4 @@
-"""What a case's runs would be recorded as."""
+"""Works out the baseline that a case's runs would give."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -21,7 +21,7 @@ _SUGGESTIONS = (0.001, 0.005, 0.01, 0.02, 0.03, 0.05, 0.08, 0.1, 0.15, 0.2, 0.3,
 
 
 class Candidate(Model):
-    """A result holds it, so that it can be accepted with no case file and no retraining."""
+    """The baseline that a run would give. A result holds it, so it can be accepted with no retraining."""
 
     platform: str
     """The folder to write to."""
@@ -29,13 +29,13 @@ class Candidate(Model):
     unit: str
     figures: Figures
     tolerances: dict[str, Tolerance | None]
-    """By `throughput`, `loss`, `memory` and each further name."""
+    """The tolerances of `throughput`, `loss`, `memory` and each further name."""
     hardware_bound: tuple[str, ...] = ()
     """The metrics and curves that a baseline for any hardware leaves out."""
 
 
 def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
-    """None unless every run was sound and passed the checks that it made itself."""
+    """Return the candidate of the attempts, or None unless every run was sound and passed its own checks."""
     counted = counted_attempts(attempts)
     timed = [attempt.run.measurement for attempt in counted if attempt.verdict.complete]
     if not timed or len(timed) < len(counted) or not all(c.passed for run in timed for c in run.checks.values()):
@@ -51,7 +51,11 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
 def candidate_for(
     case: Case, platform: str, whole: Sequence[Measurement], timed: Sequence[Measurement], duration: float | None
 ) -> Candidate:
-    """`timed` has the `whole` runs, and those that were stopped at the end of the window."""
+    """Return the candidate of some measurements.
+
+    `whole` are the runs that went to their end. `timed` has those, and the runs that were stopped at the end of the
+    window.
+    """
     typical = _typical(whole)
     gated = [name for name in typical.series if name == "loss" or case.tolerance.get(name)]
     rules = rules_for(case, {*typical.metrics, *gated} - {"loss"})
@@ -82,7 +86,10 @@ def candidate_for(
 
 
 def noise_warnings(candidate: Candidate, attempts: Sequence[Attempt]) -> Iterator[str]:
-    """Where the runs of one baseline differ by more than a tolerance allows. No tolerance is ever widened."""
+    """Yield a warning wherever the runs of one baseline differ by more than a tolerance allows.
+
+    No tolerance is ever widened.
+    """
     runs = [attempt.run.measurement for attempt in counted_attempts(attempts)]
     if len(runs) < 2:
         return
@@ -109,13 +116,14 @@ def noise_warnings(candidate: Candidate, attempts: Sequence[Attempt]) -> Iterato
 
 
 def _holds(values: Sequence[float], series: Sequence[Series], curve: Curve | None, tolerance: Tolerance) -> bool:
+    """Return whether the tolerance is wide enough for all these runs."""
     if values and max(values) - min(values) > Band.around(curve, tolerance).width(median(values)):
         return False
     return curve is None or all(check_curve("", one, curve, tolerance).passed for one in series)
 
 
 def _typical(runs: Sequence[Measurement]) -> Measurement:
-    """The run with the middle final loss."""
+    """Return the run with the middle final loss."""
     middle = median_low(run.final_loss or 0.0 for run in runs)
     return next(run for run in runs if (run.final_loss or 0.0) == middle)
 

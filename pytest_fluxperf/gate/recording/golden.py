@@ -26,7 +26,10 @@ _SERIES = {
 
 
 def read_golden(path: Path) -> Readings:
-    """Memory is left out: these files take it at other moments than a run's peak."""
+    """Read the losses, step times and gradient norms of a file of golden values.
+
+    The memory is left out, since these files take it at other moments than a run's peak.
+    """
     try:
         tree = json.loads(path.read_bytes())
     except OSError as error:

@@ -36,9 +36,10 @@ def provenance_of(commit: str | None, reason: str | None, versions: Mapping[str,
 def record(
     store: Store, case_id: str, candidates: Mapping[str | None, Candidate], provenance: Provenance, afresh: bool = False
 ) -> Change:
-    """`candidates` is by part, or has the one key None. Parts that it lacks stay as they are.
+    """Write the candidates into the case's baseline, unless they are within its noise.
 
-    With `afresh`, whatever file is there is replaced unread.
+    `candidates` is keyed by part, or has the one key None. Parts that it lacks stay as they are. With `afresh`, an
+    existing file is replaced without being read.
     """
     first = next(iter(candidates.values()))
     if slug(case_id) != case_id or case_id.startswith("."):
@@ -81,7 +82,7 @@ def record(
 
 
 def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance | None]) -> bool:
-    """Within half of each tolerance, or for throughput inside the recorded spread."""
+    """Return whether the new figures are within half of each tolerance, or inside the recorded spread of speed."""
 
     def close(name: str, before: float | None, after: float | None) -> bool:
         if before is None or after is None:
@@ -121,6 +122,7 @@ def _same_curve(old: Curve, new: Curve, tolerance: Tolerance | None) -> bool:
 
 
 def _portable(candidate: Candidate) -> Figures:
+    """Return the candidate's figures without those that depend on the hardware."""
     figures, bound = candidate.figures, set(candidate.hardware_bound)
     return figures.model_copy(
         update={

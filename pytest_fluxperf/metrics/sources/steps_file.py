@@ -29,7 +29,7 @@ class StepsParser:
             self._take(line)
 
     def finish(self, cut_short: bool) -> None:
-        """A run that was killed may have written half a line."""
+        """Read the last line. It is no problem if a run that was cut short wrote only half of it."""
         problems = len(self.readings.problems)
         self._take(self._rest)
         self._rest = b""
@@ -89,7 +89,7 @@ class StepsParser:
 
 
 def step_lines(readings: Readings) -> Iterator[str]:
-    """Steps that were read from a log, as the steps file holds them."""
+    """Yield the steps that were read from a log, as lines of a steps file."""
     if readings.world_size is not None:
         yield json.dumps({"world_size": readings.world_size}) + "\n"
     positions = dict.fromkeys(readings.series, 0)
