@@ -1,6 +1,7 @@
 """The keys of a case, with their types and defaults."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_v
 from pytest_fluxperf.cases import values
 from pytest_fluxperf.cases.document import Place, Table
 from pytest_fluxperf.cases.values import Accelerator, Count, Model, Tolerance, ToleranceOrOff, typed_as
+from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.redaction import is_secret
 
 DEFAULT_TOLERANCES = {
@@ -118,6 +120,29 @@ class Measure(Model):
         return window
 
 
+class ExpectedFailure(Model):
+    reason: Annotated[str, typed_as("string", "number", "boolean")]
+    """Why the case is expected to fail."""
+    failures: Annotated[
+        tuple[Annotated[Failure, BeforeValidator(values.folded)], ...] | None,
+        Field(min_length=1),
+        BeforeValidator(values.as_list, json_schema_input_type=list[Failure] | Failure),
+    ] = None
+    """The kinds of failure that are excused. By default, all are."""
+
+    def excuses(self, failures: Iterable[Failure]) -> bool:
+        """Return whether all these failures are expected. A case that was never tried is not excused."""
+        found = set(failures)
+        return not found & {"interrupted", "no-devices"} and found <= set(self.failures or found)
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+def _with_reason(value: Any) -> Any:
+    return values.reason(value) and {"reason": value} if isinstance(value, str) else value
+
+
 class Settings(Model):
     """The keys that are left of a case once `extends`, `when` and `matrix` are applied."""
 
@@ -150,6 +175,8 @@ class Settings(Model):
     """Optimizer steps. A run that reports fewer is incomplete."""
     stop_after: Count | None = None
     """End the run at this step and count it complete."""
+    resumes: bool = False
+    """The run may start from a checkpoint. It is then judged on the steps that it has."""
     python: Word | None = None
     """The child's interpreter. By default, pytest's."""
     launcher: Annotated[Launcher | None, BeforeValidator(_named, json_schema_input_type=Launcher | str)] = None
@@ -162,7 +189,7 @@ class Settings(Model):
     reader: Annotated[ReaderChoice, BeforeValidator(_named, json_schema_input_type=ReaderChoice | str)] = ReaderChoice()
     measure: Measure = Measure()
     tolerance: dict[str, ToleranceOrOff] = Field(default_factory=dict)
-    """For throughput, loss, memory or any metric: 5%, {rel: 5%, abs: 0.001}, exact or off."""
+    """For throughput, loss, memory or any metric: 5%, {rel: 5%, abs: 0.001, better: higher}, exact or off."""
     timeout: values.Limit = None
     stall_timeout: values.Limit = 35 * 60.0
     """The longest time with no new step and no output."""
@@ -172,7 +199,10 @@ class Settings(Model):
     """No other case runs on the host meanwhile."""
     marks: Annotated[tuple[Mark, ...], BeforeValidator(values.as_list, json_schema_input_type=list[str] | str)] = ()
     skip: values.Reason = None
-    xfail: values.Reason = None
+    xfail: Annotated[
+        ExpectedFailure | None, BeforeValidator(_with_reason, json_schema_input_type=ExpectedFailure | str | bool)
+    ] = None
+    """Why the case is expected to fail, or {reason, failures} to excuse only some kinds of failure."""
 
 
 @dataclass(frozen=True)
@@ -218,7 +248,14 @@ class Case(Settings):
 
     def tolerance_for(self, metric: str) -> Tolerance | None:
         """Return the case's tolerance for a metric, or else the default one. None means that it is not gated."""
-        return self.tolerance.get(metric, DEFAULT_TOLERANCES.get(metric))
+        return self.tolerance_over(metric, DEFAULT_TOLERANCES.get(metric))
+
+    def tolerance_over(self, metric: str, default: Tolerance | None) -> Tolerance | None:
+        """Return the metric's tolerance, or else `default`. One that sets only `better` is as wide as `default`."""
+        written = self.tolerance.get(metric, default)
+        if written and default and written.model_fields_set == {"better"}:
+            return default.model_copy(update={"better": written.better})
+        return written
 
 
 def _masked(node: Any) -> Any:

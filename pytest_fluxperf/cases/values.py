@@ -10,6 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 
 Accelerator = Literal["npu", "cuda", "cpu"]
 ACCELERATORS: tuple[Accelerator, ...] = ("npu", "cuda", "cpu")
+Direction = Literal["higher", "lower"] | None
+"""The way in which a figure gets better. None means that a change in either direction counts."""
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,3})?"
 _UNITS = {
@@ -121,6 +123,8 @@ class Tolerance(Model):
 
     rel: Annotated[float, Field(ge=0), BeforeValidator(fraction), typed_as("string", "number")] = 0.0
     abs: Annotated[float, Field(ge=0)] = 0.0
+    better: Annotated[Literal["higher", "lower", "neither"] | None, BeforeValidator(folded)] = None
+    """The direction in which the figure may move without limit. By default it is guessed from the name."""
 
     @model_validator(mode="before")
     @classmethod
@@ -137,6 +141,10 @@ class Tolerance(Model):
     @property
     def exact(self) -> bool:
         return not (self.rel or self.abs)
+
+    def direction(self, guess: Direction = None) -> Direction:
+        """Return the direction that `better` names, or else `guess`."""
+        return None if self.better == "neither" else self.better or guess
 
     def width(self, baseline: float) -> float:
         """Return how far a value may be from `baseline`."""

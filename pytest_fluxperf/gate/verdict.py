@@ -26,6 +26,8 @@ class Check:
     step: int | None = None
     """For a curve, the first step that left the band."""
     detail: str = ""
+    headline: str = ""
+    """What to say if it fails, where the usual words for its metric do not fit."""
 
     def with_measured(self, measured: float) -> "Check":
         """Return this check with the same limits and another measured value."""

@@ -1,5 +1,6 @@
 """What has been read of a run so far, from its steps file or its log."""
 
+import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
@@ -85,6 +86,13 @@ class Readings:
     """Counts the times that steps already read were given up."""
     unreadable_loss: int | None = None
     """The last step whose loss was printed as something that is no number, such as `-`."""
+    non_finite_loss: tuple[int, float] | None = None
+    """The earliest step whose loss was NaN or infinite, and that loss. No later report or restart erases it."""
+    reader: str | None = None
+    """The name of the reader that found the steps, or `steps` for the steps file."""
+    has_gaps_by_design: bool = False
+    """Which steps are shown depends on timing, as in a bar that is redrawn at most ten times a second."""
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def last_step(self) -> int | None:
@@ -108,6 +116,12 @@ class Readings:
             self.steps.append(step)
         for name, value in values.items():
             self.of(name).put(step, value)
+        self.note_loss(step, values.get("loss", 0.0))
+
+    def note_loss(self, step: int, loss: float) -> None:
+        """Remember a loss that is not finite, unless one at an earlier step is known."""
+        if not math.isfinite(loss) and (self.non_finite_loss is None or step < self.non_finite_loss[0]):
+            self.non_finite_loss = step, loss
 
     def of(self, name: str) -> Series:
         """Return the series of this name, and create it if it is new."""

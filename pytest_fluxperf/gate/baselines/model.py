@@ -55,6 +55,8 @@ class Figures(Model):
 class Provenance(Model):
     date: str
     commit: str | None = None
+    dirty: bool = False
+    """The working tree had changes that were not committed."""
     reason: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)
 

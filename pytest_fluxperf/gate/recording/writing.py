@@ -29,8 +29,10 @@ class Change:
     new: Figures
 
 
-def provenance_of(commit: str | None, reason: str | None, versions: Mapping[str, str]) -> Provenance:
-    return Provenance(date=date.today().isoformat(), commit=commit, reason=reason, versions=dict(versions))
+def provenance_of(
+    commit: str | None, reason: str | None, versions: Mapping[str, str], dirty: bool = False
+) -> Provenance:
+    return Provenance(date=date.today().isoformat(), commit=commit, dirty=dirty, reason=reason, versions=dict(versions))
 
 
 def record(

@@ -1,0 +1,15 @@
+"""The way in which a run is read and measured. A baseline records it, and later runs are measured in the same way."""
+
+from pytest_fluxperf.cases.values import Model
+
+
+class Method(Model):
+    version: int
+    """The version of the rules for finding steps, numbering them and working out the speed."""
+    reader: str | None = None
+    """The reader that found the steps, or `steps` for the steps file."""
+
+
+FIRST_RELEASE = Method(version=1)
+"""The method of a baseline that records none."""
+CURRENT = Method(version=2)
