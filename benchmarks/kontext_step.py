@@ -22,7 +22,7 @@ from harness import Row, report, timed
 from peft import LoraConfig
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from pytest_fluxperf.workloads import Job
+from pytest_fluxperf.workloads import RunSettings
 from pytest_fluxperf.workloads.kontext.params import Params
 from pytest_fluxperf.workloads.kontext.train import train
 
@@ -30,9 +30,9 @@ STEPS, WARM_UP, BATCH = 100, 5, 2
 READS = ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__")
 
 
-def bare(job: Job[Params]) -> Iterator[None]:
+def bare(settings: RunSettings[Params]) -> Iterator[None]:
     """Takes a step each time it is asked. Its batches are made beforehand, which no real loop has."""
-    params = job.params
+    params = settings.params
     transformer = FluxTransformer2DModel.from_pretrained(params.model_name, subfolder="transformer")
     transformer.requires_grad_(False).train()
     transformer.add_adapter(LoraConfig(r=params.rank, target_modules=list(params.lora_layers)))
@@ -61,12 +61,12 @@ def bare(job: Job[Params]) -> Iterator[None]:
         yield
 
 
-def in_turns(job: Job[Params], meter: Callable[[], float]) -> list[tuple[float, float]]:
+def in_turns(settings: RunSettings[Params], meter: Callable[[], float]) -> list[tuple[float, float]]:
     """What the meter gains in each of the trainer's steps, and in the bare step that follows it.
 
     The two take turns step by step, since a host's speed drifts by more than they differ.
     """
-    loop, marks = bare(job), []
+    loop, marks = bare(settings), []
 
     def bare_step(*_: object) -> None:
         if inspect.getgeneratorstate(loop) != inspect.GEN_RUNNING:
@@ -75,7 +75,7 @@ def in_turns(job: Job[Params], meter: Callable[[], float]) -> list[tuple[float, 
             marks.append((start, meter()))
 
     with register_optimizer_step_post_hook(bare_step):
-        train(job)
+        train(settings)
     return [(start - before, end - start) for (_, before), (start, end) in pairwise(marks[WARM_UP:])]
 
 
@@ -100,14 +100,14 @@ def compare(root: Path, resolution: int, judged: bool) -> Iterator[Row]:
     sizes = {"resolution": resolution, "max_sequence_length": 8, "rank": 16, "cache_latents": True}
     params = Params(model_name=f"{root}/tiny", dataset_name=f"{root}/relighting", **sizes)
     common = {"batch_size": BATCH, "grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu"}
-    job = Job[Params](params=params, steps=STEPS, output_dir=root, port=0, **common)
-    times = in_turns(job, time.perf_counter)
+    settings = RunSettings[Params](params=params, steps=STEPS, output_dir=root, port=0, **common)
+    times = in_turns(settings, time.perf_counter)
     ratio, step = median(a / b for a, b in times), median(b for _, b in times)
     figure, beside = f"{ratio:.3f}x, {(ratio - 1) * step * 1000:+.1f} ms", f"a bare loop: {step * 1000:.0f} ms"
     yield Row(f"the Kontext step, {resolution} px", figure, beside, *(("within 1%", ratio <= 1.01) if judged else ()))
     if not judged:
         with counting_reads() as reads:
-            ours, theirs = map(fmean, zip(*in_turns(job, reads), strict=True))
+            ours, theirs = map(fmean, zip(*in_turns(settings, reads), strict=True))
         yield Row("its waits for the device", f"{ours:g} a step", f"a bare loop: {theirs:g}", "no more", ours <= theirs)
 
 

@@ -1,4 +1,4 @@
-"""What a torch program needs of its device. It imports torch, so it is for a workload's heavy half."""
+"""Helpers for a torch program's device. This module imports torch, so the pytest process must not import it."""
 
 import importlib
 import re
@@ -16,7 +16,7 @@ _FIXES = {
 
 
 def require(kind: str) -> None:
-    """Refuses to go on without a device of this kind, where the frameworks would take the CPU and say nothing."""
+    """Raise an error unless torch finds a device of this kind. The frameworks would silently use the CPU."""
     if kind == "npu":
         try:
             importlib.import_module("torch_npu")
@@ -31,13 +31,13 @@ def require(kind: str) -> None:
 
 
 def synchronize(device: torch.device) -> None:
-    """Waits for the work that is queued on the device. Call it before a clock is read."""
+    """Wait for the work that is queued on the device. Call this before reading a clock."""
     if device.type != "cpu":
         getattr(torch, device.type).synchronize(device)
 
 
 def peak_memory_bytes(device: torch.device) -> int:
-    """The most that tensors have taken, or on the CPU the whole process. It does not wait for the device."""
+    """Return the peak memory of the tensors, or on the CPU of the process, without waiting for the device."""
     if device.type != "cpu":
         return int(getattr(torch, device.type).max_memory_allocated(device))
     # getrusage would count the peak of the launcher that this process was forked from.
@@ -46,8 +46,9 @@ def peak_memory_bytes(device: torch.device) -> int:
 
 
 def portable_normal(shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
-    """Standard normal values on the host, the same on every CPU.
+    """Return standard normal values on the host that are the same on every CPU.
 
-    torch's float32 sampler is vectorised, and rounds differently at each instruction set. That for float64 is not.
+    torch's float32 sampler is vectorised, so it rounds differently with each instruction set. Its float64 sampler
+    does not.
     """
     return torch.randn(shape, generator=generator, dtype=torch.float64).float()

@@ -1,4 +1,4 @@
-"""How a rank under accelerate ends."""
+"""The clean shutdown of a rank that runs under accelerate."""
 
 import gc
 
@@ -6,9 +6,9 @@ from accelerate import Accelerator
 
 
 def leave(accelerator: Accelerator) -> None:
-    """Call it once nothing else refers to what `accelerator.prepare` returned."""
-    # The parallel model must go before the process group. As its last owner it would wait for gloo's threads while
-    # it holds the GIL, and one that still has a tensor to free waits for the GIL: now and then a rank never exits.
+    """Leave the process group. Call this once nothing else refers to what `accelerator.prepare` returned."""
+    # Free the parallel model before the process group. If the model were the group's last owner, it would hold the
+    # GIL and wait for gloo's threads. A thread that frees a tensor waits for the GIL, so the rank could hang.
     accelerator.free_memory()
     gc.collect()
     accelerator.wait_for_everyone()

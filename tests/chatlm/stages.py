@@ -16,7 +16,7 @@ for name in ("accelerate", "transformers", "peft", "pyarrow", "fastapi", "uvicor
 
 from accelerate.state import AcceleratorState  # noqa: E402
 
-from pytest_fluxperf.workloads import Job  # noqa: E402
+from pytest_fluxperf.workloads import RunSettings  # noqa: E402
 from pytest_fluxperf.workloads.chatlm import infer, serve, train  # noqa: E402
 from pytest_fluxperf.workloads.chatlm.params import Params  # noqa: E402
 
@@ -64,7 +64,7 @@ class Stages:
     def __init__(self, corpus, tiny, root):
         self.corpus, self.tiny, self._root, self._count = corpus, tiny, root, 0
 
-    def job(self, stage, **keys):
+    def settings(self, stage, **keys):
         """Keywords are a case's keys and its params alike."""
         shape = {"d_model": 32, "d_ff": 32, "d_kv": 8, "num_heads": 2, "num_layers": 1, "num_decoder_layers": 1}
         data, tuning = self.corpus, {"model": self.tiny, "learning_rate": 1e-3}
@@ -83,13 +83,13 @@ class Stages:
         self._count += 1
         folder = self._root / f"run-{self._count}"
         folder.mkdir()
-        return Job[Params](params=Params(stage=stage, **params), output_dir=folder, port=0, **sizes)
+        return RunSettings[Params](params=Params(stage=stage, **params), output_dir=folder, port=0, **sizes)
 
     def run(self, stage, **keys):
-        job = self.job(stage, **keys)
-        with fresh_process(FLUXPERF_STEPS=str(job.output_dir / "steps.jsonl")):
-            {"infer": infer, "serve": serve}.get(stage, train).run(job)
-        return Report(job.output_dir)
+        settings = self.settings(stage, **keys)
+        with fresh_process(FLUXPERF_STEPS=str(settings.output_dir / "steps.jsonl")):
+            {"infer": infer, "serve": serve}.get(stage, train).run(settings)
+        return Report(settings.output_dir)
 
     def rows(self, name):
         return json.loads((self.corpus / name).read_text(encoding="utf-8"))

@@ -9,7 +9,7 @@ import yaml
 
 from kit.project import REPOSITORY
 from pytest_fluxperf.cases.loader import Loader
-from pytest_fluxperf.workloads import FluxperfError, Job
+from pytest_fluxperf.workloads import FluxperfError, RunSettings
 from pytest_fluxperf.workloads.chatlm import workload
 from pytest_fluxperf.workloads.chatlm.params import Params
 
@@ -133,7 +133,7 @@ def test_params_that_do_not_fit_the_stage_are_named_with_their_line(tmp_path, pa
 def test_job_that_cannot_run_is_refused_before_it_starts(params, keys, message):
     sound = {"batch_size": 1, "grad_accum": 1, "precision": "bf16", "devices": 1, "accelerator": "cuda", "steps": 1}
     with pytest.raises(FluxperfError, match=message):
-        workload.command(Job[Params](params=Params(**params), output_dir=Path(), port=0, **sound | keys))
+        workload.command(RunSettings[Params](params=Params(**params), output_dir=Path(), port=0, **sound | keys))
 
 
 def test_the_light_half_and_the_subcommand_import_no_framework():

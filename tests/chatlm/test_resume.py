@@ -19,10 +19,10 @@ def test_killed_and_resumed_run_has_the_loss_curve_of_an_unbroken_one(stages):
     # Dropout, a shuffle buffer and short epochs all have to come out the same. The run is too long to end by itself.
     keys = {"batch_size": 16, "grad_accum": 2, "epochs": 10_000, "shuffle_buffer": 50, "dropout": 0.1}
     keys |= {"optimizer": "adafactor", "schedule": "one-cycle", "warmup_steps": 15, "save_every": 5}
-    job = stages.job("pretrain", **keys)
-    killed = Report(job.output_dir)
-    variables = {**os.environ, "FLUXPERF_STEPS": str(job.output_dir / "steps.jsonl"), "OMP_NUM_THREADS": "1"}
-    with subprocess.Popen([sys.executable, *workload.command(job)[1:]], env=variables) as process:
+    settings = stages.settings("pretrain", **keys)
+    killed = Report(settings.output_dir)
+    variables = {**os.environ, "FLUXPERF_STEPS": str(settings.output_dir / "steps.jsonl"), "OMP_NUM_THREADS": "1"}
+    with subprocess.Popen([sys.executable, *workload.command(settings)[1:]], env=variables) as process:
         try:
             wait_until(lambda: len(killed.series()) >= 12 or process.poll() is not None, seconds=600)
         finally:

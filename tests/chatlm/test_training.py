@@ -108,7 +108,7 @@ def test_fp8_is_refused_where_the_stack_lacks_it(stages, monkeypatch, capable, m
     monkeypatch.setattr(ranks, "check_cuda_fp8_capability", lambda: capable)
     monkeypatch.setattr(ranks, "is_torchao_available", lambda: False)
     with pytest.raises(FluxperfError, match=message):
-        ranks.join(stages.job("sft", accelerator="cuda", precision="fp8"))
+        ranks.join(stages.settings("sft", accelerator="cuda", precision="fp8"))
 
 
 @pytest.mark.parametrize(("stage", "keys"), [("pretrain", {"save_every": 1}), ("dpo", {"lora_rank": 2})])

@@ -29,9 +29,9 @@ def inputs(tmp_path_factory):
 
 
 @pytest.fixture
-def job(inputs, tmp_path, monkeypatch):
-    """Makes a short job for this process, with the hub out of reach. Keywords are its keys or its params."""
-    from pytest_fluxperf.workloads import Job
+def settings(inputs, tmp_path, monkeypatch):
+    """Make the settings of a short run with no hub. Each keyword is a key of the settings, or a param."""
+    from pytest_fluxperf.workloads import RunSettings
     from pytest_fluxperf.workloads.kontext import Params
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
@@ -42,13 +42,13 @@ def job(inputs, tmp_path, monkeypatch):
         keys = {"batch_size": 2, "grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu", "steps": 4}
         keys |= {name: given.pop(name) for name in keys if name in given}
         params = {**inputs, "resolution": 16, "max_sequence_length": 8, "learning_rate": 0.01, "cache_latents": True}
-        return Job[Params](params=Params(**params | given), output_dir=tmp_path, port=0, **keys)
+        return RunSettings[Params](params=Params(**params | given), output_dir=tmp_path, port=0, **keys)
 
     return make
 
 
 @pytest.fixture
-def losses(job, tmp_path, monkeypatch):
+def losses(settings, tmp_path, monkeypatch):
     """Trains in this process, and gives the losses that were reported."""
     from accelerate.state import AcceleratorState, GradientState
 
@@ -60,7 +60,7 @@ def losses(job, tmp_path, monkeypatch):
     def run(**given):
         steps.unlink(missing_ok=True)
         try:
-            train(job(**given))
+            train(settings(**given))
         finally:
             AcceleratorState._reset_state(reset_partial_state=True)
             GradientState._reset_state()

@@ -26,7 +26,7 @@ ON_NPUS = {
     "PYTORCH_NPU_ALLOC_CONF": "expandable_segments:True",
     "CPU_AFFINITY_CONF": "1",
 }
-JOB = {"batch_size": 2, "devices": 8, "precision": "bf16", "steps": 5000, "grad_accum": 1, "accelerator": "npu"}
+SETTINGS = {"batch_size": 2, "devices": 8, "precision": "bf16", "steps": 5000, "grad_accum": 1, "accelerator": "npu"}
 RECIPE = {
     "model_name": "black-forest-labs/FLUX.1-Kontext-dev",
     "dataset_name": "kontext-community/relighting",
@@ -60,7 +60,7 @@ def cases_on(accelerator):
 
 
 def dry_run(suite, *arguments, **variables):
-    """The variables, the accelerate config and the job of the one case that would run."""
+    """The variables, the accelerate config and the settings of the one case that would run."""
     done = suite.run("cases/", "--fluxperf-dry-run", *arguments, **variables)
     assert done.ret == 0
     (_, text) = done.stdout.str().split("# run\n")
@@ -72,11 +72,11 @@ def dry_run(suite, *arguments, **variables):
 
 
 def test_nightly_command_runs_the_production_recipe(suite, npus):
-    variables, config, job = dry_run(suite, "-k", "kontext", "--npus", "8")
+    variables, config, settings = dry_run(suite, "-k", "kontext", "--npus", "8")
 
-    assert job["output_dir"].endswith(PRODUCTION)
-    assert job.items() >= JOB.items()
-    assert job["params"].items() >= RECIPE.items()
+    assert settings["output_dir"].endswith(PRODUCTION)
+    assert settings.items() >= SETTINGS.items()
+    assert settings["params"].items() >= RECIPE.items()
     assert variables.items() >= {**EVERYWHERE, **ON_NPUS, "ASCEND_RT_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}.items()
     assert config.items() >= {"distributed_type": "DEEPSPEED", "num_processes": 8, "mixed_precision": "bf16"}.items()
     assert config["deepspeed_config"]["zero_stage"] == 2
@@ -89,9 +89,11 @@ def test_production_speed_is_measured_over_steps_100_to_399():
 
 
 def test_variables_name_local_copies_of_the_model_and_data(suite, npus):
-    *_, job = dry_run(suite, "--npus", "8", FLUX_KONTEXT_MODEL="/models/kontext", FLUX_KONTEXT_DATASET="/data/pairs")
+    *_, settings = dry_run(
+        suite, "--npus", "8", FLUX_KONTEXT_MODEL="/models/kontext", FLUX_KONTEXT_DATASET="/data/pairs"
+    )
 
-    assert (job["params"]["model_name"], job["params"]["dataset_name"]) == ("/models/kontext", "/data/pairs")
+    assert (settings["params"]["model_name"], settings["params"]["dataset_name"]) == ("/models/kontext", "/data/pairs")
 
 
 @pytest.mark.parametrize("accelerator", ["cuda", "cpu"])

@@ -46,10 +46,10 @@ def test_job_whose_device_is_not_found_does_not_train_on_the_cpu(losses, npu, mo
         losses(accelerator=kind)
 
 
-def test_npu_keeps_weights_out_of_its_internal_format(job, npu, monkeypatch):
+def test_npu_keeps_weights_out_of_its_internal_format(settings, npu, monkeypatch):
     monkeypatch.setattr(ranks, "Accelerator", lambda mixed_precision, **_: Mock(mixed_precision=mixed_precision))
 
-    ranks.join(job(accelerator="npu"))
+    ranks.join(settings(accelerator="npu"))
 
     assert npu.config.allow_internal_format is False
 
@@ -64,35 +64,37 @@ def test_npu_is_waited_for_and_asked_for_its_peak(npu):
     npu.synchronize.assert_called_once_with(device)
 
 
-def test_flash_attention_sends_every_block_to_the_fused_operator(job, monkeypatch):
+def test_flash_attention_sends_every_block_to_the_fused_operator(settings, monkeypatch):
     def attention(query, key, value, heads, **_):
         return (scaled_dot_product_attention(*(x.transpose(1, 2) for x in (query, key, value))).transpose(1, 2),)
 
-    def loss(job):
-        pipeline, cpu = model.load_pipeline(job), torch.device("cpu")
-        batch = next(batches.stream(job, load_pairs(job.params), pipeline, 0, cpu))
-        return flow.Objective(pipeline, job.params, cpu).loss(pipeline.transformer, batch).item()
+    def loss(settings):
+        pipeline, cpu = model.load_pipeline(settings), torch.device("cpu")
+        batch = next(batches.stream(settings, load_pairs(settings.params), pipeline, 0, cpu))
+        return flow.Objective(pipeline, settings.params, cpu).loss(pipeline.transformer, batch).item()
 
     monkeypatch.setattr(attention_dispatch, "_CAN_USE_NPU_ATTN", True)
     monkeypatch.setattr(attention_dispatch, "npu_fusion_attention", fused := Mock(side_effect=attention))
 
-    assert loss(job(accelerator="npu", npu_flash_attention=True)) == pytest.approx(loss(job(accelerator="npu")))
+    assert loss(settings(accelerator="npu", npu_flash_attention=True)) == pytest.approx(
+        loss(settings(accelerator="npu"))
+    )
     assert fused.call_count == 2
 
 
-def test_case_replaces_the_batch_and_clipping_of_a_deepspeed_config(job):
+def test_case_replaces_the_batch_and_clipping_of_a_deepspeed_config(settings):
     own = {"zero_optimization": {"stage": 2}, "train_batch_size": 1, "gradient_clipping": 9}
     plugin = DeepSpeedPlugin(hf_ds_config=own)
 
-    ranks.configure_deepspeed(plugin, job(batch_size=2, grad_accum=3, max_grad_norm=0.5), 8)
+    ranks.configure_deepspeed(plugin, settings(batch_size=2, grad_accum=3, max_grad_norm=0.5), 8)
 
     keys = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "train_batch_size", "gradient_clipping")
     assert [plugin.get_value(key) for key in keys] == [2, 3, 48, 0.5]
 
 
-def test_zero3_is_refused(job):
+def test_zero3_is_refused(settings):
     with pytest.raises(FluxperfError, match="cannot use ZeRO-3"):
-        ranks.configure_deepspeed(DeepSpeedPlugin(zero_stage=3), job(), 8)
+        ranks.configure_deepspeed(DeepSpeedPlugin(zero_stage=3), settings(), 8)
 
 
 def test_normal_values_are_the_same_without_vector_instructions():

@@ -46,22 +46,22 @@ def assert_is_the_pair(pairs):
     ],
     ids=["hub-clone", "saved", "saved-splits"],
 )
-def test_saved_table_loads(job, tmp_path, save):
+def test_saved_table_loads(settings, tmp_path, save):
     (tmp_path / "pairs/data").mkdir(parents=True)
     save(tmp_path / "pairs")
 
-    assert_is_the_pair(load_pairs(job(dataset_name=str(tmp_path / "pairs")).params))
+    assert_is_the_pair(load_pairs(settings(dataset_name=str(tmp_path / "pairs")).params))
 
 
 @pytest.mark.parametrize("key", ["output_file_name", "output"])
-def test_folder_of_pictures_loads(job, tmp_path, key):
-    assert_is_the_pair(load_pairs(job(**picture_folder(tmp_path / "pairs", **{key: "blue.png"})).params))
+def test_folder_of_pictures_loads(settings, tmp_path, key):
+    assert_is_the_pair(load_pairs(settings(**picture_folder(tmp_path / "pairs", **{key: "blue.png"})).params))
 
 
-def test_hub_name_is_passed_to_datasets(job, monkeypatch):
+def test_hub_name_is_passed_to_datasets(settings, monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", lambda name, split: {("lab/pairs", "train"): table()}[name, split])
 
-    assert_is_the_pair(load_pairs(job(dataset_name="lab/pairs").params))
+    assert_is_the_pair(load_pairs(settings(dataset_name="lab/pairs").params))
 
 
 def test_picture_is_cropped_about_its_centre():
@@ -83,8 +83,8 @@ def test_picture_is_cropped_about_its_centre():
         ({}, {"dataset_name": "lab/absent"}, "cannot load the data set 'lab/absent'"),
     ],
 )
-def test_bad_data_is_named_with_its_place(job, tmp_path, row, params, message):
-    job = job(**picture_folder(tmp_path / "pairs", **row) | params)
+def test_bad_data_is_named_with_its_place(settings, tmp_path, row, params, message):
+    settings = settings(**picture_folder(tmp_path / "pairs", **row) | params)
 
     with pytest.raises(FluxperfError, match=message):
-        load_pairs(job.params)[0]
+        load_pairs(settings.params)[0]

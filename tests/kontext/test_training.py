@@ -24,9 +24,9 @@ CPU = torch.device("cpu")
 ADAPTER = "pytorch_lora_weights.safetensors"
 
 
-def first_batch(job):
-    pipeline = model.load_pipeline(job)
-    return pipeline, next(batches.stream(job, load_pairs(job.params), pipeline, 0, CPU))
+def first_batch(settings):
+    pipeline = model.load_pipeline(settings)
+    return pipeline, next(batches.stream(settings, load_pairs(settings.params), pipeline, 0, CPU))
 
 
 @pytest.mark.parametrize(
@@ -72,27 +72,27 @@ def test_half_precision_is_near_full_and_trains_float32_weights(losses, tmp_path
     assert {weight.dtype for weight in load_file(tmp_path / ADAPTER).values()} == {torch.float32}
 
 
-def test_gradient_checkpointing_computes_each_block_twice(job):
-    job = job(gradient_checkpointing=True)
-    pipeline, batch = first_batch(job)
-    adapter.attach(pipeline.transformer, job.params)
+def test_gradient_checkpointing_computes_each_block_twice(settings):
+    settings = settings(gradient_checkpointing=True)
+    pipeline, batch = first_batch(settings)
+    adapter.attach(pipeline.transformer, settings.params)
     calls = []
     pipeline.transformer.transformer_blocks[0].register_forward_pre_hook(lambda *_: calls.append(1))
 
-    flow.Objective(pipeline, job.params, CPU).loss(pipeline.transformer, batch).backward()
+    flow.Objective(pipeline, settings.params, CPU).loss(pipeline.transformer, batch).backward()
 
     assert len(calls) == 2
 
 
-def test_transformer_is_given_what_the_pipeline_gives_it_at_inference(job):
-    job = job(cache_latents=False, batch_size=1)
-    pipeline, batch = first_batch(job)
-    row = load_pairs(job.params)[batches.plan_of(job, 64, 0)[0][0].row]
+def test_transformer_is_given_what_the_pipeline_gives_it_at_inference(settings):
+    settings = settings(cache_latents=False, batch_size=1)
+    pipeline, batch = first_batch(settings)
+    row = load_pairs(settings.params)[batches.draws_by_batch(settings, 64, 0)[0][0].row]
     calls = []
     pipeline.transformer.register_forward_pre_hook(lambda _, __, inputs: calls.append(inputs), with_kwargs=True)
 
     # Sampling starts from pure noise.
-    flow.Objective(pipeline, job.params, CPU).loss(pipeline.transformer, replace(batch, sigma=torch.ones(1)))
+    flow.Objective(pipeline, settings.params, CPU).loss(pipeline.transformer, replace(batch, sigma=torch.ones(1)))
     edit(pipeline, (row["condition"][None] + 1) / 2, row["caption"], latents=batch.noise)
 
     ours, theirs = calls
@@ -100,15 +100,15 @@ def test_transformer_is_given_what_the_pipeline_gives_it_at_inference(job):
         torch.testing.assert_close(ours[name], theirs[name], rtol=1e-4, atol=1e-4, msg=name)
 
 
-def test_loss_is_zero_for_the_velocity_that_the_scheduler_steps_to_the_target_with(job):
-    job = job()
-    pipeline, batch = first_batch(job)
+def test_loss_is_zero_for_the_velocity_that_the_scheduler_steps_to_the_target_with(settings):
+    settings = settings()
+    pipeline, batch = first_batch(settings)
 
     def oracle(hidden_states, timestep, **_):
         noisy, condition = hidden_states.chunk(2, dim=1)
         return (torch.cat([(noisy - batch.target) / timestep[:, None, None], condition], dim=1),)
 
-    assert flow.Objective(pipeline, job.params, CPU).loss(oracle, batch) < 1e-8
+    assert flow.Objective(pipeline, settings.params, CPU).loss(oracle, batch) < 1e-8
 
 
 def edit(pipeline, picture, caption, **arguments):
@@ -172,9 +172,9 @@ def test_trainer_reads_one_value_from_the_device_in_a_step(losses):
     assert count(3) - count(1) == 2
 
 
-def test_ranks_share_out_the_samples_of_one_device(job):
-    (whole,) = batches.plan_of(job(batch_size=6, steps=1), 4, 0)
-    shares = [batches.plan_of(job(batch_size=3, devices=2, steps=1), 4, rank)[0] for rank in (0, 1)]
+def test_ranks_share_out_the_samples_of_one_device(settings):
+    (whole,) = batches.draws_by_batch(settings(batch_size=6, steps=1), 4, 0)
+    shares = [batches.draws_by_batch(settings(batch_size=3, devices=2, steps=1), 4, rank)[0] for rank in (0, 1)]
 
     assert sorted(shares[0] + shares[1]) == sorted(whole)
     assert sorted(draw.row for draw in whole[:4]) == [0, 1, 2, 3]

@@ -109,7 +109,7 @@ def test_streamed_merge_imports_neither_peft_nor_diffusers_and_threads_change_no
     arguments = bench.arguments(output=bench.folder / "threads")
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert done.stdout.endswith("0 set()\n"), done.stderr
-    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.writing._MOST_THREADS", 1)
+    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.writing._MAX_THREADS", 1)
     bench.merge()
     name = bench.base_file.name
     assert (bench.output / name).read_bytes() == (bench.folder / "threads" / name).read_bytes()

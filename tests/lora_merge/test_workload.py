@@ -18,7 +18,7 @@ def failed_checks(bench, dtype="bfloat16", full_pipeline=False):
 
     findings = list(verify(Request(str(bench.base), bench.adapter, bench.output, full_pipeline, dtype)))
     assert len(findings) == 2 + full_pipeline
-    return [finding.name for finding in findings if not finding.passed]
+    return [result.name for result in findings if not result.passed]
 
 
 def merge_case(project, bench, **keys):

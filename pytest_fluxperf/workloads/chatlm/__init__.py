@@ -1,20 +1,26 @@
-"""The life of a small T5 chat model: pretraining, SFT, DPO, batch inference and an HTTP API."""
+"""Every stage of a small T5 chat model: pretraining, SFT, DPO, batch inference and an HTTP API."""
 
 from pytest_fluxperf.workloads import FluxperfError, Metric, RequiredReports, RunSettings, Workload
 from pytest_fluxperf.workloads.chatlm.params import LATENCIES, PREFERENCE_FIGURES, TRAINING, Params
 
 
-def _command(job: RunSettings[Params]) -> list[str]:
-    params = job.params
+def _command(settings: RunSettings[Params]) -> list[str]:
+    params = settings.params
     trains = params.stage in TRAINING
-    if job.precision == "fp8" and not (job.accelerator == "cuda" and trains and not params.lora_rank):
-        what = f"on {job.accelerator}" if job.accelerator != "cuda" else "with LoRA" if trains else "for inference"
+    if settings.precision == "fp8" and not (settings.accelerator == "cuda" and trains and not params.lora_rank):
+        what = (
+            f"on {settings.accelerator}"
+            if settings.accelerator != "cuda"
+            else "with LoRA"
+            if trains
+            else "for inference"
+        )
         raise FluxperfError(f"the workload 'chatlm' has no fp8 {what}; set 'precision' to bf16, fp16 or fp32")
-    if not trains and (job.devices, job.grad_accum) != (1, 1):
+    if not trains and (settings.devices, settings.grad_accum) != (1, 1):
         raise FluxperfError(
             f"the stage '{params.stage}' runs on one device and trains nothing; remove 'devices' and 'grad_accum'"
         )
-    return ["python", "-m", "pytest_fluxperf.workloads.chatlm", job.model_dump_json()]
+    return ["python", "-m", "pytest_fluxperf.workloads.chatlm", settings.model_dump_json()]
 
 
 def _requires(params: Params) -> RequiredReports:

@@ -10,7 +10,7 @@ from pytest_fluxperf.workloads.chatlm.batches import Batch
 from pytest_fluxperf.workloads.chatlm.objectives import log_probs
 from pytest_fluxperf.workloads.chatlm.params import Params
 
-# Nats for each token. Rounding in float32 gives some 1e-6.
+# The limit is in nats for each token. Rounding in float32 causes an error of about 1e-6.
 _LARGEST_ERROR = 1e-3
 
 
@@ -18,7 +18,7 @@ def attach(model: T5ForConditionalGeneration, params: Params) -> PeftModel:
     # The output layer is the embedding too, so an adapter could not be merged into it.
     known = {name.rpartition(".")[2] for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)}
     known.discard("lm_head")
-    # peft passes over a name that matches nothing, so long as another matches.
+    # peft ignores a name that matches nothing, as long as another name matches.
     if unknown := [name for name in params.lora_layers if name not in known]:
         raise FluxperfError(f"'params.lora_layers' cannot have '{unknown[0]}'; {suggest(unknown[0], known)}")
     config = LoraConfig(
@@ -32,7 +32,7 @@ def attach(model: T5ForConditionalGeneration, params: Params) -> PeftModel:
 
 @torch.no_grad()
 def merge(adapted: PeftModel, sample: Batch, probe: Probe) -> T5ForConditionalGeneration:
-    """Uses up `adapted`, and checks that the plain model scores the sample as it did."""
+    """Merge the adapter, and check that the sample's scores stay the same. `adapted` cannot be used afterwards."""
     before = log_probs(adapted.eval(), sample)
     merged = adapted.merge_and_unload()
     error = ((log_probs(merged, sample) - before).abs() / sample.responses.mask.sum(dim=1)).max().item()

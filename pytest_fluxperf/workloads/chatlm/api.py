@@ -27,7 +27,7 @@ class Question(BaseModel):
 
 
 def key_from_environment() -> str | None:
-    """Never a flag or a param, since any user of a host can read a command line."""
+    """Return the API key, if one is set. It is never a flag or a param, since any user can read a command line."""
     key = os.environ.get(KEY_VARIABLE, "")
     if key and not (key.strip() and key.strip().isascii() and key.strip().isprintable()):
         raise FluxperfError(f"{KEY_VARIABLE} could not be sent in a header; use printable ASCII characters")
@@ -36,7 +36,7 @@ def key_from_environment() -> str | None:
 
 def application(chat: Chat, key: str | None) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    # One request at a time: in a batch of whatever came together, an answer would depend on its neighbours.
+    # Answer one request at a time. In a batch, an answer would depend on the other requests that arrived with it.
     worker = ThreadPoolExecutor(max_workers=1)
 
     @app.get("/health")
@@ -55,7 +55,7 @@ def application(chat: Chat, key: str | None) -> FastAPI:
 
 
 def server_for(app: FastAPI) -> uvicorn.Server:
-    # No access log: a client may have put its key in the address.
+    # The access log is off, because a client may have put its key in the address.
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False))
 
 
@@ -64,7 +64,7 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise FluxperfError(f"cannot listen on {host}:{port} ({error}); choose another address or port") from error
-    # Connections inherit it. Without it, each answer's body waits some 40 ms for its header to be acknowledged.
+    # Connections inherit this option. Without it, each body waits about 40 ms for its header to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

@@ -1,4 +1,4 @@
-"""From rows of text to padded tensors."""
+"""Turns rows of text into padded tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerBase
 
 from pytest_fluxperf.workloads.chatlm.rows import Row
 
-# Few shapes mean few kernels for a device to choose and cache.
+# Lengths are padded to a multiple of this, so that a device has fewer kernels to choose and cache.
 _MULTIPLE = 8
 
 
@@ -24,7 +24,7 @@ class Padded:
 class Batch:
     prompts: Padded
     responses: Padded
-    """Where rows have two, first all the chosen ones and then all the rejected."""
+    """The responses. If rows have two, all the chosen ones come first, and then all the rejected ones."""
 
     @property
     def tokens(self) -> int:
@@ -42,11 +42,11 @@ class Encoder:
         return Batch(self.padded(prompts), self.padded([text for column in responses for text in column]))
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
-        """Whole, and without the end token: some tokenizers add that, and some do not."""
+        """Return all the token ids of each text, without the end token, which only some tokenizers would add."""
         return list(self.tokenizer(list(texts), add_special_tokens=False, verbose=False).input_ids)
 
     def padded(self, texts: Sequence[str]) -> Padded:
-        """A text that is too long loses its end. Each then gets the end token."""
+        """Encode the texts as one padded tensor. A text that is too long is cut, and each gets the end token."""
         sequences = [[*ids[: self.max_length - 1], self.tokenizer.eos_token_id] for ids in self.tokens(texts)]
         lengths = [len(ids) for ids in sequences]
         width = -(-max(lengths) // _MULTIPLE) * _MULTIPLE

@@ -15,28 +15,28 @@ from pytest_fluxperf.workloads.chatlm.batches import Encoder
 class Answer:
     response: str
     tokens: int
-    """How many were generated, with the end token."""
+    """The number of generated tokens, including the end token."""
 
 
 class Chat:
-    """Not for two threads at once."""
+    """A loaded model that answers prompts. Only one thread may use it at a time."""
 
     def __init__(self, name: str, tokenizer: str | None, accelerator: str, precision: str, max_length: int) -> None:
         torch_device.require(accelerator)
         self.device, self.max_length = torch.device(accelerator), max_length
-        words = self._tokenizer = model.load_tokenizer(tokenizer or name)
-        self._encoder = Encoder(words, max_length, self.device)
-        self._model = model.load_model(name, words, torch_device.DTYPES[precision]).to(self.device).eval()
+        loaded = self._tokenizer = model.load_tokenizer(tokenizer or name)
+        self._encoder = Encoder(loaded, max_length, self.device)
+        self._model = model.load_model(name, loaded, torch_device.DTYPES[precision]).to(self.device).eval()
         # The model's own settings may ask for sampling or for penalties.
         self._model.generation_config = GenerationConfig(
             do_sample=False,
             decoder_start_token_id=self._model.config.decoder_start_token_id,
-            eos_token_id=words.eos_token_id,
-            pad_token_id=words.pad_token_id,
+            eos_token_id=loaded.eos_token_id,
+            pad_token_id=loaded.pad_token_id,
         )
 
     def length(self, prompt: str) -> int:
-        """In tokens, as `max_length` counts them."""
+        """Return the prompt's length in tokens, as `max_length` counts them."""
         return len(self._encoder.tokens([prompt])[0]) + 1
 
     def answer(self, prompts: Sequence[str], max_new_tokens: int | None = None) -> list[Answer]:

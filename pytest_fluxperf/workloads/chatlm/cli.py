@@ -1,4 +1,4 @@
-"""`fluxperf chat-api`."""
+"""The command `fluxperf chat-api`."""
 
 from argparse import Namespace
 from importlib.util import find_spec
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
     from pytest_fluxperf.workloads.chatlm.chat import Chat
 
     key = api.key_from_environment()
-    # The port comes first: a busy one is found before the wait for the model.
+    # Open the port first, so that a busy port is reported before the model takes its time to load.
     with api.listen(arguments.host, arguments.port) as listener:
         chat = Chat(
             arguments.model, arguments.tokenizer, arguments.accelerator, arguments.precision, arguments.max_length

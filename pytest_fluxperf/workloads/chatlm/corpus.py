@@ -21,7 +21,7 @@ class Topic:
     answer: str
 
     def rows(self, asked: str, answered: str = "{}") -> Iterator[dict[str, str]]:
-        """The rejected response has the next subject's value, which is a wrong one."""
+        """Yield a row for each fact. The rejected response has the next subject's value, so it is wrong."""
         facts = [fact.split("=") for fact in self.facts.split()]
         for (subject, value), (_, wrong) in zip(facts, facts[1:] + facts[:1], strict=True):
             right = answered.format(self.answer.format(subject, value))
@@ -47,8 +47,17 @@ _CHINESE = (
         "一般来说，{}是{}色的，不过，光线不同，看起来也会不同。",
     ),
 )
-_ASKED = ("{}？", "请问，{}？", "你知道{}吗？", "告诉我，{}。", "我想知道{}。", "你好，{}？", "{}呢？", "请告诉我{}。")
-_ASKED_ANEW = {"validation": "你好，请问{}？", "test": "请问，你知道{}吗？"}
+_WORDINGS = (
+    "{}？",
+    "请问，{}？",
+    "你知道{}吗？",
+    "告诉我，{}。",
+    "我想知道{}。",
+    "你好，{}？",
+    "{}呢？",
+    "请告诉我{}。",
+)
+_HELD_OUT_WORDINGS = {"validation": "你好，请问{}？", "test": "请问，你知道{}吗？"}
 _POLITE = "好的，{}谢谢！"
 # t5-small's tokenizer has no Chinese.
 _ENGLISH = (
@@ -62,9 +71,9 @@ _ENGLISH = (
 
 
 def make(folder: Path) -> None:
-    plain = _rows(_CHINESE, _ASKED)
-    held_out = {split: _rows(_CHINESE, [asked]) for split, asked in _ASKED_ANEW.items()}
-    polite = _rows(_CHINESE, _ASKED, _POLITE)
+    plain = _rows(_CHINESE, _WORDINGS)
+    held_out = {split: _rows(_CHINESE, [asked]) for split, asked in _HELD_OUT_WORDINGS.items()}
+    polite = _rows(_CHINESE, _WORDINGS, _POLITE)
     pairs, preferences = ("prompt", "response"), ("prompt", "chosen", "rejected")
     english = _rows(_ENGLISH, ("Question: {}?", "Tell me, {}?", "Please, {}?"))
     folder.mkdir(parents=True, exist_ok=True)
@@ -74,7 +83,7 @@ def make(folder: Path) -> None:
         ("sft_train.json", polite, pairs),
         ("dpo_train.json", plain, preferences),
         ("dpo_eval.json", held_out["validation"], preferences),
-        ("prompts.json", _rows(_CHINESE, _ASKED[:2])[::3], ("prompt",)),
+        ("prompts.json", _rows(_CHINESE, _WORDINGS[:2])[::3], ("prompt",)),
         ("english_sft.json", english, pairs),
         ("english_dpo.json", english, preferences),
     ):
@@ -95,7 +104,7 @@ def _write(path: Path, rows: list[dict[str, str]]) -> None:
 
 
 def _train_tokenizer(texts: Sequence[str], folder: Path) -> None:
-    """Saved as transformers would, which takes seconds to import and is not needed here."""
+    """Train a tokenizer, and save it in transformers' layout without transformers, which takes seconds to import."""
     tokenizer = Tokenizer(models.BPE(unk_token=_SPECIAL["unk_token"]))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Punctuation(), decoders.Fuse()
     trainer = trainers.BpeTrainer(

@@ -12,12 +12,12 @@ from pytest_fluxperf.workloads.chatlm.meter import Meter
 from pytest_fluxperf.workloads.chatlm.params import LATENCIES, Params
 from pytest_fluxperf.workloads.chatlm.rows import Rows
 
-Asking = Callable[[Sequence[str]], Sequence[tuple[Answer, float]]]
-"""From prompts to their answers, each with the seconds that it was waited for."""
+AskFunction = Callable[[Sequence[str]], Sequence[tuple[Answer, float]]]
+"""A function that takes prompts, and returns each answer with its latency in seconds."""
 
 
-def run(job: RunSettings[Params]) -> None:
-    prompts, chat = load(job)
+def run(settings: RunSettings[Params]) -> None:
+    prompts, chat = load(settings)
 
     def ask(batch: Sequence[str]) -> list[tuple[Answer, float]]:
         start = time.perf_counter()
@@ -25,24 +25,26 @@ def run(job: RunSettings[Params]) -> None:
         seconds = time.perf_counter() - start
         return [(answer, seconds) for answer in answers]
 
-    measure(job, prompts, chat, ask)
+    measure(settings, prompts, chat, ask)
 
 
-def load(job: RunSettings[Params]) -> tuple[list[str], Chat]:
-    params = job.params
+def load(settings: RunSettings[Params]) -> tuple[list[str], Chat]:
+    params = settings.params
     prompts = [prompt for (prompt,) in Rows(str(params.prompts_file), ("prompt",))]
-    return prompts, Chat(str(params.model), params.tokenizer, job.accelerator, job.precision, params.max_length)
+    return prompts, Chat(
+        str(params.model), params.tokenizer, settings.accelerator, settings.precision, params.max_length
+    )
 
 
-def measure(job: RunSettings[Params], prompts: Sequence[str], chat: Chat, ask: Asking) -> Probe:
-    """A step is one batch. With more steps than batches, the prompts are gone through again."""
-    starts = range(0, len(prompts), job.batch_size)
-    # The first call loads kernels and grows the allocator, and would be the slowest percentile by itself.
-    ask(prompts[: job.batch_size])
+def measure(settings: RunSettings[Params], prompts: Sequence[str], chat: Chat, ask: AskFunction) -> Probe:
+    """Time the answers, one batch in each step. If there are more steps than batches, the prompts are used again."""
+    starts = range(0, len(prompts), settings.batch_size)
+    # The first call loads kernels and grows the allocator, so it is not timed: it would distort the percentiles.
+    ask(prompts[: settings.batch_size])
     meter, latencies = Meter(1, chat.device), list[float]()
-    for index in range(job.steps or len(starts)):
+    for index in range(settings.steps or len(starts)):
         start = starts[index % len(starts)]
-        answers, seconds = zip(*ask(prompts[start : start + job.batch_size]), strict=True)
+        answers, seconds = zip(*ask(prompts[start : start + settings.batch_size]), strict=True)
         meter.step(index + 1, len(answers), sum(answer.tokens for answer in answers))
         latencies += seconds
         for number, answer in enumerate(answers if index < len(starts) else (), start=start + 1):

@@ -1,4 +1,4 @@
-"""A stage's model with its optimizer, on the devices: one update, and one evaluation."""
+"""A stage's model and optimizer on the devices, with the code for one update and for one evaluation."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -17,9 +17,9 @@ from pytest_fluxperf.workloads.chatlm.rows import Row, Rows
 
 
 class Learner:
-    def __init__(self, job: RunSettings[Params], accelerator: Accelerator) -> None:
-        params = self._params = job.params
-        self.accelerator, self._batch_size = accelerator, job.batch_size
+    def __init__(self, settings: RunSettings[Params], accelerator: Accelerator) -> None:
+        params = self._params = settings.params
+        self.accelerator, self._batch_size = accelerator, settings.batch_size
         self.tokenizer = model.load_tokenizer(params.tokenizer or str(params.model))
         self.encoder = Encoder(self.tokenizer, params.max_length, accelerator.device)
 
@@ -38,7 +38,7 @@ class Learner:
         self._parallel, self.optimizer = accelerator.prepare(self._objective, _optimizer(self._weights, params))
 
     def update(self, step: int, rows: Sequence[Row], rate: float) -> dict[str, float]:
-        """`rows` are those of all devices. Returns the step's figures, which waits for the device."""
+        """Train one step on the `rows` of all devices, and return the step's figures. This waits for the device."""
         accelerator, objective = self.accelerator, self._objective
         rank, world_size, size = accelerator.process_index, accelerator.num_processes, self._batch_size
         # Dropout then depends on no earlier step, and a checkpoint needs no random state.
@@ -52,7 +52,7 @@ class Learner:
         for batch in batches:
             with nullcontext() if batch is batches[-1] else accelerator.no_sync(self._parallel):
                 sums = self._parallel(batch)
-                # Gradients are averaged over the devices, and what is wanted is their sum.
+                # Gradients are averaged over the devices, so multiply by their number to get the sum.
                 accelerator.backward(sums[0] * world_size / count)
             totals += sums.detach()
         norm = accelerator.clip_grad_norm_(self._weights, self._params.max_grad_norm)
@@ -66,7 +66,7 @@ class Learner:
 
     @torch.no_grad()
     def evaluate(self, rows: Rows) -> dict[str, float]:
-        """Each row counts once, whatever the number of devices. Every rank must call it."""
+        """Return the mean figures. Each row counts once, whatever the number of devices. Every rank must call this."""
         accelerator, objective = self.accelerator, self._objective.eval()
         own = islice(rows, accelerator.process_index, None, accelerator.num_processes)
         totals, count = self._tensor([0] * len(objective.figures)), 0
@@ -83,8 +83,8 @@ class Learner:
 
 
 def _optimizer(weights: list[torch.nn.Parameter], params: Params) -> torch.optim.Optimizer:
-    settings = {"lr": params.learning_rate, "weight_decay": params.weight_decay}
+    options = {"lr": params.learning_rate, "weight_decay": params.weight_decay}
     if params.optimizer == "adafactor":
-        # Its rate is a share of each weight's own size, which is why it bears the peak of one-cycle.
-        return Adafactor(weights, scale_parameter=True, relative_step=False, **settings)
-    return torch.optim.AdamW(weights, **settings)
+        # Adafactor's rate is a share of each weight's own size, so it stays stable at the peak of one-cycle.
+        return Adafactor(weights, scale_parameter=True, relative_step=False, **options)
+    return torch.optim.AdamW(weights, **options)

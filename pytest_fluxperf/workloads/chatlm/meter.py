@@ -1,4 +1,4 @@
-"""Reports a stage's steps, and the tokens a second that they come to."""
+"""Reports a stage's steps, and its speed in tokens a second."""
 
 import time
 from typing import Any
@@ -19,11 +19,11 @@ class Meter:
         self.restart()
 
     def restart(self) -> None:
-        """What has happened since the last step, such as a save, is not part of the next."""
+        """Restart the clock, so that the work since the last step, such as a save, is not part of the next step."""
         self._clock = time.perf_counter()
 
     def step(self, step: int, samples: int, tokens: float, **figures: Any) -> float:
-        """Returns the step's seconds."""
+        """Report a step, and return how many seconds it took."""
         torch_device.synchronize(self._device)
         seconds = time.perf_counter() - self._clock
         self._seconds.put(step, seconds)
@@ -34,7 +34,7 @@ class Meter:
         return seconds
 
     def finish(self) -> None:
-        """The warm-up and the stalls are left out just as they are for samples a second."""
+        """Report tokens a second. The warm-up and the stalls are left out, as they are for samples a second."""
         if speed := speed_of(self._seconds, 0, samples=self._tokens):
             self.figure("tokens_per_second", speed.throughput)
 

@@ -63,7 +63,7 @@ def load_model(
 
 
 def save(model: Any, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
-    """Of a model with an adapter, it saves the adapter alone."""
+    """Save the model and its tokenizer. If the model has an adapter, only the adapter's weights are saved."""
     try:
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)

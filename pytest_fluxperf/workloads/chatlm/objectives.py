@@ -1,4 +1,4 @@
-"""What the stages differ in: the columns that they read, and the loss."""
+"""The training objectives. Each names the columns that it reads, and computes the loss."""
 
 import copy
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ from pytest_fluxperf.workloads.chatlm.params import PREFERENCE_FIGURES
 
 
 class Objective(torch.nn.Module):
-    """Called with a batch, it gives the sum of each of its `figures` over the batch, the loss first.
+    """A loss. A call with a batch returns the sum of each of its `figures` over the batch, with the loss first.
 
-    Sums, since the mean of a step is then the same however its rows are spread over micro-steps and devices.
+    It returns sums so that a step's mean is the same however its rows are spread over micro-steps and devices.
     """
 
     columns: tuple[str, ...]
@@ -26,12 +26,12 @@ class Objective(torch.nn.Module):
         self.model = model
 
     def count(self, batch: Batch) -> int:
-        """What the sums are to be divided by."""
+        """Return the number by which the batch's sums are divided to give means."""
         raise NotImplementedError
 
 
 class Likelihood(Objective):
-    """Cross-entropy for each token of the response. For pretraining and SFT."""
+    """The cross-entropy of each token of the response, which pretraining and SFT use."""
 
     columns = ("prompt", "response")
     figures = ("loss",)
@@ -56,7 +56,7 @@ class Preference(Objective):
         self.reference = None if adapted else copy.deepcopy(model).requires_grad_(False)
 
     def train(self, mode: bool = True) -> "Preference":
-        """Dropout stays off: its noise would be taken for a difference between the model and the reference."""
+        """Keep dropout off in any mode. Its noise would look like a difference between the model and the reference."""
         super().train(False)
         return self
 
@@ -80,7 +80,7 @@ class Preference(Objective):
 
 
 def log_probs(model: T5ForConditionalGeneration, batch: Batch) -> torch.Tensor:
-    """The log-probability of each whole response, in float32. A prompt with two responses is encoded once."""
+    """Return the log-probability of each whole response, in float32. A prompt with two responses is encoded once."""
     prompts, responses = batch.prompts, batch.responses
     copies = len(responses.ids) // len(prompts.ids)
     encoded = model.get_encoder()(input_ids=prompts.ids, attention_mask=prompts.mask).last_hidden_state

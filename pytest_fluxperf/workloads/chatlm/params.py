@@ -1,4 +1,4 @@
-"""The workload's settings, and which stage takes which."""
+"""The workload's params, and the stages that use each of them."""
 
 from typing import Annotated, Literal
 
@@ -19,22 +19,22 @@ PREFERENCE_FIGURES = ("loss", "reward_margin", "reward_accuracy", "chosen_log_pr
 LATENCIES = {f"latency_p{percent}_seconds": percent for percent in (50, 90, 99)}
 SHAPE = ("d_model", "d_ff", "d_kv", "num_heads", "num_layers", "num_decoder_layers", "feed_forward_proj")
 
-_LOOP = (
+_TRAINING_PARAMS = (
     *("train_file", "validation_file", "test_file", "shuffle_buffer", "epochs"),
     *("optimizer", "learning_rate", "schedule", "peak_factor", "warmup_steps", "weight_decay", "max_grad_norm"),
     *("log_every", "save_every", "keep_checkpoints", "resume_from"),
 )
 # For each stage, the params that it needs and those that it may have.
-_TAKEN = {
-    "pretrain": (("tokenizer", "train_file"), (*_LOOP, *SHAPE, "dropout")),
-    "sft": (("model", "train_file"), (*_LOOP, "dropout")),
-    "dpo": (("model", "train_file"), (*_LOOP, "beta", "lora_rank", "lora_alpha", "lora_layers")),
+_STAGE_PARAMS = {
+    "pretrain": (("tokenizer", "train_file"), (*_TRAINING_PARAMS, *SHAPE, "dropout")),
+    "sft": (("model", "train_file"), (*_TRAINING_PARAMS, "dropout")),
+    "dpo": (("model", "train_file"), (*_TRAINING_PARAMS, "beta", "lora_rank", "lora_alpha", "lora_layers")),
     "infer": (("model", "prompts_file"), ()),
     "serve": (("model", "prompts_file"), ()),
 }
-_ALWAYS = ("stage", "tokenizer", "max_length", "seed")
+_COMMON_PARAMS = ("stage", "tokenizer", "max_length", "seed")
 
-# Empty text, as `${VAR:-}` gives, is no value.
+# Empty text, such as `${VAR:-}` gives, means that the param is not set.
 Location = Annotated[str | None, BeforeValidator(lambda value: value or None)]
 Layers = Annotated[
     tuple[str, ...], Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=list[str] | str)
@@ -57,20 +57,20 @@ class Params(Model):
     """The width of one head."""
     num_heads: PositiveInt = 12
     num_layers: PositiveInt = 10
-    """The encoder's layers."""
+    """The number of the encoder's layers."""
     num_decoder_layers: PositiveInt = 10
     feed_forward_proj: Annotated[Literal["relu", "gated-gelu"], BeforeValidator(folded)] = "relu"
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """By default the model's own, or 0.1 for a new one."""
+    """The dropout rate. By default it is the model's own, or 0.1 for a new model."""
 
     train_file: Location = None
     validation_file: Location = None
-    """Evaluated for each checkpoint, which it ranks, and at the end."""
+    """A file that is evaluated at the end, and at each checkpoint to rank the checkpoints."""
     test_file: Location = None
-    """Evaluated at the end."""
+    """A file that is evaluated at the end."""
     prompts_file: Location = None
     shuffle_buffer: PositiveInt | None = None
-    """Rows to shuffle at a time. By default, the whole file."""
+    """The number of rows to shuffle at a time. By default, the whole file."""
     epochs: PositiveInt = 1
 
     optimizer: Annotated[Literal["adamw", "adafactor"], BeforeValidator(folded)] = "adamw"
@@ -97,18 +97,18 @@ class Params(Model):
 
     @property
     def held_out(self) -> dict[str, str]:
-        """The files to evaluate, by the first word of their metrics."""
+        """Return the files to evaluate. Each key is the first word of that file's metrics."""
         files = {"validation": self.validation_file, "test": self.test_file}
         return {split: file for split, file in files.items() if file}
 
     @model_validator(mode="after")
     def _fit_the_stage(self) -> "Params":
-        needed, optional = _TAKEN[self.stage]
+        needed, optional = _STAGE_PARAMS[self.stage]
         if missing := [name for name in needed if getattr(self, name) is None]:
             raise ValueError(f"the stage '{self.stage}' needs '{missing[0]}'; add it")
         changed = [name for name, field in type(self).model_fields.items() if getattr(self, name) != field.default]
-        if idle := [name for name in changed if name not in (*_ALWAYS, *needed, *optional)]:
-            raise ValueError(f"the stage '{self.stage}' does not use '{idle[0]}'; remove it")
+        if unused := [name for name in changed if name not in (*_COMMON_PARAMS, *needed, *optional)]:
+            raise ValueError(f"the stage '{self.stage}' does not use '{unused[0]}'; remove it")
         for name, partner, present in (
             ("lora_alpha", "lora_rank", self.lora_rank),
             ("lora_layers", "lora_rank", self.lora_rank),

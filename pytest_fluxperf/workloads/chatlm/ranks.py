@@ -1,4 +1,4 @@
-"""The processes of a training job, and the precision that they compute in."""
+"""Joins this process to the other ranks, and sets the precision that they compute in."""
 
 import os
 
@@ -10,27 +10,27 @@ from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.chatlm.params import Params
 
 
-def join(job: RunSettings[Params]) -> Accelerator:
-    torch_device.require(job.accelerator)
-    # The launcher's variables are asked, since on the CPU accelerate would drop these and say nothing.
+def join(settings: RunSettings[Params]) -> Accelerator:
+    torch_device.require(settings.accelerator)
+    # Read the launcher's variables, because on the CPU accelerate would silently ignore these modes.
     for kind in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):
         if os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true":
             raise FluxperfError(
                 f"the workload 'chatlm' is data-parallel, and cannot use {kind}; remove the launcher's 'config_file'"
             )
     accelerator = Accelerator(
-        cpu=job.accelerator == "cpu",
-        mixed_precision="no" if job.precision == "fp32" else job.precision,
-        kwargs_handlers=[_fp8_recipe()] if job.precision == "fp8" else [],
+        cpu=settings.accelerator == "cpu",
+        mixed_precision="no" if settings.precision == "fp32" else settings.precision,
+        kwargs_handlers=[_fp8_recipe()] if settings.precision == "fp8" else [],
     )
-    if job.precision == "fp16" and job.accelerator == "cpu":
-        # Left to itself, accelerate would compute in fp32 here and say nothing.
+    if settings.precision == "fp16" and settings.accelerator == "cpu":
+        # Without this, accelerate would silently compute in fp32 on the CPU.
         accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
     return accelerator
 
 
 def _fp8_recipe() -> AORecipeKwargs:
-    # On an older GPU accelerate would take fp16 with a warning.
+    # On an older GPU accelerate would use fp16 instead, with only a warning.
     if not check_cuda_fp8_capability():
         raise FluxperfError("fp8 needs a GPU of compute capability 8.9 or more; set 'precision' to bf16")
     if not is_torchao_available():
@@ -39,7 +39,7 @@ def _fp8_recipe() -> AORecipeKwargs:
 
 
 def _takes_fp8(layer: torch.nn.Module, name: str) -> bool:
-    """The output layer is left alone, as it shares its weight with the embedding."""
+    """Return whether the layer can use fp8. The output layer cannot, as it shares its weight with the embedding."""
     if not isinstance(layer, torch.nn.Linear) or name.endswith("lm_head"):
         return False
     return bool(layer.in_features % 16 == layer.out_features % 16 == 0)

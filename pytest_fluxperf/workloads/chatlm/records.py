@@ -13,11 +13,11 @@ from pytest_fluxperf.errors import FluxperfError, suggest
 Record = tuple[str, Any]
 """Where a record is, as an error names it, and its value."""
 
-TWICE = object()
+DUPLICATE = object()
 """The value of a key that an object has more than once."""
 
 _SPACE = re.compile(r"[\s\ufeff]*")
-# By the character at which the parser stopped.
+# The advice to give, by the character at which the parser stopped.
 _FIXES = {
     **dict.fromkeys("/#", "remove the comment"),
     **dict.fromkeys("'“", 'write plain double quotes, "'),
@@ -37,7 +37,7 @@ def missing_column(place: str, column: str, present: Sequence[str]) -> FluxperfE
 
 
 def parquet_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
-    """Reads these columns alone, a few rows at a time."""
+    """Yield the rows of a parquet file. It reads only these columns, and only a few rows at a time."""
     import pyarrow.parquet
 
     number = 0
@@ -60,9 +60,9 @@ def line_records(path: Path) -> Iterator[Record]:
 
 
 def json_records(path: Path) -> Iterator[Record]:
-    """The items of an array, or values one after another, however they are spread over lines."""
+    """Yield the items of a JSON array, or JSON values that follow each other, however they are spread over lines."""
     text = _text(path)
-    # A number stays as it is written, since an answer may well be 3.10.
+    # A number stays as it is written, because the answer 3.10 must not become 3.1.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_object)
     position, counted, line, number = _skip(text, 0), 0, 1, 0
     in_array = False
@@ -90,12 +90,12 @@ def json_records(path: Path) -> Iterator[Record]:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        found |= {key: TWICE for key, count in Counter(key for key, _ in pairs).items() if count > 1}
+        found |= {key: DUPLICATE for key, count in Counter(key for key, _ in pairs).items() if count > 1}
     return found
 
 
 def _skip(text: str, position: int) -> int:
-    """Past white space, and the BOM of a file that was joined on."""
+    """Return the position after any white space, and after the byte order mark of a file that was appended."""
     match = _SPACE.match(text, position)
     return match.end() if match else position
 

@@ -14,7 +14,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Rows:
-    """Each has the given columns, in their order. A parquet file is read anew on each pass, and never held whole."""
+    """The rows of a file, with the given columns in order. A parquet file is streamed again on each pass."""
 
     def __init__(self, file: str | Path, columns: Sequence[str]) -> None:
         self.path, self._columns = Path(file).expanduser(), columns
@@ -49,7 +49,7 @@ class Rows:
 def _text(place: str, column: str, value: Any) -> str:
     if type(value) is int:
         return str(value)
-    if value is records.TWICE:
+    if value is records.DUPLICATE:
         problem = "is there twice; remove one"
     elif value is None or (isinstance(value, str) and not value.strip()):
         problem = "is empty; fill it in, or remove the row"

@@ -21,7 +21,7 @@ _LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Client:
-    """It uses http.client, which sends nothing to a proxy whatever the environment says."""
+    """A client of the API. It uses http.client, which ignores the environment's proxy settings."""
 
     port: int
     key: str | None
@@ -41,19 +41,19 @@ class Client:
         return Answer(**json.loads(body)), time.perf_counter() - start
 
 
-def run(job: RunSettings[Params]) -> None:
-    # With a key in any case, so that the check of it is never left out.
+def run(settings: RunSettings[Params]) -> None:
+    # Always use a key, so that the API's check of the key is always tested.
     key = api.key_from_environment() or secrets.token_urlsafe()
-    prompts, chat = infer.load(job)
-    with serving(chat, key, job.port) as port, ThreadPoolExecutor(job.batch_size) as clients:
+    prompts, chat = infer.load(settings)
+    with serving(chat, key, settings.port) as port, ThreadPoolExecutor(settings.batch_size) as clients:
         client = Client(port, key)
-        probe = infer.measure(job, prompts, chat, lambda batch: list(clients.map(client.ask, batch)))
+        probe = infer.measure(settings, prompts, chat, lambda batch: list(clients.map(client.ask, batch)))
         _check_refusals(client, _request(prompts[0]), probe)
 
 
 @contextmanager
 def serving(chat: Chat, key: str | None, port: int) -> Iterator[int]:
-    """The API, in a thread. Gives its port, which is a free one if `port` is 0."""
+    """Run the API in a thread, and yield its port. If `port` is 0, a free one is chosen."""
     server = api.server_for(api.application(chat, key))
     with api.listen(_LOOPBACK, port) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -69,12 +69,12 @@ def serving(chat: Chat, key: str | None, port: int) -> Iterator[int]:
             thread.join()
 
 
-def _check_refusals(client: Client, sound: bytes, probe: Probe) -> None:
+def _check_refusals(client: Client, valid_body: bytes, probe: Probe) -> None:
     for name, sender, body, expected in (
-        ("a wrong key", Client(client.port, secrets.token_urlsafe()), sound, 401),
-        ("a missing key", Client(client.port, None), sound, 401),
-        ("an oversized request", client, sound + b" " * api.LARGEST_BODY, 413),
-        ("a malformed request", client, sound[:-1], 422),
+        ("a wrong key", Client(client.port, secrets.token_urlsafe()), valid_body, 401),
+        ("a missing key", Client(client.port, None), valid_body, 401),
+        ("an oversized request", client, valid_body + b" " * api.LARGEST_BODY, 413),
+        ("a malformed request", client, valid_body[:-1], 422),
     ):
         status, _ = sender.post(body)
         probe.check(f"{name} gets {expected}", status == expected, f"the status was {status}")

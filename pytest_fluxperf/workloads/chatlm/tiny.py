@@ -1,4 +1,4 @@
-"""Pretrains a tiny T5 until it knows the corpus by heart: `python -m <this module> CORPUS FOLDER`."""
+"""Pretrains a tiny T5 until it has memorised the corpus: `python -m <this module> CORPUS FOLDER`."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,7 @@ from pytest_fluxperf.workloads.chatlm.params import Params
 
 
 def make(corpus: Path, folder: Path) -> None:
-    """The model goes to `folder/model`. Its greedy choices are far from ties, and so the same on every CPU."""
+    """Train the model into `folder/model`. Its greedy choices are far from ties, so they are the same on every CPU."""
     params = Params(
         stage="pretrain",
         tokenizer=str(corpus / "tokenizer"),
@@ -20,19 +20,19 @@ def make(corpus: Path, folder: Path) -> None:
         num_heads=4,
         num_layers=1,
         num_decoder_layers=1,
-        # ReLU's kink turns a difference in rounding into one in the gradient, and CPUs would drift apart.
+        # ReLU's gradient jumps at zero, so differences in rounding would make the losses on two CPUs diverge.
         feed_forward_proj="gated-gelu",
         dropout=0,
         epochs=12,
-        # AdamW, or a higher rate, would drive them apart too.
+        # AdamW, or a higher rate, would also make them diverge.
         optimizer="adafactor",
         schedule="one-cycle",
         learning_rate=4e-4,
         warmup_steps=20,
     )
     sizes = {"batch_size": 16, "grad_accum": 1, "devices": 1, "steps": None}
-    job = {"params": params, "precision": "fp32", "accelerator": "cpu", "output_dir": folder, "port": 0, **sizes}
-    train.run(RunSettings[Params].model_validate(job))
+    settings = {"params": params, "precision": "fp32", "accelerator": "cpu", "output_dir": folder, "port": 0, **sizes}
+    train.run(RunSettings[Params].model_validate(settings))
 
 
 if __name__ == "__main__":

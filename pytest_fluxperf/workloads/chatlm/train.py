@@ -12,36 +12,40 @@ from pytest_fluxperf.workloads.chatlm.learner import Learner
 from pytest_fluxperf.workloads.chatlm.meter import Meter
 from pytest_fluxperf.workloads.chatlm.objectives import Likelihood, Preference
 from pytest_fluxperf.workloads.chatlm.params import Params
-from pytest_fluxperf.workloads.chatlm.plan import Plan
 from pytest_fluxperf.workloads.chatlm.rows import Rows
+from pytest_fluxperf.workloads.chatlm.schedule import Schedule
 
 
-def run(job: RunSettings[Params]) -> None:
-    accelerator = ranks.join(job)
-    _train(job, accelerator)
+def run(settings: RunSettings[Params]) -> None:
+    accelerator = ranks.join(settings)
+    _train(settings, accelerator)
     torch_ranks.leave(accelerator)
 
 
-def _train(job: RunSettings[Params], accelerator: Accelerator) -> None:
-    params = job.params
+def _train(settings: RunSettings[Params], accelerator: Accelerator) -> None:
+    params = settings.params
     columns = (Preference if params.stage == "dpo" else Likelihood).columns
-    plan = Plan.of(job, Rows(str(params.train_file), columns), accelerator.num_processes)
+    schedule = Schedule.of(settings, Rows(str(params.train_file), columns), accelerator.num_processes)
     held_out = {split: Rows(file, columns) for split, file in params.held_out.items()}
-    learner = Learner(job, accelerator)
-    done = checkpoints.resume(learner, plan, Path(params.resume_from).expanduser()) if params.resume_from else 0
-    accelerator.print(f"{params.stage}: steps {done + 1} to {plan.last}, {plan.per_epoch} to an epoch")
+    learner = Learner(settings, accelerator)
+    done = checkpoints.resume(learner, schedule, Path(params.resume_from).expanduser()) if params.resume_from else 0
+    accelerator.print(
+        f"{params.stage}: steps {done + 1} to {schedule.last_step}, {schedule.steps_per_epoch} to an epoch"
+    )
 
     meter = Meter(accelerator.num_processes, accelerator.device)
-    for step, rows in plan.steps(done):
-        figures = {**learner.update(step, rows, plan.rate(step)), "learning_rate": plan.rate(step)}
+    for step, rows in schedule.steps(done):
+        figures = {**learner.update(step, rows, schedule.rate(step)), "learning_rate": schedule.rate(step)}
         seconds = meter.step(step, len(rows), **figures)
-        if step % params.log_every == 0 or step in (done + 1, plan.last):
+        if step % params.log_every == 0 or step in (done + 1, schedule.last_step):
             figures |= {"samples/s": len(rows) / seconds, "tokens/s": figures.pop("tokens") / seconds}
-            accelerator.print(f"step {step}/{plan.last}", *(f"{k} {v:.5g}" for k, v in figures.items()), sep="  ")
+            accelerator.print(
+                f"step {step}/{schedule.last_step}", *(f"{k} {v:.5g}" for k, v in figures.items()), sep="  "
+            )
         if params.save_every and step % params.save_every == 0:
             loss = learner.evaluate(held_out["validation"])["loss"] if "validation" in held_out else None
             if accelerator.is_main_process:
-                checkpoints.save(learner, plan, step, loss, job.output_dir / "checkpoints")
+                checkpoints.save(learner, schedule, step, loss, settings.output_dir / "checkpoints")
             accelerator.wait_for_everyone()
             meter.restart()
 
@@ -50,12 +54,12 @@ def _train(job: RunSettings[Params], accelerator: Accelerator) -> None:
         meter.finish()
         for name, value in scores.items():
             meter.figure(name, value)
-        _save_result(job, learner, plan.rows, meter.probe)
+        _save_result(settings, learner, schedule.rows, meter.probe)
 
 
-def _save_result(job: RunSettings[Params], learner: Learner, rows: Rows, probe: Probe) -> None:
+def _save_result(settings: RunSettings[Params], learner: Learner, rows: Rows, probe: Probe) -> None:
     trained = learner.model
-    if job.params.lora_rank:
-        model.save(trained, learner.tokenizer, job.output_dir / "adapter")
-        trained = adapter.merge(trained, learner.encoder.batch(list(islice(rows, job.batch_size))), probe)
-    model.save(trained, learner.tokenizer, job.output_dir / "model")
+    if settings.params.lora_rank:
+        model.save(trained, learner.tokenizer, settings.output_dir / "adapter")
+        trained = adapter.merge(trained, learner.encoder.batch(list(islice(rows, settings.batch_size))), probe)
+    model.save(trained, learner.tokenizer, settings.output_dir / "model")

@@ -6,12 +6,12 @@ from pytest_fluxperf.workloads import FluxperfError, RunSettings, Workload
 from pytest_fluxperf.workloads.kontext.params import Params
 
 
-def _command(job: RunSettings[Params]) -> list[str]:
-    if job.precision == "fp8":
+def _command(settings: RunSettings[Params]) -> list[str]:
+    if settings.precision == "fp8":
         raise FluxperfError("the workload 'kontext' does not train in fp8; set 'precision' to bf16, fp16 or fp32")
-    if job.steps is None:
+    if settings.steps is None:
         raise FluxperfError("the workload 'kontext' needs to know how long to train; add 'steps' to the case")
-    return ["python", "-m", "pytest_fluxperf.workloads.kontext.train", job.model_dump_json()]
+    return ["python", "-m", "pytest_fluxperf.workloads.kontext.train", settings.model_dump_json()]
 
 
 workload = Workload(

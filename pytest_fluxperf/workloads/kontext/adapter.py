@@ -13,21 +13,21 @@ from pytest_fluxperf.workloads.kontext.params import Params
 
 
 def attach(transformer: FluxTransformer2DModel, params: Params) -> list[torch.nn.Parameter]:
-    """Returns the weights to train. They are float32, since a small update is lost in 16 bits."""
+    """Add the adapter, and return its weights. They are float32, because a small update is lost in 16 bits."""
     _refuse_unknown_layers(transformer, params)
     config = LoraConfig(r=params.rank, lora_alpha=params.lora_alpha, target_modules=list(params.lora_layers))
     transformer.add_adapter(config)
     generator = torch.Generator().manual_seed(params.seed)
     trained = {name: weight for name, weight in transformer.named_parameters() if weight.requires_grad}
     for name, weight in trained.items():
-        # As peft's `gaussian` start, with values that depend on the seed alone.
+        # This is peft's `gaussian` initialisation, with values that depend on the seed alone.
         start = torch_device.portable_normal(weight.shape, generator) / params.rank
         weight.data = start if ".lora_A." in name else torch.zeros_like(start)
     return list(trained.values())
 
 
 def save(transformer: FluxTransformer2DModel, folder: Path) -> None:
-    """Writes `pytorch_lora_weights.safetensors`. Without its metadata, a loader would take alpha to be the rank."""
+    """Write `pytorch_lora_weights.safetensors`. Without its metadata, a loader would assume that alpha is the rank."""
     # Under DeepSpeed the weights are views of one buffer, which safetensors refuses.
     weights = {name: weight.to("cpu", copy=True) for name, weight in get_peft_model_state_dict(transformer).items()}
     FluxKontextPipeline.save_lora_weights(
@@ -38,7 +38,7 @@ def save(transformer: FluxTransformer2DModel, folder: Path) -> None:
 
 
 def checkpoint(accelerator: Accelerator, transformer: FluxTransformer2DModel, folder: Path) -> None:
-    """The adapter and the optimizer's state, without the frozen weights. Every rank must call it."""
+    """Save the adapter and the optimizer's state, without the frozen weights. Every rank must call this."""
     with accelerator.register_save_state_pre_hook(lambda models, weights, path: weights.clear()):
         accelerator.save_state(str(folder), exclude_frozen_parameters=True)
     if accelerator.is_main_process:
@@ -46,7 +46,7 @@ def checkpoint(accelerator: Accelerator, transformer: FluxTransformer2DModel, fo
 
 
 def _refuse_unknown_layers(transformer: FluxTransformer2DModel, params: Params) -> None:
-    """peft passes over a name that matches nothing, so long as another matches."""
+    """Raise an error for a layer name that matches nothing. peft ignores it if another name matches."""
     names = [name.split(".") for name, layer in transformer.named_modules() if isinstance(layer, torch.nn.Linear)]
     endings = {".".join(name[start:]) for name in names for start in range(len(name))}
     for layer in params.lora_layers:

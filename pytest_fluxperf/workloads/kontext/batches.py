@@ -14,7 +14,7 @@ from diffusers import FluxKontextPipeline
 from torch.utils.data import DataLoader
 
 from pytest_fluxperf.workloads import RunSettings, torch_device
-from pytest_fluxperf.workloads.kontext.model import Encoders, token_width, tokens_a_side
+from pytest_fluxperf.workloads.kontext.model import Encoders, token_width, tokens_per_side
 from pytest_fluxperf.workloads.kontext.pairs import Pairs
 from pytest_fluxperf.workloads.kontext.params import Params
 
@@ -22,7 +22,7 @@ from pytest_fluxperf.workloads.kontext.params import Params
 class Draw(NamedTuple):
     row: int
     seed: int
-    """Of the sample's noise and noise level."""
+    """The seed of the sample's noise and noise level."""
 
 
 @dataclass(frozen=True)
@@ -30,23 +30,27 @@ class Batch:
     target: torch.Tensor
     condition: torch.Tensor
     noise: torch.Tensor
-    """These three are (batch, tokens, token width)."""
+    """The target, the condition and the noise have the shape (batch, tokens, token width)."""
     sigma: torch.Tensor
     text: torch.Tensor
     pooled: torch.Tensor
 
 
 def stream(
-    job: RunSettings[Params], pairs: Pairs, pipeline: FluxKontextPipeline, rank: int, device: torch.device
+    settings: RunSettings[Params], pairs: Pairs, pipeline: FluxKontextPipeline, rank: int, device: torch.device
 ) -> Iterator[Batch]:
-    """Any caching is done before this returns, so that it counts towards no step."""
-    params, plan = job.params, plan_of(job, len(pairs), rank)
+    """Return this rank's batches. Any caching is done before this returns, so it is not part of a step's time."""
+    params, batch_draws = settings.params, draws_by_batch(settings, len(pairs), rank)
     encoders = Encoders(pipeline, params.max_sequence_length, device)
-    shape = (tokens_a_side(pipeline, params.resolution) ** 2, token_width(pipeline))
-    rows = _cached(pairs, {draw.row for batch in plan for draw in batch}, encoders) if params.cache_latents else pairs
+    shape = (tokens_per_side(pipeline, params.resolution) ** 2, token_width(pipeline))
+    rows = (
+        _cached(pairs, {draw.row for batch in batch_draws for draw in batch}, encoders)
+        if params.cache_latents
+        else pairs
+    )
     loader = DataLoader(
         _Samples(rows, shape, pipeline.scheduler.sigmas),
-        batch_sampler=plan,
+        batch_sampler=batch_draws,
         num_workers=params.dataloader_num_workers,
         # A copy from pinned memory does not make the host wait for the device.
         pin_memory=device.type != "cpu",
@@ -54,17 +58,18 @@ def stream(
     return (_on_device(batch, encoders, device) for batch in loader)
 
 
-def plan_of(job: RunSettings[Params], rows: int, rank: int) -> list[list[Draw]]:
-    draws = _draws(rows, job.params.seed)
-    plan = []
-    for _ in range((job.steps or 0) * job.grad_accum):
-        of_all_ranks = list(islice(draws, job.batch_size * job.devices))
-        plan.append(of_all_ranks[rank :: job.devices])
-    return plan
+def draws_by_batch(settings: RunSettings[Params], rows: int, rank: int) -> list[list[Draw]]:
+    """Return the row and the seed of each sample that this rank trains on, as one list for each batch."""
+    draws = _draws(rows, settings.params.seed)
+    batch_draws = []
+    for _ in range((settings.steps or 0) * settings.grad_accum):
+        of_all_ranks = list(islice(draws, settings.batch_size * settings.devices))
+        batch_draws.append(of_all_ranks[rank :: settings.devices])
+    return batch_draws
 
 
 def _draws(rows: int, seed: int) -> Iterator[Draw]:
-    """One shuffled epoch runs on into the next, so that no batch is short."""
+    """Yield samples without end. One shuffled epoch follows directly on another, so that every batch is full."""
     generator = torch.Generator().manual_seed(seed)
     while True:
         order, seeds = torch.randperm(rows, generator=generator), torch.randint(2**32, (rows,), generator=generator)
@@ -84,7 +89,7 @@ class _Samples:
 
 
 def _cached(pairs: Pairs, rows: set[int], encoders: Encoders) -> dict[int, dict[str, Any]]:
-    """Kept on the host, so that the device's memory does not grow with the data set."""
+    """Encode the rows once. The results stay on the host, so the device's memory does not grow with the data set."""
     cache, captions = {}, {}
     for count, row in enumerate(sorted(rows), 1):
         pair = pairs[row]
@@ -93,7 +98,7 @@ def _cached(pairs: Pairs, rows: set[int], encoders: Encoders) -> dict[int, dict[
             captions[pair["caption"]] = {"text": text[0].cpu(), "pooled": pooled[0].cpu()}
         latents = {name: encoders.pictures(pair[name][None])[0].cpu() for name in ("target", "condition")}
         cache[row] = {**latents, **captions[pair["caption"]]}
-        # A long silence would be taken for a stall.
+        # Print progress, because fluxperf treats a long time without output as a stall.
         if count % 100 == 0:
             print(f"cached {count} of {len(rows)} rows")
     encoders.free()

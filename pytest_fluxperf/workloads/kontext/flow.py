@@ -5,15 +5,15 @@ from diffusers import FluxKontextPipeline
 from torch.nn.functional import mse_loss
 
 from pytest_fluxperf.workloads.kontext.batches import Batch
-from pytest_fluxperf.workloads.kontext.model import tokens_a_side
+from pytest_fluxperf.workloads.kontext.model import tokens_per_side
 from pytest_fluxperf.workloads.kontext.params import Params
 
 
 class Objective:
-    """Holds the inputs that are the same in every step, on the device."""
+    """The loss of a batch. It keeps the inputs that are the same in every step on the device."""
 
     def __init__(self, pipeline: FluxKontextPipeline, params: Params, device: torch.device) -> None:
-        side = torch.arange(tokens_a_side(pipeline, params.resolution))
+        side = torch.arange(tokens_per_side(pipeline, params.resolution))
         # A token's position is (picture, row, column). The target is picture 0, and the condition picture 1.
         self._picture_ids = torch.cartesian_prod(torch.arange(2), side, side).float().to(device)
         self._text_ids = torch.zeros(params.max_sequence_length, 3, device=device)

@@ -10,16 +10,16 @@ from torch.nn.functional import pixel_unshuffle
 from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.kontext.params import Params
 
-# A token is a square of this many latent pixels a side.
+# A token is a square of latent pixels, and this is the length of its side.
 _PATCH = 2
 
 
-def load_pipeline(job: RunSettings[Params]) -> FluxKontextPipeline:
-    """On the host. Each part goes to the device when it is needed."""
-    params = job.params
+def load_pipeline(settings: RunSettings[Params]) -> FluxKontextPipeline:
+    """Load the pipeline on the host. Each of its models is moved to the device when it is needed."""
+    params = settings.params
     try:
         pipeline = FluxKontextPipeline.from_pretrained(
-            os.path.expanduser(params.model_name), dtype=torch_device.DTYPES[job.precision]
+            os.path.expanduser(params.model_name), dtype=torch_device.DTYPES[settings.precision]
         )
     except (OSError, ValueError) as error:
         raise FluxperfError(
@@ -36,12 +36,12 @@ def load_pipeline(job: RunSettings[Params]) -> FluxKontextPipeline:
         )
     if params.gradient_checkpointing:
         transformer.enable_gradient_checkpointing()
-    if params.npu_flash_attention and job.accelerator == "npu":
+    if params.npu_flash_attention and settings.accelerator == "npu":
         transformer.set_attention_backend("_native_npu")
     return pipeline
 
 
-def tokens_a_side(pipeline: FluxKontextPipeline, resolution: int) -> int:
+def tokens_per_side(pipeline: FluxKontextPipeline, resolution: int) -> int:
     return int(resolution // (pipeline.vae_scale_factor * _PATCH))
 
 
@@ -59,7 +59,7 @@ class Encoders:
 
     @torch.no_grad()
     def pictures(self, pixels: torch.Tensor) -> torch.Tensor:
-        """From (batch, 3, height, width) in -1 to 1, to (batch, tokens, token width)."""
+        """Encode pixels of shape (batch, 3, height, width), from -1 to 1, as (batch, tokens, token width)."""
         vae = self._pipeline.vae
         latents = vae.encode(pixels.to(self._device, vae.dtype)).latent_dist.mode()
         latents = (latents - vae.config.shift_factor) * vae.config.scaling_factor
@@ -67,7 +67,7 @@ class Encoders:
 
     @torch.no_grad()
     def captions(self, captions: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
-        """T5's sequence and CLIP's pooled vector."""
+        """Return T5's sequence and CLIP's pooled vector for the captions."""
         text, pooled, _ = self._pipeline.encode_prompt(
             list(captions), device=self._device, max_sequence_length=self._text_length
         )

@@ -56,7 +56,7 @@ class Pairs:
 
 
 def pixels_of(picture: Image.Image, side: int) -> torch.Tensor:
-    """(3, side, side), from -1 to 1."""
+    """Scale and crop the picture to a tensor of shape (3, side, side), with values from -1 to 1."""
     square = ImageOps.fit(ImageOps.exif_transpose(picture).convert("RGB"), (side, side), Image.Resampling.BILINEAR)
     return torch.from_numpy(np.array(square)).permute(2, 0, 1) / 127.5 - 1
 

@@ -36,7 +36,7 @@ class Params(Model):
     resolution: PositiveInt = 1024
     """Pictures are scaled and cropped about their centre to a square of this side."""
     max_sequence_length: Annotated[int, Field(gt=0, le=512)] = 512
-    """T5 tokens for each caption."""
+    """The number of T5 tokens for each caption."""
     rank: PositiveInt = 4
     lora_alpha: PositiveInt = 4
     """The adapter's output is scaled by lora_alpha / rank."""

@@ -22,24 +22,24 @@ _LIGHTS = {
 
 
 def rows() -> Iterator[dict[str, Any]]:
-    """Each scene under each light, in the columns of kontext-community/relighting.
+    """Yield each scene under each light, with the columns of kontext-community/relighting.
 
-    The caption does not tell the scene, so a model does better with the conditioning picture than without.
+    The caption does not describe the scene, so a model does better with the conditioning picture than without it.
     """
-    chance = random.Random(0)
+    rng = random.Random(0)
     for _ in range(_SCENES):
-        scene = _scene(chance)
+        scene = _scene(rng)
         for side, light in _LIGHTS.items():
             lit = Image.fromarray((np.array(scene) * light).astype(np.uint8))
             yield {"file_name": scene, "output": lit, "instruction": f"light it from the {side}"}
 
 
-def _scene(chance: random.Random) -> Image.Image:
-    """A ball before a wall."""
+def _scene(rng: random.Random) -> Image.Image:
+    """Draw a ball in front of a wall."""
 
     def below(limit: int) -> int:
-        # Python promises the same sequence in every release for `random` alone.
-        return int(chance.random() * limit)
+        # Only `random()` is promised to give the same sequence in every release of Python.
+        return int(rng.random() * limit)
 
     wall, ball = ((below(256), below(256), below(256)) for _ in range(2))
     left, top, size = below(SIDE // 2), below(SIDE // 2), SIDE // 4 + below(SIDE // 4)

@@ -29,7 +29,7 @@ _TRANSFORMER = {
 
 
 def parts(seed: int = 0, **transformer_config: Any) -> dict[str, Any]:
-    """The arguments of any Flux pipeline, with the same weights on every CPU.
+    """Return the arguments for any Flux pipeline, with the same weights on every CPU.
 
     The VAE halves each side and has 4 channels, so `FluxFillPipeline` takes `in_channels=48, out_channels=16`.
     """
@@ -54,7 +54,7 @@ def make(folder: Path) -> None:
 
 
 def _tokenizers() -> tuple[CLIPTokenizer, T5Tokenizer]:
-    """Both know the letters, and T5's also the words of the relighting captions."""
+    """Make both tokenizers. Each knows the letters, and T5's also knows the words of the relighting captions."""
     letters = string.ascii_lowercase
     pieces = ["<|startoftext|>", "<|endoftext|>", *letters, *(f"{letter}</w>" for letter in letters)]
     clip = CLIPTokenizer({piece: index for index, piece in enumerate(pieces)}, [], model_max_length=_TEXT_LENGTH)
@@ -100,7 +100,10 @@ def _t5(tokenizer: T5Tokenizer) -> T5EncoderModel:
 
 @torch.no_grad()
 def _randomise(model: torch.nn.Module, generator: torch.Generator) -> None:
-    """The classes' own starting values change with the CPU and the release. The gains of norms stay at 1."""
+    """Give the model portable random weights, and leave the gains of its norms at 1.
+
+    The classes' own initial values change with the CPU and with the library's release.
+    """
     for name, weight in sorted(model.named_parameters()):
         if weight.ndim > 1:
             weight.copy_(torch_device.portable_normal(weight.shape, generator) / (3 * weight[0].numel()) ** 0.5)
@@ -110,7 +113,7 @@ def _randomise(model: torch.nn.Module, generator: torch.Generator) -> None:
 
 @torch.no_grad()
 def _scale_to_unit_variance(vae: AutoencoderKL) -> None:
-    """Smaller latents would drown in the noise, and leave nothing to learn."""
+    """Scale the latents to a variance of 1. Smaller ones would be hidden by the noise, with nothing to learn."""
     pixels = torch.stack([pixels_of(row["output"], relighting.SIDE) for row in relighting.rows()])
     latents = vae.encode(pixels).latent_dist.mode()
     # Rounded, since the last digits differ between CPUs.

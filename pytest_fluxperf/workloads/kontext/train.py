@@ -1,4 +1,4 @@
-"""The training program. Its one argument is the job, as JSON."""
+"""The training program. Its one argument is the run's settings, as JSON."""
 
 import sys
 
@@ -16,18 +16,18 @@ from pytest_fluxperf.workloads.torch_ranks import leave
 _LOG_EVERY = 10
 
 
-def train(job: RunSettings[Params]) -> None:
-    accelerator = ranks.join(job)
-    _train(job, accelerator)
+def train(settings: RunSettings[Params]) -> None:
+    accelerator = ranks.join(settings)
+    _train(settings, accelerator)
     leave(accelerator)
 
 
-def _train(job: RunSettings[Params], accelerator: Accelerator) -> None:
-    params, steps, device = job.params, job.steps or 0, accelerator.device
+def _train(settings: RunSettings[Params], accelerator: Accelerator) -> None:
+    params, steps, device = settings.params, settings.steps or 0, accelerator.device
     pairs = load_pairs(params)
-    pipeline = model.load_pipeline(job)
+    pipeline = model.load_pipeline(settings)
     trained = adapter.attach(pipeline.transformer, params)
-    stream = batches.stream(job, pairs, pipeline, accelerator.process_index, device)
+    stream = batches.stream(settings, pairs, pipeline, accelerator.process_index, device)
     objective = flow.Objective(pipeline, params, device)
 
     optimizer = torch.optim.AdamW(trained, lr=params.learning_rate, weight_decay=params.weight_decay)
@@ -39,7 +39,7 @@ def _train(job: RunSettings[Params], accelerator: Accelerator) -> None:
     probe = Probe(accelerator.num_processes, device)
     for step in range(1, steps + 1):
         total = torch.zeros((), device=device)
-        for _ in range(job.grad_accum):
+        for _ in range(settings.grad_accum):
             with accelerator.accumulate(transformer):
                 loss = objective.loss(transformer, next(stream))
                 accelerator.backward(loss)
@@ -52,16 +52,16 @@ def _train(job: RunSettings[Params], accelerator: Accelerator) -> None:
         total = accelerator.reduce(total, "mean")
 
         if params.checkpointing_steps and step % params.checkpointing_steps == 0:
-            adapter.checkpoint(accelerator, pipeline.transformer, job.output_dir / f"checkpoint-{step}")
+            adapter.checkpoint(accelerator, pipeline.transformer, settings.output_dir / f"checkpoint-{step}")
         if accelerator.is_main_process:
-            # The step's one wait for the device, which also makes its time true.
-            mean = total.item() / job.grad_accum
+            # This is the step's only wait for the device, so the step's time includes all of its work.
+            mean = total.item() / settings.grad_accum
             probe.step(step, loss=mean, peak_memory_bytes=torch_device.peak_memory_bytes(device))
             if step % _LOG_EVERY == 0 or step in (1, steps):
                 print(f"step {step}/{steps}  loss {mean:.4f}")
 
     if accelerator.is_main_process:
-        adapter.save(pipeline.transformer, job.output_dir)
+        adapter.save(pipeline.transformer, settings.output_dir)
 
 
 if __name__ == "__main__":

@@ -28,12 +28,12 @@ class Params(Model):
         return text
 
 
-def _command(job: RunSettings[Params]) -> list[str]:
-    if job.precision not in DTYPE_OF:
-        raise FluxperfError(f"a merge cannot write {job.precision}; set 'precision' to fp32, fp16 or bf16")
-    if job.devices != 1:
-        raise FluxperfError(f"a merge runs on one device, not {job.devices}; set 'devices' to 1")
-    return ["python", "-m", f"{__name__}.program", job.model_dump_json()]
+def _command(settings: RunSettings[Params]) -> list[str]:
+    if settings.precision not in DTYPE_OF:
+        raise FluxperfError(f"a merge cannot write {settings.precision}; set 'precision' to fp32, fp16 or bf16")
+    if settings.devices != 1:
+        raise FluxperfError(f"a merge runs on one device, not {settings.devices}; set 'devices' to 1")
+    return ["python", "-m", f"{__name__}.program", settings.model_dump_json()]
 
 
 workload = Workload(

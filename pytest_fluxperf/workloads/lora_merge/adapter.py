@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.settings import parse_settings, read_settings
-from pytest_fluxperf.workloads.lora_merge.stored import Stored, read_weights
+from pytest_fluxperf.workloads.lora_merge.json_files import parse_settings, read_settings
+from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor, read_weights
 
 PEFT_CONFIG = "adapter_config.json"
 PEFT_PREFIX = "base_model.model."
@@ -18,29 +18,29 @@ _PEFT_STEM = "adapter_model"
 _FILES = [f"{stem}.{end}" for stem in (_PEFT_STEM, "pytorch_lora_weights") for end in ("safetensors", "bin")]
 _METADATA = "lora_adapter_metadata"
 _OWNER = re.compile(r"(?:(transformer|text_encoder(?:_\d)?)\.)?(.*)", re.DOTALL)
-# What torch.compile and activation checkpointing put into names.
+# torch.compile, activation checkpointing and FSDP add these words to the names of tensors.
 _WRAPPERS = re.compile(r"(?<![^.])(?:_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 
 
 @dataclass(frozen=True)
-class Piece:
-    """What an adapter holds for one component."""
+class ComponentAdapter:
+    """The tensors and settings that an adapter holds for one component, such as the transformer."""
 
     file: Path
-    tensors: dict[str, Stored]
-    """By their names within the component."""
+    tensors: dict[str, StoredTensor]
+    """The tensors, by their names within the component."""
     config: dict[str, Any]
-    """Empty for a diffusers file that was saved without one."""
+    """The adapter's settings. They are empty for a diffusers file that was saved without any."""
     config_place: str
     from_peft: bool
 
-    def refuse(self, tensors: Sequence[Stored], fault: str, fix: str) -> FluxperfError:
+    def refuse(self, tensors: Sequence[StoredTensor], fault: str, fix: str) -> FluxperfError:
         more = f" (and {len(tensors) - 1} more)" if len(tensors) > 1 else ""
         return FluxperfError(f"{self.file}: {tensors[0].name}{more} {fault}; {fix}")
 
 
-def read_adapter(path: Path) -> dict[str, Piece]:
-    """By component."""
+def read_adapter(path: Path) -> dict[str, ComponentAdapter]:
+    """Read an adapter's files, and return its contents by the name of the component."""
     file = _weights_file(path)
     tensors, metadata = read_weights(file)
     if not tensors:
@@ -56,12 +56,14 @@ def read_adapter(path: Path) -> dict[str, Piece]:
     else:
         place = f"the {_METADATA} of {file}"
         config = parse_settings(metadata.get(_METADATA) or "{}", place)
-    owned: dict[str, dict[str, Stored]] = {}
+    owned: dict[str, dict[str, StoredTensor]] = {}
     for name, tensor in tensors.items():
         owner, key = _owner_of(_WRAPPERS.sub("", name).removeprefix(PEFT_PREFIX))
-        if (twin := owned.setdefault(owner, {}).setdefault(key, tensor)) is not tensor:
-            raise FluxperfError(f"{file}: {name} and {twin.name} are the same tensor; save the adapter again")
-    return {owner: Piece(file, own, _config_of(owner, config), place, from_peft) for owner, own in owned.items()}
+        if (earlier := owned.setdefault(owner, {}).setdefault(key, tensor)) is not tensor:
+            raise FluxperfError(f"{file}: {name} and {earlier.name} are the same tensor; save the adapter again")
+    return {
+        owner: ComponentAdapter(file, own, _config_of(owner, config), place, from_peft) for owner, own in owned.items()
+    }
 
 
 def _weights_file(path: Path) -> Path:
@@ -87,6 +89,6 @@ def _owner_of(name: str) -> tuple[str, str]:
 
 
 def _config_of(component: str, config: dict[str, Any]) -> dict[str, Any]:
-    """A pipeline saves the settings of all its components in one mapping, with their names in front."""
+    """Return one component's settings. A pipeline saves all in one mapping, with the component's name as a prefix."""
     owners = {name: _owner_of(name) for name in config}
     return {key: config[name] for name, (owner, key) in owners.items() if owner == component}

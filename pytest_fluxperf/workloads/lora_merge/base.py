@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, PIPELINE_INDEX, TRANSFORMER, components_of
-from pytest_fluxperf.workloads.lora_merge.settings import read_settings
-from pytest_fluxperf.workloads.lora_merge.stored import Stored, read_weights
+from pytest_fluxperf.workloads.lora_merge.json_files import read_settings
+from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor, read_weights
 
 DIFFUSERS_STEM = "diffusion_pytorch_model"
 _FLUX = "FluxTransformer2DModel"
@@ -23,22 +23,25 @@ class Component:
     name: str
     folder: Path
     stem: str
-    """What its files of weights are to be called, and empty for one without weights, such as a tokenizer."""
-    tensors: dict[str, Stored]
+    """The start of its weight files' names. It is empty for a component without weights, such as a tokenizer."""
+    tensors: dict[str, StoredTensor]
 
 
 @dataclass(frozen=True)
 class Base:
     folder: Path
     components: dict[str, Component]
-    """Those that are to be written."""
+    """The components that the merge writes."""
 
     @property
     def places(self) -> list[Path]:
-        """Each by itself, since any of them may be a link to somewhere else."""
+        """Return every folder and file of the base.
+
+        Each is listed, because any of them may be a link to another place.
+        """
         parts = self.components.values()
         files = {tensor.file for part in parts for tensor in part.tensors.values()}
-        # A transformer's folder may be that of a pipeline, whose other models are the base's too.
+        # A transformer's folder may be inside a pipeline. The pipeline's other models then belong to the base too.
         above = self.folder.absolute().parent
         names = components_of(above) if (above / PIPELINE_INDEX).exists() else []
         beside = [above / name for name in names if self.folder.absolute().name in names]
@@ -83,7 +86,7 @@ def _component(name: str, folder: Path) -> Component:
 
 
 def _choose(found: list[re.Match[str]], folder: Path) -> re.Match[str]:
-    """As `from_pretrained` does. A variant, such as fp16, serves where it is all there is."""
+    """Choose the weights file as `from_pretrained` does. A variant, such as fp16, is used if there is no other."""
     variants = {match: match["variant"] or match["index_variant"] for match in found}
     if all(variants.values()) and len(set(variants.values())) > 1:
         names = " and ".join(sorted(set(variants.values())))
@@ -91,7 +94,7 @@ def _choose(found: list[re.Match[str]], folder: Path) -> re.Match[str]:
     return min(found, key=lambda match: (bool(variants[match]), match["format"] == "bin", not match["index"]))
 
 
-def _sharded(index: Path) -> dict[str, Stored]:
+def _sharded(index: Path) -> dict[str, StoredTensor]:
     homes = read_settings(index).get("weight_map")
     if not (homes and isinstance(homes, dict) and all(isinstance(home, str) for home in homes.values())):
         raise FluxperfError(f"{index} has no 'weight_map' of tensors to files; copy or download it again")

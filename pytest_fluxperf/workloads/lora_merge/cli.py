@@ -1,4 +1,4 @@
-"""`fluxperf merge-lora`."""
+"""The command `fluxperf merge-lora`."""
 
 import os
 import signal
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> None:
         shard_bytes=arguments.max_shard_size,
         overwrite=arguments.overwrite,
     )
-    with _unwinding_on_signals():
+    with _exiting_on_signals():
         merged = merge(request, warn)
     print(
         f"Merged {counted(merged.adapter_tensors, 'adapter tensor')} into {merged.changed_tensors} of the base's, "
@@ -62,8 +62,8 @@ def warn(text: str) -> None:
 
 
 @contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """A scheduler's SIGTERM or a closed terminal removes the draft, as Ctrl-C does. `nohup` still holds."""
+def _exiting_on_signals() -> Iterator[None]:
+    """Turn SIGTERM and SIGHUP into an exit that removes the draft, as Ctrl-C does. `nohup` still works."""
     fatal = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
     for number in fatal:
         signal.signal(number, lambda received, frame: sys.exit(128 + received))

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.lora_merge.json_files import read_settings
 from pytest_fluxperf.workloads.lora_merge.request import INSTALL
-from pytest_fluxperf.workloads.lora_merge.settings import read_settings
 
 PIPELINE_INDEX = "model_index.json"
 CONFIG = "config.json"
@@ -23,7 +23,7 @@ def locate(base: str, full_pipeline: bool) -> Path:
         raise FluxperfError(f"the base {base} is a file; name the folder of a diffusers pipeline or transformer")
     if not _HUB_NAME.fullmatch(base):
         raise FluxperfError(f"the base {base} does not exist; name a folder, or a hub model as owner/name")
-    # Flux repositories also hold the transformer as one file of 24 GB, which must not come along.
+    # Flux repositories also hold the transformer as one file of 24 GB, which must not be downloaded.
     folder = _fetch(base, [PIPELINE_INDEX, CONFIG])
     is_pipeline = (folder / PIPELINE_INDEX).exists()
     if not is_pipeline and (folder / CONFIG).exists():
@@ -33,7 +33,7 @@ def locate(base: str, full_pipeline: bool) -> Path:
 
 
 def components_of(pipeline: Path) -> list[str]:
-    """One that the pipeline does without, such as an image encoder, is listed as `[null, null]`."""
+    """Return the names of a pipeline's components. One that it lacks is listed as `[null, null]`, and is left out."""
     index = read_settings(pipeline / PIPELINE_INDEX)
     names = [name for name, kind in index.items() if isinstance(kind, list) and len(kind) == 2 and all(kind)]
     # The names become folders to write and to replace.
@@ -47,7 +47,7 @@ def _fetch(name: str, patterns: list[str]) -> Path:
         raise FluxperfError(f"there is no folder {name}, and a hub name needs huggingface_hub; {INSTALL}") from error
     try:
         return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=_OTHER_WEIGHTS))
-    except Exception as error:  # The hub's client lets those of its HTTP library through.
+    except Exception as error:  # The hub's client also raises the errors of its HTTP library.
         raise FluxperfError(
             f"the base {name} is no folder here, and cannot be had from the hub; check the name, and for a gated "
             f"model accept its licence and set HF_TOKEN\n{str(error).strip()}"

@@ -12,12 +12,12 @@ from pytest_fluxperf.errors import FluxperfError
 T = TypeVar("T")
 
 # Any other setting that is turned on may change what the tensors mean, so it is left to PEFT.
-_WITHOUT_BEARING = {
+_IRRELEVANT_SETTINGS = {
     *("auto_mapping", "base_model_name_or_path", "inference_mode", "peft_type", "peft_version", "revision"),
     *("task_type", "runtime_config", "megatron_core", "qalora_group_size", "eva_config", "layers_pattern"),
     *("lora_dropout", "init_lora_weights", "bias", "lora_bias", "fan_in_fan_out", "ensure_weight_tying"),
 }
-# PiSSA, OLoRA and their like take a part out of the base when the adapter is loaded.
+# Other initialisations, such as PiSSA and OLoRA, subtract a part from the base when the adapter is loaded.
 _STARTS_THAT_KEEP_THE_BASE = (None, True, False, "gaussian", "eva", "orthogonal")
 
 
@@ -77,12 +77,12 @@ def why_not_streamed(config: Mapping[str, Any]) -> str | None:
         return f"peft_type is {kind}"
     if (start := config.get("init_lora_weights")) not in _STARTS_THAT_KEEP_THE_BASE:
         return f"init_lora_weights is {start}"
-    known = {*_WITHOUT_BEARING, *LoraSettings.model_fields}
+    known = {*_IRRELEVANT_SETTINGS, *LoraSettings.model_fields}
     return next((f"{key} is set" for key, value in config.items() if value and key not in known), None)
 
 
 def _first_match(patterns: Mapping[str, T] | None, layer: str, default: T) -> T:
-    """A pattern is a regular expression for the end of a layer's name, from a dot on."""
+    """Return the value of the first regular expression that matches the layer's name from a dot to its end."""
     ends = [0, *(dot.end() for dot in re.finditer(r"\.", layer))]
     for pattern, value in (patterns or {}).items():
         compiled = re.compile(pattern)

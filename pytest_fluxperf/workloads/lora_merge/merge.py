@@ -10,19 +10,19 @@ import torch
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import size
 from pytest_fluxperf.workloads import torch_device
-from pytest_fluxperf.workloads.lora_merge.adapter import Piece, read_adapter
+from pytest_fluxperf.workloads.lora_merge.adapter import ComponentAdapter, read_adapter
 from pytest_fluxperf.workloads.lora_merge.base import Base, Component, read_base
-from pytest_fluxperf.workloads.lora_merge.companions import copy_companions, info_of
 from pytest_fluxperf.workloads.lora_merge.hub import PIPELINE_INDEX, locate
+from pytest_fluxperf.workloads.lora_merge.json_files import write_settings
 from pytest_fluxperf.workloads.lora_merge.lora_config import why_not_streamed
-from pytest_fluxperf.workloads.lora_merge.matching import Plan, plan_lora
+from pytest_fluxperf.workloads.lora_merge.matching import MatchedAdapter, match_lora
+from pytest_fluxperf.workloads.lora_merge.other_files import copy_other_files, info_of
 from pytest_fluxperf.workloads.lora_merge.output import INFO, drafting, refuse_occupied, refuse_overlap
 from pytest_fluxperf.workloads.lora_merge.request import Request
 from pytest_fluxperf.workloads.lora_merge.rounding import Rounding, overall, rounding_warning
-from pytest_fluxperf.workloads.lora_merge.settings import write_settings
 from pytest_fluxperf.workloads.lora_merge.shards import Shard, index_of, lay_out
 from pytest_fluxperf.workloads.lora_merge.streaming import Transfer
-from pytest_fluxperf.workloads.lora_merge.through_peft import plan_through_peft
+from pytest_fluxperf.workloads.lora_merge.through_peft import merge_through_peft
 from pytest_fluxperf.workloads.lora_merge.writing import write_shards
 
 Warn = Callable[[str], None]
@@ -45,18 +45,18 @@ def merge(request: Request, warn: Warn) -> Merged:
 
 
 def _merge(request: Request, warn: Warn) -> Merged:
-    device, pieces = open_device(request.device), read_adapter(request.adapter)
-    adapter_file = next(iter(pieces.values())).file
-    # Before a download, and again once it is known where the base's files are.
+    device, adapters = open_device(request.device), read_adapter(request.adapter)
+    adapter_file = next(iter(adapters.values())).file
+    # Check the output before any download, and again once the places of the base's files are known.
     refuse_overlap(request.output, [Path(request.base)], adapter_file)
     refuse_occupied(request.output, request.overwrite)
     base = read_base(locate(request.base, request.full_pipeline), request.full_pipeline)
     refuse_overlap(request.output, base.places, adapter_file)
-    plans = {name: _plan(name, piece, base, request, warn) for name, piece in pieces.items()}
-    layouts = {name: _lay_out(part, plans.get(name), request, warn) for name, part in base.components.items()}
+    matches = {name: _match(name, adapter, base, request, warn) for name, adapter in adapters.items()}
+    layouts = {name: _lay_out(part, matches.get(name), request, warn) for name, part in base.components.items()}
     merged = Merged(
-        adapter_tensors=sum(len(piece.tensors) for piece in pieces.values()),
-        changed_tensors=sum(len(plan.updates) for plan in plans.values()),
+        adapter_tensors=sum(len(adapter.tensors) for adapter in adapters.values()),
+        changed_tensors=sum(len(matched.updates) for matched in matches.values()),
         written_bytes=sum(shard.nbytes for shards in layouts.values() for shard in shards),
     )
     with drafting(request.output, request.overwrite) as draft:
@@ -68,7 +68,7 @@ def _merge(request: Request, warn: Warn) -> Merged:
             "Rounding error": f"{overall(roundings).lost:.1%} of the update",
             **({"Warning": warning} if warning else {}),
         }
-        info = info_of(request, {name: plan.config for name, plan in plans.items()}, facts)
+        info = info_of(request, {name: matched.config for name, matched in matches.items()}, facts)
         (draft / INFO).write_text(info, encoding="utf-8", errors="surrogateescape")
     if warning:
         warn(warning)
@@ -87,20 +87,20 @@ def open_device(name: str) -> torch.device:
     return device
 
 
-def _plan(name: str, piece: Piece, base: Base, request: Request, warn: Warn) -> Plan:
+def _match(name: str, adapter: ComponentAdapter, base: Base, request: Request, warn: Warn) -> MatchedAdapter:
     if name not in base.components:
         fix = "use a base that has one" if request.full_pipeline else "add --save_full_pipeline"
-        raise piece.refuse(list(piece.tensors.values()), f"is for {name}, which the output would not hold", fix)
+        raise adapter.refuse(list(adapter.tensors.values()), f"is for {name}, which the output would not hold", fix)
     component = base.components[name]
-    if reason := why_not_streamed(piece.config):
+    if reason := why_not_streamed(adapter.config):
         needed = size(sum(4 * tensor.height * tensor.width for tensor in component.tensors.values()))
         warn(f"the adapter's {reason}, so it is merged through PEFT, with the whole model in memory ({needed})")
-        return plan_through_peft(piece, component)
-    return plan_lora(piece, component, warn)
+        return merge_through_peft(adapter, component)
+    return match_lora(adapter, component, warn)
 
 
-def _lay_out(component: Component, plan: Plan | None, request: Request, warn: Warn) -> list[Shard]:
-    dtype, updates = getattr(torch, request.dtype), plan.updates if plan else {}
+def _lay_out(component: Component, matched: MatchedAdapter | None, request: Request, warn: Warn) -> list[Shard]:
+    dtype, updates = getattr(torch, request.dtype), matched.updates if matched else {}
     transfers = [Transfer.of(tensor, updates.get(name, ()), dtype) for name, tensor in component.tensors.items()]
     shards = lay_out(transfers, component.stem, request.shard_bytes) if transfers else []
     if (largest := max(shards, key=lambda shard: shard.nbytes, default=None)) and largest.nbytes > request.shard_bytes:
@@ -119,7 +119,7 @@ def _write(
     for name, component in base.components.items():
         if len(layouts[name]) > 1:
             write_settings(folders[name] / f"{component.stem}.safetensors.index.json", index_of(layouts[name]))
-        copy_companions(component, folders[name], request.dtype)
+        copy_other_files(component, folders[name], request.dtype)
     if request.full_pipeline:
         shutil.copyfile(base.folder / PIPELINE_INDEX, draft / PIPELINE_INDEX)
     return roundings

@@ -1,4 +1,4 @@
-"""The output folder: never in the base, never replaced unasked, and whole or plainly not."""
+"""Writes the output folder safely: never inside the base, never over a model unless asked, and never in part."""
 
 import fcntl
 import os
@@ -16,8 +16,8 @@ from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, PIPELINE_INDEX, com
 INFO = "merge_info.txt"
 
 _DRAFT = ".merge-in-progress"
-# Without these, nothing takes a folder for a model.
-_MARKS = (CONFIG, PIPELINE_INDEX, INFO)
+# A folder is recognised as a model only if it has one of these files.
+_MARKER_FILES = (CONFIG, PIPELINE_INDEX, INFO)
 
 
 def refuse_overlap(output: Path, base: Sequence[Path], adapter: Path) -> None:
@@ -38,18 +38,18 @@ def refuse_occupied(output: Path, overwrite: bool) -> None:
 
 @contextmanager
 def drafting(output: Path, overwrite: bool) -> Iterator[Path]:
-    """A folder to write in, which becomes the output if the block ends well."""
+    """Yield a folder to write in. Its contents become the output if the block ends without an error."""
     target = output.resolve()
     # A folder that is there already stays, since it may be a mount point, a Git checkout or the current folder.
     home = target / _DRAFT if target.is_dir() else target.with_name(f".{target.name}{_DRAFT}")
     try:
-        with _claimed(home, output):
+        with _locked_folder(home, output):
             draft = home / "new"
             draft.mkdir()
             yield draft
             _sync(draft)
             refuse_occupied(output, overwrite)
-            with _undisturbed():
+            with _signals_deferred():
                 if target.is_dir():
                     _move_in(draft, target, home / "old")
                 else:
@@ -59,7 +59,7 @@ def drafting(output: Path, overwrite: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def _claimed(home: Path, output: Path) -> Iterator[None]:
+def _locked_folder(home: Path, output: Path) -> Iterator[None]:
     home.mkdir(parents=True, exist_ok=True)
     with (home / "lock").open("w") as lock:
         try:
@@ -69,27 +69,31 @@ def _claimed(home: Path, output: Path) -> Iterator[None]:
         except OSError:
             pass  # Some cluster file systems have no locks.
         try:
-            # What a killed merge left.
+            # Remove what a killed merge has left behind.
             for name in ("new", "old"):
                 shutil.rmtree(home / name, ignore_errors=True)
             yield
         finally:
             shutil.rmtree(home, ignore_errors=True)
-    # NFS keeps a file that is open, and so its folder.
+    # NFS cannot remove a folder that holds an open file, so try again now that the lock is closed.
     with suppress(OSError):
         home.rmdir()
 
 
-def _move_in(draft: Path, target: Path, attic: Path) -> None:
-    """Replaces the model in `target` and nothing else. At no moment could a mix of the two be loaded."""
+def _move_in(draft: Path, target: Path, backup: Path) -> None:
+    """Replace the model in `target`, and keep its other files. At no moment can a mix of the two models be loaded."""
     new = {path.name for path in draft.iterdir()}
-    old = {*new, *_MARKS, *(path.name for path in target.glob(f"{DIFFUSERS_STEM}*"))}
+    old = {*new, *_MARKER_FILES, *(path.name for path in target.glob(f"{DIFFUSERS_STEM}*"))}
     with suppress(FluxperfError):
         old.update(components_of(target))
-    leaving = sorted((name for name in old if os.path.lexists(target / name)), key=lambda name: name not in _MARKS)
-    moves = [(target / name, attic / name) for name in leaving]
-    moves += [(draft / name, target / name) for name in sorted(new, key=lambda name: (name in _MARKS, name == INFO))]
-    attic.mkdir()
+    leaving = sorted(
+        (name for name in old if os.path.lexists(target / name)), key=lambda name: name not in _MARKER_FILES
+    )
+    moves = [(target / name, backup / name) for name in leaving]
+    moves += [
+        (draft / name, target / name) for name in sorted(new, key=lambda name: (name in _MARKER_FILES, name == INFO))
+    ]
+    backup.mkdir()
     for count, (source, destination) in enumerate(moves):
         try:
             source.rename(destination)
@@ -100,8 +104,8 @@ def _move_in(draft: Path, target: Path, attic: Path) -> None:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Holds signals back. A mask would not do, since another thread would take them."""
+def _signals_deferred() -> Iterator[None]:
+    """Delay signals until the block ends. A signal mask would not work, since another thread would receive them."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handlers = {number: signal.signal(number, lambda got, frame: received.append(got)) for number in numbers}
@@ -115,13 +119,13 @@ def _undisturbed() -> Iterator[None]:
 
 
 def _sync(folder: Path) -> None:
-    """So that a power cut cannot leave the names without the bytes."""
+    """Flush the files to the disk, so that a power cut cannot leave files that have names but no contents."""
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
             os.fsync(file.fileno())
 
 
 def _is_within(path: Path, folder: Path) -> bool:
-    """By identity, so that neither a link nor a second mount gets by."""
+    """Return whether the path is in the folder. It compares inodes, so it sees through links and second mounts."""
     path = Path(os.path.realpath(path))
     return os.path.exists(folder) and any(os.path.exists(up) and up.samefile(folder) for up in (path, *path.parents))

@@ -1,4 +1,4 @@
-"""The program of a `lora_merge` case. Its one argument is the job, as JSON."""
+"""The program of a `lora_merge` case. Its one argument is the run's settings, as JSON."""
 
 import os
 import sys
@@ -17,21 +17,21 @@ from pytest_fluxperf.workloads.lora_merge.merge import merge, open_device
 from pytest_fluxperf.workloads.lora_merge.request import Request, bytes_in
 
 
-def run(job: RunSettings[Params]) -> None:
-    params = job.params
+def run(settings: RunSettings[Params]) -> None:
+    params = settings.params
     request = Request(
         base=os.path.expanduser(params.base_model_path),
         adapter=Path(params.lora_weights_path).expanduser(),
-        output=job.output_dir / "merged",
+        output=settings.output_dir / "merged",
         full_pipeline=params.save_full_pipeline,
-        dtype=DTYPE_OF[job.precision],
-        device=job.accelerator,
+        dtype=DTYPE_OF[settings.precision],
+        device=settings.accelerator,
         shard_bytes=bytes_in(params.max_shard_size),
         # The folder is the run's own, and repro.sh runs in it again.
         overwrite=True,
     )
     probe = Probe(1, open_device(request.device))
-    # A download is no part of the time.
+    # Download first, so that the download is not timed.
     request = replace(request, base=str(locate(request.base, request.full_pipeline)))
 
     start = time.perf_counter()
@@ -40,12 +40,12 @@ def run(job: RunSettings[Params]) -> None:
     probe.metric("merge_memory_bytes", torch_device.peak_memory_bytes(torch.device("cpu")))
     probe.output("changed_tensors", merged.changed_tensors)
 
-    # Only now, since diffusers and PEFT take more memory than the merge.
+    # Import this only after the memory is measured, since diffusers and PEFT take more memory than the merge.
     from pytest_fluxperf.workloads.lora_merge.verification import verify
 
-    for finding in verify(request):
-        probe.check(*finding)
-        print(f"{'ok' if finding.passed else 'FAILED'}: {finding.name}: {finding.detail}")
+    for result in verify(request):
+        probe.check(*result)
+        print(f"{'ok' if result.passed else 'FAILED'}: {result.name}: {result.detail}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(I)?)?B?\s*", re.IGNORECASE
 
 
 def bytes_in(size: str) -> int:
-    """`5GB` is 5e9 bytes, as on the Hugging Face hub, and `5GiB` is 5 * 2**30."""
+    """Return a size in bytes. `5GB` is 5e9 bytes, as on the Hugging Face hub, and `5GiB` is 5 * 2**30."""
     if match := _SIZE.fullmatch(size):
         power = " KMGT".index((match[2] or " ").upper())
         if count := int(Fraction(match[1]) * (1024 if match[3] else 1000) ** power):

@@ -1,10 +1,10 @@
-"""How much of an update survives the output's data type."""
+"""Measures how much of an update is lost by rounding to the output's data type."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_MOST = 0.5
+_MAX_LOST_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Rounding:
 
     @property
     def lost(self) -> float:
-        """The rounding error over the update. It is 1 where the update is rounded away."""
+        """Return the size of the rounding error divided by that of the update. It is 1 if the whole update is lost."""
         return math.sqrt(self.error / self.update) if self.update else 0.0
 
 
@@ -29,14 +29,14 @@ def overall(roundings: Sequence[Rounding]) -> Rounding:
 
 def rounding_warning(roundings: Sequence[Rounding], dtype: str) -> str | None:
     moved = [rounding for rounding in roundings if rounding.update]
-    drowned = sum(rounding.lost > _MOST for rounding in moved)
+    mostly_lost = sum(rounding.lost > _MAX_LOST_SHARE for rounding in moved)
     if not moved:
         return "the adapter changes no weight, so the output equals the base; it may have been saved before training"
-    # One large change, such as a layer that was trained in full, must not hide the loss of all the others.
-    if overall(moved).lost > _MOST or drowned > len(moved) * _MOST:
+    # One large change, such as a layer that was trained in full, must not hide that all the others are lost.
+    if overall(moved).lost > _MAX_LOST_SHARE or mostly_lost > len(moved) * _MAX_LOST_SHARE:
         finer = "--dtype float16 or float32" if dtype == "bfloat16" else "--dtype float32"
         return (
-            f"rounding to {dtype} loses most of the update: its error is over half of the update in {drowned} of "
+            f"rounding to {dtype} loses most of the update: its error is over half of the update in {mostly_lost} of "
             f"{len(moved)} tensors, and {overall(moved).lost:.0%} of it overall; use {finer}, or ship the adapter"
         )
     return None

@@ -10,7 +10,7 @@ from pytest_fluxperf.workloads.lora_merge.streaming import Transfer
 _CODES = {dtype: code for code, dtype in DTYPE_BY_CODE.items()}
 _OPENING = '{"__metadata__":{"format":"pt"}'
 _ALIGNMENT = 8
-# The header's length, its two ends and its padding.
+# The bytes that every header takes: its length field, its opening, its closing brace and its padding.
 _FRAME_BYTES = 8 + len(_OPENING) + 1 + _ALIGNMENT
 
 
@@ -27,7 +27,7 @@ class Shard:
 
 
 def lay_out(transfers: Sequence[Transfer], stem: str, limit: int) -> list[Shard]:
-    """No file is over `limit`, header included, unless it holds one tensor alone."""
+    """Share the tensors among files of at most `limit` bytes, header included. A larger tensor gets its own file."""
     groups: list[list[Transfer]] = [[]]
     used = _FRAME_BYTES
     for transfer in transfers:

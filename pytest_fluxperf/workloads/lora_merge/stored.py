@@ -34,16 +34,16 @@ DTYPE_BY_CODE = {
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
     file: Path
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype
     rows: Callable[[range], torch.Tensor]
-    """Gives a matrix of the caller's own. A vector is one column, and a scalar one row."""
+    """A function that returns a copy of some rows, as a matrix. A vector is one column, and a scalar is one row."""
 
     @classmethod
-    def of(cls, file: Path, name: str, tensor: torch.Tensor) -> "Stored":
+    def of(cls, file: Path, name: str, tensor: torch.Tensor) -> "StoredTensor":
         shape = tuple(tensor.shape)
         matrix = tensor.detach().reshape(_height(shape), math.prod(shape[1:]))
         return cls(file, name, shape, tensor.dtype, lambda rows: matrix[rows.start : rows.stop].clone())
@@ -60,8 +60,8 @@ class Stored:
         return self.rows(range(self.height)).reshape(self.shape)
 
 
-def read_weights(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
-    """A file's tensors and its metadata."""
+def read_weights(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str]]:
+    """Return a file's tensors and its metadata."""
     if not path.is_file():
         raise FluxperfError(f"there is no file {path}; copy or download it again")
     try:
@@ -74,7 +74,7 @@ def read_weights(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
     return _safetensors(path) if path.suffix == ".safetensors" else (_pickled(path), {})
 
 
-def _safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
+def _safetensors(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str]]:
     try:
         with safe_open(path, "numpy"), path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
@@ -88,7 +88,7 @@ def _safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
             raise FluxperfError(f"{path}: {name} is of type {entry['dtype']}; use weights that are not quantized")
         shape, dtype = tuple(entry["shape"]), DTYPE_BY_CODE[entry["dtype"]]
         rows = partial(_read_rows, path, data + entry["data_offsets"][0], math.prod(shape[1:]), dtype)
-        tensors[name] = Stored(path, name, shape, dtype, rows)
+        tensors[name] = StoredTensor(path, name, shape, dtype, rows)
     return tensors, metadata
 
 
@@ -106,15 +106,15 @@ def _read_rows(path: Path, offset: int, width: int, dtype: torch.dtype, rows: ra
 
 
 def bytes_of(values: torch.Tensor) -> Any:
-    """A buffer over a contiguous tensor's memory."""
+    """Return a buffer that shares the memory of a contiguous tensor."""
     return values.reshape(-1).view(torch.uint8).numpy()
 
 
-def _pickled(path: Path) -> dict[str, Stored]:
+def _pickled(path: Path) -> dict[str, StoredTensor]:
     try:
         tensors = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: Stored.of(path, name, tensor) for name, tensor in tensors.items()}
-    except Exception as error:  # Unpickling fails in any way it likes.
+        return {name: StoredTensor.of(path, name, tensor) for name, tensor in tensors.items()}
+    except Exception as error:  # Unpickling can raise any kind of error.
         raise FluxperfError(f"{path} is not a plain file of tensors; save the weights as safetensors") from error
 
 

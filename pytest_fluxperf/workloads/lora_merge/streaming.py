@@ -8,22 +8,22 @@ import torch
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.lora_merge.rounding import Rounding
-from pytest_fluxperf.workloads.lora_merge.stored import Stored
+from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
 from pytest_fluxperf.workloads.lora_merge.updates import Update
 
 _BLOCK_VALUES = 1 << 18
-# An accelerator is waited for after each block, so it gets fewer of them.
+# The host waits for an accelerator after each block, so an accelerator gets fewer and larger blocks.
 _DEVICE_BLOCK_VALUES = 1 << 23
 
 
 @dataclass(frozen=True)
 class Transfer:
-    tensor: Stored
+    tensor: StoredTensor
     updates: Sequence[Update]
     dtype: torch.dtype
 
     @classmethod
-    def of(cls, tensor: Stored, updates: Sequence[Update], dtype: torch.dtype) -> "Transfer":
+    def of(cls, tensor: StoredTensor, updates: Sequence[Update], dtype: torch.dtype) -> "Transfer":
         return cls(tensor, updates, dtype if tensor.dtype.is_floating_point else tensor.dtype)
 
     @property
@@ -46,7 +46,7 @@ class Transfer:
             rounded = exact.to(self.dtype)
             if not _is_finite(rounded):
                 raise self._non_finite(stored, exact)
-            # Measuring costs more than merging, and a sample tells as much.
+            # Measuring the error costs more than merging, so only one block in 16 is measured.
             if changes and number % 16 == 0:
                 rounding += Rounding(_squares(exact - stored.float()), _squares(exact - rounded.float()))
             write(rounded)
@@ -65,7 +65,7 @@ class Transfer:
 
 
 def _is_finite(values: torch.Tensor) -> bool:
-    # NaN carries into both ends, and this is many times as fast as isfinite().
+    # A NaN makes both the minimum and the maximum NaN, and this is many times as fast as isfinite().
     return not values.numel() or all(math.isfinite(end) for end in torch.aminmax(values))
 
 

@@ -6,59 +6,59 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.adapter import PEFT_PREFIX, Piece
+from pytest_fluxperf.workloads.lora_merge.adapter import PEFT_PREFIX, ComponentAdapter
 from pytest_fluxperf.workloads.lora_merge.base import Component
 from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.matching import WRONG_BASE, Plan, refuse_strays
+from pytest_fluxperf.workloads.lora_merge.json_files import read_settings
+from pytest_fluxperf.workloads.lora_merge.matching import WRONG_BASE, MatchedAdapter, unmatched_error
 from pytest_fluxperf.workloads.lora_merge.request import INSTALL
-from pytest_fluxperf.workloads.lora_merge.settings import read_settings
-from pytest_fluxperf.workloads.lora_merge.stored import Stored
+from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
 from pytest_fluxperf.workloads.lora_merge.updates import Replacement, Update
 
 
-def plan_through_peft(piece: Piece, component: Component) -> Plan:
+def merge_through_peft(adapter: ComponentAdapter, component: Component) -> MatchedAdapter:
     if component.name != TRANSFORMER:
-        raise FluxperfError(f"{piece.file}: only plain LoRA, rsLoRA and DoRA can be merged into {component.name}")
+        raise FluxperfError(f"{adapter.file}: only plain LoRA, rsLoRA and DoRA can be merged into {component.name}")
     if missing := [name for name in ("diffusers", "peft") if not find_spec(name)]:
         raise FluxperfError(f"this kind of adapter needs {', '.join(missing)}; {INSTALL}")
     try:
-        merged = _adapted(piece, component).merge_and_unload().state_dict()
+        merged = _adapted(adapter, component).merge_and_unload().state_dict()
     except (FluxperfError, MemoryError):
         raise
-    except Exception as error:  # Each of PEFT's methods has its own ways to refuse.
+    except Exception as error:  # Each of PEFT's methods raises errors of its own.
         reason = "\n".join(str(error).splitlines()[:3])
         raise FluxperfError(
-            f"{piece.file}: PEFT cannot merge it into {component.folder}; {WRONG_BASE}, and a kind of adapter "
+            f"{adapter.file}: PEFT cannot merge it into {component.folder}; {WRONG_BASE}, and a kind of adapter "
             f"that can be merged\n{type(error).__name__}: {reason}"
         ) from error
     if odd := sorted(merged.keys() ^ component.tensors.keys()):
-        raise FluxperfError(f"{piece.file} adds or removes {odd[0]}, so no Flux transformer could load the result")
+        raise FluxperfError(f"{adapter.file} adds or removes {odd[0]}, so no Flux transformer could load the result")
     updates: dict[str, list[Update]] = {
-        name: [Replacement(Stored.of(piece.file, name, merged[name]))]
+        name: [Replacement(StoredTensor.of(adapter.file, name, merged[name]))]
         for name, tensor in component.tensors.items()
         if not torch.equal(merged[name], tensor.whole().float())
     }
-    return Plan(updates, piece.config)
+    return MatchedAdapter(updates, adapter.config)
 
 
-def _adapted(piece: Piece, component: Component) -> Any:
+def _adapted(adapter: ComponentAdapter, component: Component) -> Any:
     import peft
     from diffusers import FluxTransformer2DModel
 
-    if (kind := piece.config.get("peft_type", "LORA")) not in list(peft.PeftType):
+    if (kind := adapter.config.get("peft_type", "LORA")) not in list(peft.PeftType):
         fix = "correct it, such as to LORA, or upgrade PEFT"
-        raise FluxperfError(f"{piece.config_place}: PEFT {peft.__version__} has no peft_type '{kind}'; {fix}")
+        raise FluxperfError(f"{adapter.config_place}: PEFT {peft.__version__} has no peft_type '{kind}'; {fix}")
     with torch.device("meta"):
         model = FluxTransformer2DModel.from_config(read_settings(component.folder / CONFIG))
     model.load_state_dict({name: tensor.whole().float() for name, tensor in component.tensors.items()}, assign=True)
-    config = peft.PeftConfig.from_peft_type(**{"peft_type": "LORA", **piece.config, "inference_mode": True})
+    config = peft.PeftConfig.from_peft_type(**{"peft_type": "LORA", **adapter.config, "inference_mode": True})
     adapted = peft.PeftModel(model, config).eval()
     # What belongs to no one layer, such as VeRA's shared matrices, is named from `base_model.` on.
-    given = {key if key.startswith("base_model.") else PEFT_PREFIX + key: own for key, own in piece.tensors.items()}
+    given = {key if key.startswith("base_model.") else PEFT_PREFIX + key: own for key, own in adapter.tensors.items()}
     expected = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
-    if strays := [tensor for key, tensor in given.items() if key not in expected]:
-        raise refuse_strays(piece, strays, component)
+    if unmatched := [tensor for key, tensor in given.items() if key not in expected]:
+        raise unmatched_error(adapter, unmatched, component)
     if lacking := [key for key in expected if key not in given]:
-        raise FluxperfError(f"{piece.file} lacks {lacking[0]}, which {piece.config_place} calls for; {WRONG_BASE}")
+        raise FluxperfError(f"{adapter.file} lacks {lacking[0]}, which {adapter.config_place} calls for; {WRONG_BASE}")
     peft.set_peft_model_state_dict(adapted, {key: tensor.whole() for key, tensor in given.items()})
     return adapted

@@ -20,7 +20,7 @@ def fill_pipeline() -> FluxFillPipeline:
 
 @torch.no_grad()
 def as_if_trained(model: Any, spread: float = 0.1) -> Any:
-    """Moves whatever training would move. A new adapter changes nothing, so its merge would prove nothing."""
+    """Add noise to the trainable weights. A new adapter changes nothing, so merging it would prove nothing."""
     generator = torch.Generator().manual_seed(1)
     for _, weight in sorted(model.named_parameters()):
         if weight.requires_grad:

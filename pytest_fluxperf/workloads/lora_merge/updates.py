@@ -6,25 +6,25 @@ from typing import Protocol
 
 import torch
 
-from pytest_fluxperf.workloads.lora_merge.stored import Stored
+from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
 
 Change = Callable[[torch.Tensor, range], torch.Tensor]
-"""From some rows of the tensor, in fp32, and their numbers, to the new rows. It may reuse their memory."""
+"""A function that takes some fp32 rows and their numbers, and returns the new rows. It may reuse their memory."""
 
 
 class Update(Protocol):
     def on(self, device: torch.device) -> Change:
-        """Reads what all the rows share."""
+        """Load what all the rows share onto the device, and return the function that changes rows."""
 
 
 @dataclass(frozen=True)
 class LowRank:
-    """Adds `scale * up @ down`. DoRA then gives each row the length that `magnitude` holds."""
+    """An update that adds `scale * up @ down`. DoRA then scales each row to the length that `magnitude` holds."""
 
-    down: Stored
-    up: Stored
+    down: StoredTensor
+    up: StoredTensor
     scale: float
-    magnitude: Stored | None = None
+    magnitude: StoredTensor | None = None
 
     def on(self, device: torch.device) -> Change:
         down, up = _matrix(self.down, device), _matrix(self.up, device)
@@ -41,9 +41,9 @@ class LowRank:
 
 @dataclass(frozen=True)
 class Shift:
-    """Adds `scale * by`, which is how the bias of a LoRA's second matrix is merged."""
+    """An update that adds `scale * by`. The bias of a LoRA's second matrix is merged in this way."""
 
-    by: Stored
+    by: StoredTensor
     scale: float
 
     def on(self, device: torch.device) -> Change:
@@ -52,13 +52,13 @@ class Shift:
 
 @dataclass(frozen=True)
 class Replacement:
-    """A tensor that was trained in full."""
+    """An update that replaces the tensor with one that was trained in full."""
 
-    by: Stored
+    by: StoredTensor
 
     def on(self, device: torch.device) -> Change:
         return lambda values, rows: self.by.rows(rows).to(device).float()
 
 
-def _matrix(tensor: Stored, device: torch.device) -> torch.Tensor:
+def _matrix(tensor: StoredTensor, device: torch.device) -> torch.Tensor:
     return tensor.rows(range(tensor.height)).to(device).float()

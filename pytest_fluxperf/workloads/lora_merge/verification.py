@@ -1,7 +1,7 @@
 """Checks a merged model against base plus adapter, as diffusers and PEFT run them.
 
-Every model runs in fp32, one at a time. So the only error that is allowed for is that of storing the weights, and
-the verdict is the same on any hardware.
+Every model runs in fp32, one at a time. So the only error to allow for comes from storing the weights, and the checks
+give the same result on any hardware.
 """
 
 import gc
@@ -16,45 +16,47 @@ from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 
 from pytest_fluxperf.workloads import torch_device
-from pytest_fluxperf.workloads.lora_merge.adapter import Piece, read_adapter
+from pytest_fluxperf.workloads.lora_merge.adapter import ComponentAdapter, read_adapter
 from pytest_fluxperf.workloads.lora_merge.base import transformer_folder
 from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
 from pytest_fluxperf.workloads.lora_merge.request import Request
 
 _SIDE = 8
 _TEXT_LENGTH = 16
-# Two roundings of the same weights are about as far from the truth, but not equally far.
-_SLACK = 2
-# For sums in another order, where the output is fp32 and nothing is rounded.
-_FLOOR = 1e-5
+# Two roundings of the same weights cause similar errors, but not equal ones, so allow twice the error.
+_ROUNDING_FACTOR = 2
+# This allows for sums in another order, which is the only error when the output is fp32.
+_MIN_ALLOWANCE = 1e-5
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     passed: bool
     detail: str
 
 
-def verify(request: Request) -> Iterator[Finding]:
-    pieces = read_adapter(request.adapter)
-    base, adapted, rounded = _references(request, pieces.get(TRANSFORMER))
+def verify(request: Request) -> Iterator[CheckResult]:
+    adapters = read_adapter(request.adapter)
+    base, adapted, rounded = _references(request, adapters.get(TRANSFORMER))
     # PEFT's layers refer to each other, and the device may have room for one model only.
     gc.collect()
     merged = _predict(_load(transformer_folder(request.output), request.device))
-    allowed = _SLACK * _distance(rounded, adapted) + _FLOOR
+    allowed = _ROUNDING_FACTOR * _distance(rounded, adapted) + _MIN_ALLOWANCE
     error, effect = _distance(merged, adapted), _distance(merged, base)
     rounding = f"rounding to {request.dtype} accounts for {allowed:.2g} at most"
-    yield Finding("agrees with base plus adapter", error <= allowed, f"its output is off by {error:.2g}; {rounding}")
-    yield Finding("differs from the base", effect > allowed, f"its output has moved by {effect:.2g}; {rounding}")
+    yield CheckResult(
+        "agrees with base plus adapter", error <= allowed, f"its output is off by {error:.2g}; {rounding}"
+    )
+    yield CheckResult("differs from the base", effect > allowed, f"its output has moved by {effect:.2g}; {rounding}")
     if request.full_pipeline:
-        yield _rest_of_pipeline(request, pieces)
+        yield _rest_of_pipeline(request, adapters)
 
 
-def _references(request: Request, piece: Piece | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The output of the base, of base plus adapter, and of PEFT's own merge once it is rounded."""
+def _references(request: Request, adapter: ComponentAdapter | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Return the outputs of the base, of base plus adapter, and of PEFT's own merge after rounding."""
     model = _load(transformer_folder(Path(request.base)), request.device)
     base = _predict(model)
-    model = _attach(model, piece).eval() if piece else model
+    model = _attach(model, adapter).eval() if adapter else model
     adapted = _predict(model)
     for layer in model.modules():
         if isinstance(layer, BaseTunerLayer):
@@ -68,11 +70,11 @@ def _load(folder: Path, device: str) -> Any:
     return FluxTransformer2DModel.from_pretrained(folder, dtype=torch.float32).to(device)
 
 
-def _attach(model: Any, piece: Piece) -> Any:
-    if piece.from_peft:
-        return PeftModel.from_pretrained(model, piece.file.parent, torch_device="cpu")
+def _attach(model: Any, adapter: ComponentAdapter) -> Any:
+    if adapter.from_peft:
+        return PeftModel.from_pretrained(model, adapter.file.parent, torch_device="cpu")
     weights, alphas, metadata = FluxLoraLoaderMixin.lora_state_dict(
-        piece.file.parent, weight_name=piece.file.name, return_alphas=True, return_lora_metadata=True
+        adapter.file.parent, weight_name=adapter.file.name, return_alphas=True, return_lora_metadata=True
     )
     prefix = TRANSFORMER if any(name.startswith(f"{TRANSFORMER}.") for name in weights) else None
     model.load_lora_adapter(weights, prefix=prefix, network_alphas=alphas or None, metadata=metadata)
@@ -99,17 +101,20 @@ def _distance(output: torch.Tensor, reference: torch.Tensor) -> float:
     return float((output - reference).norm() / reference.norm())
 
 
-def _rest_of_pipeline(request: Request, pieces: Mapping[str, Piece]) -> Finding:
-    """transformers fills a missing weight with random values and goes on, so loading alone would prove little."""
+def _rest_of_pipeline(request: Request, adapters: Mapping[str, ComponentAdapter]) -> CheckResult:
+    """Compare the other models' weights with the base's.
+
+    Loading them would prove little, because transformers fills a missing weight with random values.
+    """
     dtype = getattr(torch, request.dtype)
     base, merged = (
         DiffusionPipeline.from_pretrained(folder, transformer=None, dtype=dtype).components
         for folder in (request.base, request.output)
     )
     models = [name for name, part in base.items() if isinstance(part, torch.nn.Module)]
-    wrong = [name for name in models if _same_weights(base[name], merged[name], dtype) == (name in pieces)]
+    wrong = [name for name in models if _same_weights(base[name], merged[name], dtype) == (name in adapters)]
     detail = f"wrong weights in {', '.join(wrong)}" if wrong else f"compared {', '.join(models)}"
-    return Finding("the other models change only where the adapter says", not wrong, detail)
+    return CheckResult("the other models change only where the adapter says", not wrong, detail)
 
 
 def _same_weights(first: Any, second: Any, dtype: torch.dtype) -> bool:

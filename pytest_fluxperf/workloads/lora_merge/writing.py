@@ -17,13 +17,13 @@ from pytest_fluxperf.workloads.lora_merge.shards import Shard
 from pytest_fluxperf.workloads.lora_merge.stored import bytes_of
 from pytest_fluxperf.workloads.lora_merge.streaming import Transfer
 
-# Beyond this the disk sets the pace.
-_MOST_THREADS = 8
+# With more threads than this, the disk is the limit.
+_MAX_THREADS = 8
 
 
 def write_shards(shards: Mapping[Path, Shard], device: torch.device) -> list[Rounding]:
     total = sum(transfer.nbytes for shard in shards.values() for transfer, _ in shard.places)
-    # A log keeps every redraw.
+    # A log file keeps every redraw of the bar, so redraw less often there.
     pause = 0.1 if sys.stderr.isatty() else 5
     roundings, abandoned = [], threading.Event()
     with (
@@ -38,7 +38,7 @@ def write_shards(shards: Mapping[Path, Shard], device: torch.device) -> list[Rou
                 for (transfer, _), rounding in zip(shard.places, done, strict=True):
                     roundings.append(rounding)
                     bar.update(transfer.nbytes)
-                # Last, so that a shard with holes in it cannot be loaded.
+                # Write the header last, so that an incomplete shard cannot be loaded.
                 file.write(shard.header)
     return roundings
 
@@ -55,17 +55,20 @@ def _fill(path: Path, device: torch.device, abandoned: threading.Event, place: t
         file.seek(offset)
         rounding = transfer.run(device, write)
         if hasattr(os, "posix_fadvise"):
-            # Sends what is written so far to the disk while the work goes on, and frees what has arrived there.
+            # Start writing the data to the disk while the work goes on, and free the pages that are written.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     return rounding
 
 
 @contextmanager
 def _threads(device: torch.device, abandoned: threading.Event) -> Iterator[ThreadPoolExecutor]:
-    """Torch's threads are put to a tensor each, so that reading and writing are shared out too."""
+    """Yield a pool with one thread for each of torch's.
+
+    Each takes a tensor, so reading and writing are parallel too.
+    """
     count = torch.get_num_threads()
     torch.set_num_threads(1 if device.type == "cpu" else count)
-    threads = ThreadPoolExecutor(min(count, _MOST_THREADS))
+    threads = ThreadPoolExecutor(min(count, _MAX_THREADS))
     try:
         yield threads
     finally:

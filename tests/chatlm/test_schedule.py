@@ -5,19 +5,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_fluxperf.workloads import FluxperfError, Job
+from pytest_fluxperf.workloads import FluxperfError, RunSettings
 from pytest_fluxperf.workloads.chatlm.params import Params
-from pytest_fluxperf.workloads.chatlm.plan import Plan, shuffled
+from pytest_fluxperf.workloads.chatlm.schedule import Schedule, shuffled
 
 
 class Numbers(list):
     path = "data.json"
 
 
-def plan_of(count, batch_size=4, steps=None, **params):
+def schedule_of(count, batch_size=4, steps=None, **params):
     sizes = {"grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu", "output_dir": Path(), "port": 0}
     params = Params(stage="sft", model="m", train_file="t", **params)
-    return Plan.of(Job[Params](params=params, batch_size=batch_size, steps=steps, **sizes), Numbers(range(count)), 1)
+    return Schedule.of(
+        RunSettings[Params](params=params, batch_size=batch_size, steps=steps, **sizes), Numbers(range(count)), 1
+    )
 
 
 @given(count=st.integers(0, 60), size=st.integers(1, 70), seed=st.integers(0, 99))
@@ -29,7 +31,7 @@ def test_shuffle_gives_each_row_once_and_reads_no_further_than_its_buffer(count,
 
 def test_each_epoch_and_each_seed_has_an_order_of_its_own():
     def order(seed):
-        return [row for _, rows in plan_of(40, epochs=2, seed=seed).steps() for row in rows]
+        return [row for _, rows in schedule_of(40, epochs=2, seed=seed).steps() for row in rows]
 
     first, second = order(1)[:40], order(1)[40:]
     assert sorted(first) == sorted(second) == list(range(40))
@@ -39,49 +41,51 @@ def test_each_epoch_and_each_seed_has_an_order_of_its_own():
 
 @given(done=st.integers(0, 15), buffer=st.sampled_from([None, 1, 7]))
 def test_steps_after_a_resume_are_those_of_the_whole_run(done, buffer):
-    plan = plan_of(22, epochs=3, shuffle_buffer=buffer)
-    whole = list(plan.steps())
+    schedule = schedule_of(22, epochs=3, shuffle_buffer=buffer)
+    whole = list(schedule.steps())
     assert [(step, len(rows)) for step, rows in whole] == [(step, 4) for step in range(1, 16)]
-    assert list(plan.steps(done)) == whole[done:]
+    assert list(schedule.steps(done)) == whole[done:]
 
 
 def test_a_capped_run_is_the_start_of_the_whole_one():
-    whole, capped = (plan_of(40, steps=steps, epochs=3, warmup_steps=2) for steps in (None, 12))
+    whole, capped = (schedule_of(40, steps=steps, epochs=3, warmup_steps=2) for steps in (None, 12))
     assert list(capped.steps()) == list(whole.steps())[:12]
     assert capped.rate(12) == whole.rate(12)
 
 
 def test_too_few_rows_are_refused_before_any_training():
     with pytest.raises(FluxperfError, match=r"data\.json has 3 rows, and a step takes 4; add rows"):
-        plan_of(3)
+        schedule_of(3)
     with pytest.raises(FluxperfError, match="would end at step 10 of 11; lower 'steps'"):
-        plan_of(22, steps=11, epochs=2)
+        schedule_of(22, steps=11, epochs=2)
 
 
 @pytest.mark.parametrize(
-    ("schedule", "rates"),
+    ("curve", "rates"),
     [("linear", [2, 4, 4, 3, 2, 1]), ("constant", [2, 4, 4, 4, 4, 4])],
     ids=["linear", "constant"],
 )
-def test_rate_warms_up_and_follows_its_schedule(schedule, rates):
-    plan = plan_of(24, learning_rate=4, warmup_steps=2, schedule=schedule)
-    assert [plan.rate(step) for step in range(1, 7)] == rates
+def test_rate_warms_up_and_follows_its_schedule(curve, rates):
+    schedule = schedule_of(24, learning_rate=4, warmup_steps=2, schedule=curve)
+    assert [schedule.rate(step) for step in range(1, 7)] == rates
 
 
-@pytest.mark.parametrize("schedule", ["linear", "one-cycle"])
+@pytest.mark.parametrize("curve", ["linear", "one-cycle"])
 @given(warmup=st.integers(0, 5), count=st.integers(1, 5))
-def test_rate_is_positive_however_short_the_run(schedule, warmup, count):
-    plan = plan_of(count, batch_size=1, warmup_steps=warmup, schedule=schedule)
-    assert all(plan.rate(step) > 0 for step in range(1, count + 1))
+def test_rate_is_positive_however_short_the_run(curve, warmup, count):
+    schedule = schedule_of(count, batch_size=1, warmup_steps=warmup, schedule=curve)
+    assert all(schedule.rate(step) > 0 for step in range(1, count + 1))
 
 
 @pytest.mark.framework
 def test_one_cycle_is_torchs():
     torch = pytest.importorskip("torch")
-    plan = plan_of(1500, batch_size=1, learning_rate=1e-4, schedule="one-cycle", peak_factor=50, warmup_steps=1024)
+    schedule = schedule_of(
+        1500, batch_size=1, learning_rate=1e-4, schedule="one-cycle", peak_factor=50, warmup_steps=1024
+    )
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     peer = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, 1500, pct_start=1024 / 1500, div_factor=50)
     for step in range(1, 1501):
-        assert plan.rate(step) == pytest.approx(peer.get_last_lr()[0], rel=1e-9)
+        assert schedule.rate(step) == pytest.approx(peer.get_last_lr()[0], rel=1e-9)
         optimizer.step()
         peer.step()

@@ -9,8 +9,8 @@ from typing import Any
 
 from pytest_fluxperf.workloads.lora_merge.base import Component
 from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, TRANSFORMER
+from pytest_fluxperf.workloads.lora_merge.json_files import read_bytes, read_settings, write_settings
 from pytest_fluxperf.workloads.lora_merge.request import Request
-from pytest_fluxperf.workloads.lora_merge.settings import read_bytes, read_settings, write_settings
 
 _WEIGHTS = re.compile(r"\.(?:safetensors|bin|pt|pth|ckpt|onnx|onnx_data|msgpack|h5|gguf)(?:\.index\..*json)?$")
 _ALWAYS = {"r": "Rank", "lora_alpha": "Alpha", "lora_dropout": "Dropout", "target_modules": "Target modules"}
@@ -22,11 +22,11 @@ _WHERE_SET = {
     "alpha_pattern": "Alpha pattern",
     "modules_to_save": "Modules to save",
 }
-# As LoHa and LoKr call them.
+# LoHa and LoKr use these names for the same settings.
 _ALIASES = {"lora_alpha": "alpha", "lora_dropout": "module_dropout"}
 
 
-def copy_companions(component: Component, folder: Path, dtype: str) -> None:
+def copy_other_files(component: Component, folder: Path, dtype: str) -> None:
     if component.name != TRANSFORMER:
         for path in component.folder.rglob("*"):
             relative = path.relative_to(component.folder)
@@ -41,7 +41,7 @@ def copy_companions(component: Component, folder: Path, dtype: str) -> None:
 
 
 def info_of(request: Request, configs: Mapping[str, Mapping[str, Any]], facts: Mapping[str, object]) -> str:
-    """`configs` holds the adapter's settings for each component."""
+    """Return the text of merge_info.txt. `configs` holds the adapter's settings for each component."""
     lines: dict[str, object] = {
         "Base model": os.path.abspath(request.base) if os.path.exists(request.base) else request.base,
         "LoRA adapter": os.path.abspath(request.adapter),

@@ -1,4 +1,4 @@
-"""The small files that describe models and adapters."""
+"""Reads and writes the small JSON files that describe models and adapters."""
 
 import json
 from pathlib import Path
