@@ -1,4 +1,4 @@
-"""`fluxperf read`."""
+"""`fluxperf read`, which shows what fluxperf reads from a log or a steps file."""
 
 import json
 import math
@@ -29,7 +29,7 @@ def register(commands: Any) -> None:
 def run(arguments: Namespace) -> None:
     figures = _figures(read_saved(arguments.log, _choice(arguments.reader, arguments.pattern)))
     if arguments.json:
-        print(json.dumps(_strict(figures), indent=1))
+        print(json.dumps(_without_nan(figures), indent=1))
     else:
         print(printable("\n".join(table(_rows(figures), "<<"))))
 
@@ -45,6 +45,7 @@ def _choice(name: str, pattern: str | None) -> ReaderChoice:
 
 
 def _figures(saved: Saved) -> dict[str, Any]:
+    """Return the fields that `--json` prints."""
     readings, crash = saved.readings, saved.crash
     measurement = measure(readings, Measure(), 1)
     speed, total = measurement.speed, readings.total
@@ -70,14 +71,15 @@ def _figures(saved: Saved) -> dict[str, Any]:
     }
 
 
-def _strict(value: Any) -> Any:
-    """Strict JSON has no NaN."""
+def _without_nan(value: Any) -> Any:
+    """Return the value with each NaN and infinity as text, since strict JSON has no such numbers."""
     if isinstance(value, dict):
-        return {key: _strict(inner) for key, inner in value.items()}
+        return {key: _without_nan(inner) for key, inner in value.items()}
     return str(abs(value)) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return the rows of the table that is printed without `--json`."""
     steps = "{first_step} to {last_step}".format_map(figures) if figures["steps_read"] else "none"
     if figures["total"]:
         steps += f" of {figures['total']}" + ("" if figures["complete"] else ", incomplete")

@@ -1,4 +1,4 @@
-"""From the frames of one bar to its steps."""
+"""Turns the frames of one progress bar into steps, losses and step times."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,102 +6,115 @@ from pytest_fluxperf.metrics.parsing import postfix as postfixes
 from pytest_fluxperf.metrics.parsing.clock import Clock, seconds_of
 from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.parsing.frames import Frame, is_opening
-from pytest_fluxperf.metrics.parsing.track import Track
+from pytest_fluxperf.metrics.parsing.launch import Launch
 
 NO_STEP = "the log's last launch opened its bar and reported no step; see the end of the log for why"
-Begin = Callable[[], tuple[Track, int]]
-"""Called at a bar's first step. It gives the track, and the steps of the epochs before this bar."""
-# A clock that is off by no more than this share needs no help.
-_GOOD = 0.01
-_POOR = 0.1
+OnFirstStep = Callable[[], tuple[Launch, int]]
+"""A function that returns the launch that a bar belongs to, and the number of steps in the epochs before the bar."""
+# If the clock's error is a larger share of the time than the first figure, the closing rate is tried instead.
+# Above the second figure, that rate is used even if the bar closed a second after its last step.
+_LOW_ERROR = 0.01
+_HIGH_ERROR = 0.1
 
 
 class Bar:
-    """A step has several frames, and which of them shows its loss depends on the script.
+    """One progress bar, from the frame that opens it to its last frame.
 
-    Most count a step and then show its loss, so the step's first frame may repeat the loss before. A loop over
-    `tqdm(loader)` shows the loss and then counts the step: there the loss leads.
+    A step has several frames, and which of them shows its loss depends on the script. Most scripts count a step and
+    then show its loss, so the step's first frame may repeat the loss of the step before. A loop over `tqdm(loader)`
+    shows the loss first and then counts the step.
     """
 
-    def __init__(self, begin: Begin, rates: int) -> None:
-        self.track: Track | None = None
-        self.start = self.furthest = self.offset = 0
-        """The count before its first step, and the highest since."""
-        self.leads: bool | None = None
+    def __init__(self, on_first_step: OnFirstStep, rates: int) -> None:
+        self.launch: Launch | None = None
+        self.start = self.highest = self.offset = 0
+        """The count before the first step, the highest count since, and the steps of earlier epochs."""
+        self.loss_first: bool | None = None
+        """Whether the script shows a step's loss before it counts the step. None until that is known."""
         self.last: Frame = ()
-        self._begin, self._rates = begin, rates
-        self._time: BarTime | None = None
+        self._on_first_step, self._rates = on_first_step, rates
+        self._timer: BarTimer | None = None
         self._opened = self._looks_for_loss = False
-        self._count = self._elapsed = self._shown = ""
-        self._step, self._value = 0, ""
-        """The step whose frames still come, and its postfix so far."""
-        self._repeats = self._doubles = self._is_late = False
+        self._count = self._elapsed = self._postfix = ""
+        self._step, self._loss_text = 0, ""
+        """The step whose frames are being read, and the postfix that has its loss so far."""
+        self._is_stale = self._redraws = self._is_late = False
+        """Whether that postfix is still the one of the step before, whether the script draws a step again to show
+        its loss, and whether the step came out of order."""
         self._early_losses = self._fresh_frames = 0
-        self._early_value = ""
+        self._early_text = ""
         self._steps: list[int] = []
-        self._values: list[str] = []
+        self._loss_texts: list[str] = []
+        """The postfixes of `_steps`. Both wait here until `flush` parses them together, which is quicker."""
 
     @property
     def seconds(self) -> int:
         return seconds_of(self._elapsed) if self._elapsed else 0
 
     def take(self, frames: Iterable[Frame]) -> Frame | None:
-        """Stops at a frame that belongs to a new bar, and returns it. This loop runs millions of times."""
+        """Read frames until one belongs to a new bar, and return that one. This loop runs millions of times."""
         for frame in frames:
             _, count, _, elapsed, rate, postfix, _ = frame
-            if self.track is None or self._time is None:
-                self._before_steps(frame)
+            if self.launch is None or self._timer is None:
+                self._take_first_frames(frame)
             elif elapsed == "00:00" and is_opening(frame):
                 return frame
             elif count == self._count:
                 self._fresh_frames += 1
-                if self._repeats and not self.leads:
-                    self._value, self._repeats, self._doubles = postfix, False, True
-                elif postfix != self._shown and (not self._value or postfixes.is_non_finite(postfix)):
-                    self._value = postfix
-            elif (step := int(count)) > self.furthest:
-                if self.leads is None or self._is_late or self._looks_for_loss:
-                    self._leave_step(step)
+                if self._is_stale and not self.loss_first:
+                    self._loss_text, self._is_stale, self._redraws = postfix, False, True
+                elif postfix != self._postfix and (not self._loss_text or postfixes.is_non_finite(postfix)):
+                    self._loss_text = postfix
+            elif (step := int(count)) > self.highest:
+                if self.loss_first is None or self._is_late or self._looks_for_loss:
+                    self._end_step(step)
                 else:
                     self._steps.append(self._step)
-                    self._values.append(self._value)
-                self.furthest, self._count, self._step = step, count, self.offset + step
-                self._value, self._repeats = self._shown if self.leads else postfix, postfix == self._shown
-                self.track.reach(self._step)
+                    self._loss_texts.append(self._loss_text)
+                self.highest, self._count, self._step = step, count, self.offset + step
+                self._loss_text = self._postfix if self.loss_first else postfix
+                self._is_stale = postfix == self._postfix
+                self.launch.add_step(self._step)
                 if elapsed != self._elapsed:
                     self._elapsed = elapsed
-                    if self._step >= self._time.clock.due:
-                        self._time.clock.tick(self._step, seconds_of(elapsed))
-            elif (step <= 1 and self.furthest > 3) or seconds_of(elapsed) < self.seconds // 2 - 5:
+                    if self._step >= self._timer.clock.next_step:
+                        self._timer.clock.tick(self._step, seconds_of(elapsed))
+            elif (step <= 1 and self.highest > 3) or seconds_of(elapsed) < self.seconds // 2 - 5:
                 return frame
             elif step > self.start:
-                # Out of order, as when two processes write to one file.
-                self._leave_step(step)
+                # The frame is out of order, as happens when two processes write to one file.
+                self._end_step(step)
                 self._count, self._step, self._is_late = count, self.offset + step, True
-                self._value, self._repeats = self._shown if self.leads else postfix, postfix == self._shown
-            self._shown, self.last = postfix, frame
+                self._loss_text = self._postfix if self.loss_first else postfix
+                self._is_stale = postfix == self._postfix
+            self._postfix, self.last = postfix, frame
             if self._rates:
                 self._keep_rate(rate)
         return None
 
     def flush(self) -> None:
-        if self.track:
-            postfixes.record(self.track, self._steps, self._values)
-            self._steps, self._values = [], []
-            self.track.settle()
+        """Write the steps that have ended to the launch."""
+        if self.launch:
+            postfixes.record(self.launch, self._steps, self._loss_texts)
+            self._steps, self._loss_texts = [], []
+            self.launch.add_announced_samples()
 
     def close(self, cut_short: bool = False) -> None:
-        if not (self.track and self._time):
+        """Write the last step and the step times to the launch."""
+        if not (self.launch and self._timer):
             return
         self.flush()
-        # A frame after the step's own shows a part of the next step. In a run that died, that is the last word.
-        value = self._value if cut_short or self._is_late or postfixes.is_non_finite(self._value) else self._shown
-        is_stale = self._repeats and self._doubles and not self.leads
-        self.track.put(self._step, {} if is_stale else postfixes.values_of(value))
-        self._time.close(self.last, self.furthest, self.seconds)
-        self._time = None
+        # Later frames of the last step may show a micro-batch of a step that never ended. So the step keeps its own
+        # loss if the run was cut short. Otherwise the last frame has the final loss.
+        keeps_own = cut_short or self._is_late or postfixes.is_non_finite(self._loss_text)
+        value = self._loss_text if keeps_own else self._postfix
+        has_no_loss = self._is_stale and self._redraws and not self.loss_first
+        self.launch.put(self._step, {} if has_no_loss else postfixes.values_of(value))
+        self._timer.close(self.last, self.highest, self.seconds)
+        self._timer = None
 
-    def _before_steps(self, frame: Frame) -> None:
+    def _take_first_frames(self, frame: Frame) -> None:
+        """Read a frame that comes before the first step, or the frame of the first step."""
         _, count, _, elapsed, _, postfix, _ = frame
         step = int(count)
         if is_opening(frame) or step == 0 or (self._opened and step <= self.start):
@@ -109,93 +122,100 @@ class Bar:
             self._early_losses += self._opened and "loss" in postfix.lower()
             self.start, self._opened = step, True
             return
-        self.track, self.offset = self._begin()
-        self._time = BarTime(self.track, self.offset, self.start if self._opened else None, frame)
-        self.start = self._time.start
-        if self.leads is None and not (self._early_losses and step == self.start + 1):
-            self.leads = bool(self._early_losses)
-        self.furthest, self._count, self._step, self._elapsed = step, count, self.offset + step, elapsed
-        self._early_value, self._repeats = self._shown, postfix == self._shown
-        self._value = self._shown if self.leads else postfix
-        self._fresh_frames = not self._repeats
-        self._looks_for_loss = not self.track.has_loss
-        self.track.reach(self._step)
+        self.launch, self.offset = self._on_first_step()
+        self._timer = BarTimer(self.launch, self.offset, self.start if self._opened else None, frame)
+        self.start = self._timer.start
+        if self.loss_first is None and not (self._early_losses and step == self.start + 1):
+            self.loss_first = bool(self._early_losses)
+        self.highest, self._count, self._step, self._elapsed = step, count, self.offset + step, elapsed
+        self._early_text, self._is_stale = self._postfix, postfix == self._postfix
+        self._loss_text = self._postfix if self.loss_first else postfix
+        self._fresh_frames = not self._is_stale
+        self._looks_for_loss = not self.launch.has_loss
+        self.launch.add_step(self._step)
 
-    def _leave_step(self, following: int) -> None:
-        """What is done for few steps only."""
-        assert self.track
-        assert self._time
-        if self.leads is None:
+    def _end_step(self, following: int) -> None:
+        """End the current step in the rare cases that need more than storing its postfix."""
+        assert self.launch
+        assert self._timer
+        if self.loss_first is None:
             # With accumulation a loss shows before the first step too, but once less than in each later step.
-            self.leads = following > self.furthest + 1 or self._fresh_frames <= self._early_losses
-            self._value = self._early_value if self.leads else self._value
-        if self._looks_for_loss and self._value:
+            self.loss_first = following > self.highest + 1 or self._fresh_frames <= self._early_losses
+            self._loss_text = self._early_text if self.loss_first else self._loss_text
+        if self._looks_for_loss and self._loss_text:
             self._looks_for_loss = False
-            if len(self.track.readings.steps) > 2 and "loss" in postfixes.values_of(self._value):
+            if len(self.launch.readings.steps) > 2 and "loss" in postfixes.values_of(self._loss_text):
                 # A script that resumes may count through the steps that it skips.
-                self._time.start_over(self._step, self.seconds)
+                self._timer.restart(self._step, self.seconds)
         if self._is_late:
             self.flush()
-            self.track.put(self._step, postfixes.values_of(self._value))
+            self.launch.put(self._step, postfixes.values_of(self._loss_text))
             self._is_late = False
         else:
             self._steps.append(self._step)
-            self._values.append(self._value)
+            self._loss_texts.append(self._loss_text)
 
     def _keep_rate(self, printed: str) -> None:
-        if self.track and (rate := rate_of(printed)):
-            rates = self.track.readings.printed_rates
+        if self.launch and (rate := rate_of(printed)):
+            rates = self.launch.readings.printed_rates
             if len(rates) < self._rates:
                 rates.append(rate)
             else:
                 self._rates = 0
 
 
-class BarTime:
-    def __init__(self, track: Track, offset: int, start: int | None, first: Frame) -> None:
-        """`start` is the count that the bar opened with, if the log shows that. `first` is its first step."""
-        self._track, self._offset, self._opened_at, self._first = track, offset, start, first
+class BarTimer:
+    """Works out the step times of one bar, from its clock or from its closing rate."""
+
+    def __init__(self, launch: Launch, offset: int, start: int | None, first: Frame) -> None:
+        """Start at `first`, the frame of the first step. `start` is the opening count, if the log shows it."""
+        self._launch, self._offset, self._opened_at, self._first = launch, offset, start, first
         step, time = int(first[1]), seconds_of(first[3])
-        # A bar that leaps after a long wait has resumed from a checkpoint.
+        # A bar that jumps ahead after a long wait has resumed from a checkpoint.
         if start is None or (step > start + 1 and time > 1):
-            self.start, self.clock = step - 1, Clock(track, offset + step, time)
+            self.start, self.clock = step - 1, Clock(launch, offset + step, time)
         else:
-            self.start, self.clock = start, Clock(track, offset + start, 0)
+            self.start, self.clock = start, Clock(launch, offset + start, 0)
             self.clock.tick(offset + step, time)
 
-    def start_over(self, step: int, time: int) -> None:
-        self._track.readings.of("seconds").forget_from(self._offset + 1)
-        self.clock, self._opened_at = Clock(self._track, step, time), None
+    def restart(self, step: int, time: int) -> None:
+        """Forget the times so far, and measure from this step on."""
+        self._launch.readings.of("seconds").forget_from(self._offset + 1)
+        self.clock, self._opened_at = Clock(self._launch, step, time), None
 
-    def close(self, last: Frame, furthest: int, reached_at: int) -> None:
-        timed, rounding = self.clock.measured()
-        share = rounding / timed if timed else 1.0
+    def close(self, last: Frame, highest: int, reached_at: int) -> None:
+        """End the timing. `last` is the last frame, and `reached_at` is when the highest count was first shown."""
+        timed_seconds, rounding = self.clock.measured()
+        share = rounding / timed_seconds if timed_seconds else 1.0
         # A bar that was closed later than its last step has also timed a save or a validation.
-        prompt = seconds_of(last[3]) - reached_at <= (share > _POOR)
-        if not (share > _GOOD and prompt and last[1] == last[2] == str(furthest) and self._use_average(last, share)):
-            self.clock.close()
+        is_prompt = seconds_of(last[3]) - reached_at <= (share > _HIGH_ERROR)
+        is_complete = last[1] == last[2] == str(highest)
+        if not (share > _LOW_ERROR and is_prompt and is_complete and self._use_average(last, share)):
+            self._launch.add_timing(timed_seconds, rounding)
 
     def _use_average(self, last: Frame, share: float) -> bool:
-        """The first and the closing rate are not smoothed: each is a count over the time since the bar opened."""
-        early, whole = self._exact(self._first), self._exact(last)
+        """Replace the step times by their average if that is more precise, and return whether it was.
+
+        The first and the closing rate are not smoothed: each is a count over the time since the bar opened.
+        """
+        early, whole = self._time_by_rate(self._first), self._time_by_rate(last)
         if not whole or not early:
             return False
         first, final = int(self._first[1]), int(last[1])
         time, rounding = (whole[0] - early[0], whole[1] + early[1]) if final > first else whole
         if not rounding < time * share:
             return False
-        series = self._track.readings.of("seconds")
+        series = self._launch.readings.of("seconds")
         series.forget_from(self._offset + 1)
         if self.start == self._opened_at:
             series.put(self._offset + first, early[0] / (first - self.start))
         if final > first:
             series.put(self._offset + final, time / (final - first))
-        self._track.timed += time
-        self._track.rounding += rounding
+        self._launch.add_timing(time, rounding)
         return True
 
-    def _exact(self, frame: Frame) -> tuple[float, float] | None:
-        """The time of a frame by its rate, and by how much that may be off. None if the clock says otherwise."""
+    def _time_by_rate(self, frame: Frame) -> tuple[float, float] | None:
+        """Return a frame's time as its rate gives it, and the possible error. Return None if the clock disagrees."""
         rate = rate_of(frame[4])
         if not rate or self._opened_at is None:
             return None
@@ -206,6 +226,6 @@ class BarTime:
 
 
 def rate_of(printed: str) -> float | None:
-    """In steps a second."""
+    """Return a printed rate, such as `2.00s/it`, in steps a second."""
     value = number(printed)
     return (value if printed.endswith("/s") else 1 / value) if value else None

@@ -1,4 +1,4 @@
-"""Numbers as logs print them, and the names that they go by."""
+"""Reads numbers and `key: value` fields as logs print them, and names their series."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from functools import lru_cache
 _NUMBER = re.compile(
     r"[\s'\"\[(]*(?:[a-z][\w.]{0,20}\(\[?)?"
     r"([-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?|\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?)\b))"
-    # Not the start of a time of day, a version or a number with a decimal comma.
+    # It must not be the start of a time of day, of a version or of a number with a decimal comma.
     r"(?![\d]|[.,:]\d|e[-+]?(?:\d|$))",
     re.IGNORECASE | re.ASCII,
 )
@@ -18,12 +18,15 @@ _LOSSES = (
 )
 _NOT_TRAINING = re.compile(r"val|test|scale")
 _RENAMED = {"learning_rate": "lr", "global_grad_norm": "grad_norm"}
-# These say where the run is, or would be taken for what fluxperf means by them.
+# These keys only say how far the run is, or would be confused with the series that fluxperf itself fills.
 _NO_SERIES = frozenset(("step", "global_step", "iter", "epoch", "eta", "rank", "v_num", "seconds", "samples"))
 
 
 def number(text: str) -> float | None:
-    """The number that a text starts with, whole: `9.5e-5`, `-0.3`, `nan`, `8,785`, `tensor(0.5)` or `0.31s,`."""
+    """Return the number that a text starts with, or None.
+
+    It reads forms such as `9.5e-5`, `-0.3`, `nan`, `8,785`, `tensor(0.5)` and `0.31s,`, and never half a number.
+    """
     try:
         return float(text)
     except ValueError:
@@ -32,17 +35,18 @@ def number(text: str) -> float | None:
 
 
 def fields(text: str) -> dict[str, str]:
-    """Each `key: value` and `key=value`."""
+    """Return each `key: value` and `key=value` in a text."""
     return dict(_FIELD.findall(text))
 
 
 def series_of(printed: Mapping[str, str]) -> dict[str, float | None]:
+    """Return printed fields as numbers, under the names of their series."""
     return {name: number(printed[key]) for key, name in series_names(tuple(printed)).items()}
 
 
 @lru_cache(maxsize=64)
 def series_names(keys: tuple[str, ...]) -> dict[str, str]:
-    """The name of each key's series. The key that stands for the training loss gets `loss`."""
+    """Return the name of each key's series. The key that stands for the training loss gets the name `loss`."""
     plain = {re.sub(r"[\s-]+", "_", key.strip().lower()): key for key in keys}
     losses = [name for name in plain if "loss" in name and not _NOT_TRAINING.search(name)]
     loss = next((name for name in _LOSSES if name in plain), losses[0] if len(losses) == 1 else None)

@@ -4,7 +4,7 @@ import re
 
 # Longer lines are cut, which bounds both the memory and what a pattern can spend on one line.
 LONGEST_LINE = 8192
-# Not "cursor up", which is the one sign of a bar that is nested in another.
+# The code for "cursor up" stays, since it is the only sign that a bar is nested in another.
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,40}[mKJGhl]")
 
 
@@ -13,7 +13,7 @@ class Lines:
         self._rest = b""
 
     def feed(self, data: bytes) -> bytes:
-        """The lines that are complete now, without colours, each ending in a newline."""
+        """Return the lines that are complete now, without colour codes, each ending in a newline."""
         data = self._rest + data.replace(b"\r", b"\n")
         parts, start, line = [], 0, 0
         while len(data) - line > LONGEST_LINE:
@@ -21,7 +21,7 @@ class Lines:
             if (end := data.rfind(b"\n", line, limit + 1)) >= 0:
                 line = end + 1
                 continue
-            # After a frame or a word if possible, so that no number is cut in two.
+            # Cut after a frame or a word if possible, so that no number is cut in two.
             half = limit - LONGEST_LINE // 2
             line = data.rfind(b"]", half, limit) + 1 or data.rfind(b" ", half, limit) + 1 or limit
             parts.append(data[start:line])
@@ -34,6 +34,7 @@ class Lines:
         return _COLOURS.sub(b"", whole) if b"\x1b" in whole else whole
 
 
-def holds(data: bytes, clue: bytes) -> bool:
+def contains(data: bytes, clue: bytes) -> bool:
+    """Return `clue in data`, more quickly for the output of a progress bar."""
     # The search for one byte is many times quicker than that for a word, and a bar uses few letters.
     return all(map(data.__contains__, clue)) and clue in data

@@ -1,4 +1,4 @@
-"""The public form of a reader."""
+"""The public base class of a reader, and the step that it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ class Step:
     """What one line says of one training step."""
 
     number: int
-    """Counted over the whole run, not within an epoch. One that goes back starts a new launch."""
+    """The step, counted over the whole run and not within an epoch. A number that goes back starts a new launch."""
     values: Mapping[str, float | None]
     """`loss`, `seconds`, `samples` or `samples_per_device`, `peak_memory_bytes`, and any further series."""
     _: KW_ONLY
@@ -23,13 +23,16 @@ class Step:
 
 
 class Reader(ABC):
-    """Name a subclass in the entry point group `fluxperf.readers`. Each log gets an instance of its own."""
+    """Reads the lines of one log dialect.
+
+    Name a subclass in the entry point group `fluxperf.readers`. Each log gets an instance of its own.
+    """
 
     clues: Sequence[str] = ()
-    """Only lines that hold one of these texts are read. With none, all are."""
+    """Only lines that contain one of these texts are read. If there are no clues, all lines are read."""
     example = ""
     """A line that it reads, shown to a user whose log gave no steps."""
 
     @abstractmethod
     def read(self, line: str) -> Step | None:
-        """None for a line that is no training step. The line has no colour codes and no line end."""
+        """Return the training step on this line, or None. The line has no colour codes and no line end."""

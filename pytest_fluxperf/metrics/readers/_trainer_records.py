@@ -1,46 +1,51 @@
-"""Finds the steps of the Trainer's dictionaries, which do not name them."""
+"""Finds the step of each dictionary that the Trainer prints. The dictionaries do not give their steps."""
 
 import math
 import re
 
 from pytest_fluxperf.metrics.parsing.bar import Bar
 from pytest_fluxperf.metrics.parsing.fields import number, series_of
-from pytest_fluxperf.metrics.parsing.track import Track
+from pytest_fluxperf.metrics.parsing.launch import Launch
 
 _START = re.compile(r"\{['\"]")
 _ENTRY = re.compile(r"['\"]([^'\"]{1,80})['\"]: *([^,}]*)")
 _STEP = re.compile(r"['\"]?(\d{1,15})(?:/\d+)?['\"]?")
 _STEP_KEYS = ("step", "global_step", "global_step/max_steps")
 _MOST_WAITING = 20_000
-_ROUND = [factor * 10**power for power in range(7, -1, -1) for factor in (5, 1)]
+_ROUND_NUMBERS = [factor * 10**power for power in range(7, -1, -1) for factor in (5, 1)]
 
 
 def record_in(text: str) -> dict[str, str]:
+    """Return the keys and values of the dictionary in a line, as printed."""
     start = _START.search(text)
     end = text.rfind("}")
     return dict(_ENTRY.findall(text, start.start(), end)) if start and end > 0 else {}
 
 
 class Records:
-    """A dictionary that is written at once is followed by a frame with its step. Buffered ones come in batches."""
+    """The Trainer's dictionaries of one launch.
 
-    def __init__(self, track: Track, bar: Bar) -> None:
-        self._track, self._bar = track, bar
+    A dictionary that is written at once is followed by a frame that shows its step. Buffered dictionaries come late and
+    several at a time, so they wait here until their steps can be worked out.
+    """
+
+    def __init__(self, launch: Launch, bar: Bar) -> None:
+        self._launch, self._bar = launch, bar
         self._waiting: list[dict[str, str]] = []
         self._latest: dict[str, str] = {}
-        self._prompt = False
+        self._immediate = False
         self._step = self._interval = 0
 
-    def add(self, record: dict[str, str], prompt: bool) -> None:
-        """`prompt` says that the bar was wiped for it."""
-        # Without a bar each node prints it, and a callback may print it again in a form of its own.
+    def add(self, record: dict[str, str], is_immediate: bool) -> None:
+        """Take a dictionary. `is_immediate` says that the bar was cleared just before it, so it was not buffered."""
+        # Without a bar, each node prints the dictionary. A callback may also print it again, with other keys.
         latest, self._latest = self._latest, record
         is_same = all(number(record.get(key, "")) == number(latest.get(key, "")) for key in ("loss", "epoch"))
         if self._waiting and is_same and (record.keys() != latest.keys() or (record == latest and not self._bar.last)):
             self._waiting[-1] |= record
-            self._prompt = self._prompt or prompt
+            self._immediate = self._immediate or is_immediate
             return
-        self._prompt = prompt
+        self._immediate = is_immediate
         named = (_STEP.fullmatch(record.get(key, "").strip()) for key in _STEP_KEYS)
         if step := next((int(found[1]) for found in named if found), None):
             self._put(step, record)
@@ -50,32 +55,33 @@ class Records:
             self.finish()
 
     def at_frame(self, count: int) -> None:
-        reached = self._bar.furthest
+        """Place the waiting dictionaries, now that a frame with this count follows them."""
+        reached = self._bar.highest
         if len(self._waiting) == 1 and count >= max(reached, 1):
-            self._put(count if self._prompt or reached <= self._step else reached, self._waiting.pop())
+            self._put(count if self._immediate or reached <= self._step else reached, self._waiting.pop())
         elif self._waiting and (count or reached):
-            self._spread(max(count, reached) if self._prompt else reached or count)
+            self._place_waiting(max(count, reached) if self._immediate else reached or count)
 
     def end(self, closing: dict[str, str]) -> None:
-        """The closing dictionary gives the epoch of the last step. Its `train_loss` is a mean, and is left out."""
-        readings = self._track.readings
+        """Take the closing dictionary, which gives the last epoch. Its `train_loss` is a mean, and is not used."""
+        readings = self._launch.readings
         if not self._bar.last and (total := readings.total or _steps_in(closing)):
             readings.total = total
-            self._track.reach(total)
+            self._launch.add_step(total)
         if readings.last_step:
-            self._spread(readings.last_step, number(closing.get("epoch", "")))
+            self._place_waiting(readings.last_step, number(closing.get("epoch", "")))
 
     def finish(self) -> None:
-        # With no bar, all that is known of them is their order.
-        self._spread(self._bar.furthest or self._step + len(self._waiting))
+        # Without a bar, only the order of the dictionaries is known.
+        self._place_waiting(self._bar.highest or self._step + len(self._waiting))
 
-    def _spread(self, reached: int, last_epoch: float | None = None) -> None:
-        """They were logged at a fixed interval, which is the roundest that fits."""
+    def _place_waiting(self, reached: int, last_epoch: float | None = None) -> None:
+        """Give the waiting dictionaries steps up to `reached`, at the roundest fixed interval that fits."""
         waiting, self._waiting = self._waiting, []
         epochs = [number(record.get("epoch", "")) or 0.0 for record in waiting]
         start = self._step or self._bar.start
         if not start and len(epochs) > 2 and epochs[0] * 2 < epochs[2] - epochs[1] and reached > len(epochs):
-            # The option `logging_first_step`.
+            # With the option `logging_first_step`, the first dictionary belongs to step 1.
             self._put(1, waiting.pop(0))
         start = 0 if start == 1 and reached > len(waiting) + 1 else start
         room = reached - start
@@ -85,10 +91,8 @@ class Records:
         low, high = room / (count + 1), room / count
         if last_epoch and 0 < epochs[-1] <= last_epoch < math.inf:
             # Epochs have two decimals.
-            middle, slack = (
-                (reached * epochs[-1] / last_epoch - start) / count,
-                reached / last_epoch / count / 100 + 0.5,
-            )
+            middle = (reached * epochs[-1] / last_epoch - start) / count
+            slack = reached / last_epoch / count / 100 + 0.5
             low, high = max(middle - slack, 0), min(middle + slack, high)
         interval = self._interval if low < self._interval <= high else _roundest(low, high) or room // count
         for index, record in enumerate(waiting, 1):
@@ -97,16 +101,16 @@ class Records:
     def _put(self, step: int, record: dict[str, str]) -> None:
         self._interval, self._step = step - self._step, step
         self._bar.flush()
-        self._track.put(step, series_of(record))
+        self._launch.put(step, series_of(record))
 
 
 def _roundest(low: float, high: float) -> int | None:
-    """Above `low`, and up to `high`."""
-    return next((int(high // unit * unit) for unit in _ROUND if high // unit * unit > low), None)
+    """Return the roundest whole number above `low` and up to `high`, such as 50 for 42 and 58."""
+    return next((int(high // unit * unit) for unit in _ROUND_NUMBERS if high // unit * unit > low), None)
 
 
 def _steps_in(closing: dict[str, str]) -> int | None:
-    """The run's time by its rate, as far as their digits go."""
+    """Return the run's number of steps: its time multiplied by its rate, as precisely as their digits allow."""
     ranges = []
     for text in (closing[key].strip("'\" ") for key in ("train_runtime", "train_steps_per_second") if key in closing):
         if not re.fullmatch(r"\d{1,9}(?:\.\d{1,20})?", text):

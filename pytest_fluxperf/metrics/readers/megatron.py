@@ -1,4 +1,4 @@
-"""Megatron-LM and its descendants, such as Megatron-DeepSpeed and MindSpeed."""
+"""Reads Megatron-LM and its descendants, such as Megatron-DeepSpeed and MindSpeed."""
 
 import math
 import re
@@ -19,7 +19,7 @@ class MegatronReader(Reader):
     def __init__(self) -> None:
         self._peak = 0.0
         self._first: float | None = None
-        """The time on the line before, if that was of step 1."""
+        """The step time on the line before, if that line was step 1."""
 
     def read(self, line: str) -> Step | None:
         if memory := _MEMORY.search(line):
@@ -29,7 +29,7 @@ class MegatronReader(Reader):
             return None
         step, total = int(found[1]), int(found[2])
         cells = [cell.strip().partition(":") for cell in line[found.end() :].split("|")]
-        # Other output may be glued on after the last bar.
+        # Other output may follow the last `|` on the same line.
         cells = cells if cells[-1][0] in ("lm loss", "loss", *_TIMES) else cells[:-1]
         printed = {key.strip(): value.strip() for key, _, value in reversed(cells)}
         values = series_of({key: value for key, value in printed.items() if not key.startswith(_COUNTERS)})

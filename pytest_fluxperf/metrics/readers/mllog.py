@@ -1,4 +1,4 @@
-"""MLPerf's MLLOG events."""
+"""Reads MLPerf's MLLOG events."""
 
 import json
 from typing import Any
@@ -16,11 +16,10 @@ class MllogReader(Reader):
     def __init__(self) -> None:
         self._batch: float | None = None
         self._counted: tuple[float, float] | None = None
-        """The step before, and the samples up to it."""
+        """The previous step, and the number of samples up to that step."""
 
     def read(self, line: str) -> Step | None:
-        event = _event(line.partition(_MARK)[2])
-        key, value, metadata = event.get("key"), event.get("value"), event.get("metadata")
+        key, value, metadata = map(_event(line.partition(_MARK)[2]).get, ("key", "value", "metadata"))
         if key == "global_batch_size":
             self._batch = number(str(value))
         if key != "tracked_stats" or not isinstance(value, dict) or not isinstance(metadata, dict):
@@ -41,7 +40,7 @@ class MllogReader(Reader):
 
 def _event(text: str) -> dict[str, Any]:
     try:
-        # Other output may be glued to its end.
+        # Other output may follow the JSON on the same line.
         event, _ = json.JSONDecoder().raw_decode(text.lstrip())
     except (ValueError, RecursionError):
         return {}

@@ -1,4 +1,4 @@
-"""MMEngine, and the MMCV runners before it."""
+"""Reads MMEngine, and the MMCV runners before it."""
 
 import re
 

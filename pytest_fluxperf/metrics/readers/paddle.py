@@ -1,4 +1,4 @@
-"""The PaddlePaddle suites: PaddleSpeech, PaddleSeg, PaddleOCR, PaddleDetection and PaddleClas."""
+"""Reads the PaddlePaddle suites: PaddleSpeech, PaddleSeg, PaddleOCR, PaddleDetection and PaddleClas."""
 
 import math
 import re
@@ -40,18 +40,18 @@ class PaddleReader(Reader):
             samples = round((number(rate[1]) or 0) * seconds)
         values = series_of(printed)
         values |= {"seconds": seconds, "samples_per_device": samples, "peak_memory_bytes": memory and memory * 2**20}
-        step, total = self._place(found, line)
+        step, total = self._step_and_total(found, line)
         rank = _RANK.search(line)
         return Step(step, values, total=total, rank=int(rank[1]) if rank else None)
 
-    def _place(self, found: re.Match[str], line: str) -> tuple[int, int | None]:
+    def _step_and_total(self, found: re.Match[str], line: str) -> tuple[int, int | None]:
         if found.re is not _COUNTED:
             epoch, index, length = map(int, found.groups())
             return (epoch - (found.re is _CLASSIFICATION)) * length + index, None
         step, length = int(found[1]), self._epoch_length
         if found[2]:
             return step, int(found[2])
-        # The loader's length gives the total only as long as the steps keep to it, which a resumed run's may not.
+        # The loader's length gives the total only if the step fits its epoch. In a resumed run it may not.
         epochs = _EPOCH.search(line)
         fits = epochs and (int(epochs[1]) - 1) * length < step <= int(epochs[1]) * length
         return step, int(epochs[2]) * length if epochs and fits else None

@@ -1,4 +1,4 @@
-"""torchtitan, which prints no step time: it is taken from the lines' timestamps."""
+"""Reads torchtitan. It prints no step time, so the time is taken from the lines' timestamps."""
 
 import math
 import re
@@ -8,10 +8,10 @@ from pytest_fluxperf.metrics.parsing.fields import fields, series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
 _STEP = re.compile(r"(?<!validate )\bstep: *(\d{1,15})\b(?=.{0,80}loss: )")
-# What is left of a colour code in a log that was copied from a web page.
+# A log that was copied from a web page has colour codes without their escape character.
 _COLOUR = re.compile(r"\[\d[\d;]{0,20}m")
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:[,.](\d{1,9}))?")
-_PLAN = re.compile(r"global batch size (\d{1,9}),.{0,120}?total steps (\d{1,15})")
+_SETTINGS = re.compile(r"global batch size (\d{1,9}),.{0,120}?total steps (\d{1,15})")
 _DEGREE = re.compile(r"\b(pp|dp_replicate|dp_shard|cp|tp)=(\d{1,6})\b")
 
 
@@ -25,8 +25,8 @@ class TorchtitanReader(Reader):
     def read(self, line: str) -> Step | None:
         found = _STEP.search(line := _COLOUR.sub("", line))
         if not found:
-            if plan := _PLAN.search(line):
-                self._samples, self._total = int(plan[1]), int(plan[2])
+            if settings := _SETTINGS.search(line):
+                self._samples, self._total = int(settings[1]), int(settings[2])
             elif len(degrees := dict(_DEGREE.findall(line))) == 5:
                 self._world_size = math.prod(map(int, degrees.values()))
             return None
@@ -36,11 +36,12 @@ class TorchtitanReader(Reader):
         # A pipeline's stages before the last have no loss, and print a negative whole number in its place.
         if (loss := values.get("loss")) and loss < 0 and loss.is_integer():
             del values["loss"]
-        clock = _clock(line[: found.start()])
+        clock = _timestamp(line[: found.start()])
         return Step(int(found[1]), values, total=self._total, clock=clock, world_size=self._world_size)
 
 
-def _clock(text: str) -> float | None:
+def _timestamp(text: str) -> float | None:
+    """Return the last timestamp in the text, in seconds. It is an int if it has no fraction."""
     stamps = _STAMP.findall(text)
     if not stamps:
         return None

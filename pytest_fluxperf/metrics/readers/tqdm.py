@@ -1,14 +1,14 @@
-"""Progress bars that say by their label or by a loss that they are training, as diffusers' do."""
+"""Reads progress bars whose label or loss shows that they are training, such as those of diffusers."""
 
 import re
 
 from pytest_fluxperf.metrics.parsing import frames
 from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
-from pytest_fluxperf.metrics.parsing.frames import Stretch
-from pytest_fluxperf.metrics.parsing.track import Follower, Setting, Track
+from pytest_fluxperf.metrics.parsing.frames import FrameGroup
+from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 
 _EVALUATION = re.compile(r"\b(?:val\b|valid|eval|test|sanity|predict|infer)")
-_CHORE = re.compile(r"load|generat|sampl|cach|map|tokeniz|fetch|sav|writ|process|prepar|convert|encod|denois")
+_OTHER_WORK = re.compile(r"load|generat|sampl|cach|map|tokeniz|fetch|sav|writ|process|prepar|convert|encod|denois")
 _TRAINING = re.compile(r"\b(?:steps?|train|training|epochs?|iter|iters|iterations?)\b")
 _MOST_BARS = 16
 
@@ -16,120 +16,124 @@ _MOST_BARS = 16
 class BarFollower(Follower):
     example = "Steps:   2%|#   | 7/300 [00:25<17:34,  3.60s/it, loss=0.74]"
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self.news = self.bars = 0
-        """How many announcements and crashes there were, and how many bars with steps."""
-        self._rows: dict[tuple[tuple[str, ...], int | None], _Row] = {}
-        self._latest: _Row | None = None
-        self._finished = False
+    def __init__(self, options: ReadOptions) -> None:
+        super().__init__(options)
+        self.event_count = self.bar_count = 0
+        """The number of announcements and crashes so far, and the number of bars that had steps."""
+        self._sequences: dict[tuple[tuple[str, ...], int | None], _BarSequence] = {}
+        self._latest: _BarSequence | None = None
 
     @property
-    def track(self) -> Track | None:
-        row = max(self._rows.values(), key=_Row.merit, default=None)
-        if row is None or row.track is None:
+    def launch(self) -> Launch | None:
+        sequence = max(self._sequences.values(), key=_BarSequence.priority, default=None)
+        if sequence is None or sequence.launch is None:
             return None
-        # A bar that says nothing may as well be a download. Only the end shows that there was no other.
-        is_alone = self._finished and self.bars == 1 and not row.label.words and row.is_full
-        return row.track if row.is_training or row.track.has_loss or self.setting.named or is_alone else None
+        # A bar without a label or a loss could be a download. Only at the end is it known to be the only bar.
+        is_alone = self.is_finished and self.bar_count == 1 and not sequence.label.words and sequence.is_full
+        is_training = sequence.is_training or sequence.launch.has_loss
+        return sequence.launch if is_training or self.options.is_named or is_alone else None
 
-    def hear(self, kind: str, value: int) -> None:
-        super().hear(kind, value)
-        self.news += 1
+    def note_announcement(self, kind: str, value: int) -> None:
+        super().note_announcement(kind, value)
+        self.event_count += 1
 
     def wants(self, data: bytes) -> bool:
         return frames.may_hold_frames(data)
 
     def feed(self, text: str, line: int) -> None:
         for index, item in frames.parse(text):
-            if isinstance(item, Stretch) and not _EVALUATION.search(" ".join(item.label.words)):
-                self._latest = self._row(item)
+            if isinstance(item, FrameGroup) and not _EVALUATION.search(" ".join(item.label.words)):
+                self._latest = self._sequence_of(item)
                 self._latest.take(item, line + index)
-        for row in self._rows.values():
-            row.bar.flush()
+        for sequence in self._sequences.values():
+            sequence.bar.flush()
 
     def finish(self, cut_short: bool) -> None:
-        self._finished = True
-        for row in self._rows.values():
-            row.close(cut_short)
+        for sequence in self._sequences.values():
+            sequence.close(cut_short)
 
-    def _row(self, stretch: Stretch) -> "_Row":
-        words, rows = stretch.label.words, self._rows
+    def _sequence_of(self, group: FrameGroup) -> "_BarSequence":
+        """Return the sequence that these frames belong to, and start one if there is none."""
+        words, sequences = group.label.words, self._sequences
         # Past its total a bar no longer shows it.
-        if stretch.total is None and self._latest and self._latest.label.words == words:
+        if group.total is None and self._latest and self._latest.label.words == words:
             return self._latest
-        key = (words, None if words else stretch.total)
-        if key not in rows:
-            for other, row in rows.items():
+        key = (words, None if words else group.total)
+        if key not in sequences:
+            for other, sequence in sequences.items():
                 # The same script was launched again with another total.
-                if other[0] == words and row.news != self.news and not row.is_full:
-                    row.is_over = True
-            if len(rows) == _MOST_BARS:
-                for row in rows.values():
-                    row.bar.flush()
-                del rows[min(rows, key=lambda key: rows[key].merit())]
-            rows[key] = _Row(self, stretch)
-        return rows[key]
+                if other[0] == words and sequence.event_count != self.event_count and not sequence.is_full:
+                    sequence.is_replaced = True
+            if len(sequences) == _MOST_BARS:
+                for sequence in sequences.values():
+                    sequence.bar.flush()
+                del sequences[min(sequences, key=lambda key: sequences[key].priority())]
+            sequences[key] = _BarSequence(self, group)
+        return sequences[key]
 
 
-class _Row:
-    """The bars that have one label, one after the other. Each is a launch, or an epoch of one."""
+class _BarSequence:
+    """The bars that have the same label, one after the other. Each is a launch, or an epoch of one."""
 
-    def __init__(self, follower: BarFollower, stretch: Stretch) -> None:
-        self._follower, self.label, self._total, self._line = follower, stretch.label, stretch.total, 0
+    def __init__(self, follower: BarFollower, group: FrameGroup) -> None:
+        self._follower, self.label, self._total, self._line = follower, group.label, group.total, 0
         name = " ".join(self.label.words)
-        self.is_training = bool(_TRAINING.search(name)) and not _CHORE.search(name)
-        self.is_over, self.news = False, follower.news
-        self.bar = Bar(self._begin, follower.setting.rates)
-        self.track: Track | None = None
+        self.is_training = bool(_TRAINING.search(name)) and not _OTHER_WORK.search(name)
+        self.is_replaced, self.event_count = False, follower.event_count
+        self.bar = Bar(self._on_first_step, follower.options.rates)
+        self.launch: Launch | None = None
         self._counted = self.bar
-        """The last bar that has steps, and below its epoch and its total."""
+        """The last bar that has steps. `_epoch` and `_length` are its epoch and its total."""
         self._epoch: int | None = None
         self._length: int | None = None
 
     @property
     def is_full(self) -> bool:
-        return self._length is not None and self._counted.furthest >= self._length
+        return self._length is not None and self._counted.highest >= self._length
 
-    def merit(self) -> tuple[bool, bool, bool, int]:
-        if self.track is None:
+    def priority(self) -> tuple[bool, bool, bool, int]:
+        """Return a key to sort by. The sequence with the highest key is most likely the training."""
+        if self.launch is None:
             return False, False, False, 0
-        return self.track.has_loss, self.is_training, not self.is_over, len(self.track.readings.steps)
+        return self.launch.has_loss, self.is_training, not self.is_replaced, len(self.launch.readings.steps)
 
-    def take(self, stretch: Stretch, line: int) -> None:
-        self.label, self._total, self._line, self.is_over = stretch.label, stretch.total, line, False
-        rest = iter(stretch.frames)
+    def take(self, group: FrameGroup, line: int) -> None:
+        self.label, self._total, self._line, self.is_replaced = group.label, group.total, line, False
+        rest = iter(group.frames)
         while opening := self.bar.take(rest):
             self.bar.close()
-            self.bar = Bar(self._begin, self._follower.setting.rates)
+            self.bar = Bar(self._on_first_step, self._follower.options.rates)
             self.bar.take([opening])
 
     def close(self, cut_short: bool) -> None:
         self.bar.close(cut_short)
-        if self.track and not self.bar.track and not self._is_next_epoch():
-            self.track.readings.problems.append(NO_STEP)
+        if self.launch and not self.bar.launch and not self._is_next_epoch():
+            self.launch.readings.problems.append(NO_STEP)
 
     def _is_next_epoch(self) -> bool:
         if self.label.epoch is not None and self._epoch is not None:
             return self.label.epoch > self._epoch
-        return self.is_full and self.news == self._follower.news and "steps" not in self.label.words
+        return self.is_full and self.event_count == self._follower.event_count and "steps" not in self.label.words
 
-    def _begin(self) -> tuple[Track, int]:
+    def _on_first_step(self) -> tuple[Launch, int]:
+        """Start a launch or its next epoch. Return the launch, and the steps of its earlier epochs."""
         follower, before, offset = self._follower, self._counted, 0
-        if self.track and self._is_next_epoch():
-            offset = before.offset + before.furthest
-            self.bar.leads = before.leads
+        if self.launch and self._is_next_epoch():
+            offset = before.offset + before.highest
+            self.bar.loss_first = before.loss_first
         else:
-            self.track = Track(self._line, sure=self.is_training)
-            self.track.announce(follower.heard)
+            self.launch = Launch(self._line, is_training=self.is_training)
+            self.launch.apply_announcements(follower.announced)
             if self.is_training:
-                follower.heard.clear()
-        follower.bars += 1
-        self._counted, self._epoch, self._length, self.news = self.bar, self.label.epoch, self._total, follower.news
-        self.track.readings.total = self._end(offset)
-        return self.track, offset
+                follower.announced.clear()
+        follower.bar_count += 1
+        self._counted, self._epoch, self._length = self.bar, self.label.epoch, self._total
+        self.event_count = follower.event_count
+        self.launch.readings.total = self._run_total(offset)
+        return self.launch, offset
 
-    def _end(self, offset: int) -> int | None:
+    def _run_total(self, offset: int) -> int | None:
+        """Return the step at which the run is to end, if the bar shows it."""
         epoch, epochs = self.label.epoch, self.label.epochs
         if self._total is None or epoch is None:
             return self._total and offset + self._total

@@ -23,15 +23,18 @@ _PIECE = 1 << 20
 
 @dataclass(frozen=True)
 class Saved:
+    """What was read from a saved file, and the crash that it ends in, if any."""
+
     reader: str
     readings: Readings
     crash: Fault | None = None
 
 
 def read_saved(path: Path, choice: ReaderChoice) -> Saved:
+    """Read a log or a steps file. It may be gzipped or in UTF-16, and `-` stands for standard input."""
     try:
         with ExitStack() as stack:
-            return _read(_plain(path, stack), str(path), choice)
+            return _read(_plain_file(path, stack), str(path), choice)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise FluxperfError(f"{path}: cannot be read ({reason}); name a log or a steps file") from error
@@ -50,34 +53,33 @@ def _read(path: Path, label: str, choice: ReaderChoice) -> Saved:
 
 
 def _is_steps_file(path: Path) -> bool:
-    """By its first line."""
-    with path.open("rb") as file:
-        first = StepsParser("")
-        first.feed(file.read(_PIECE).lstrip().partition(b"\n")[0] + b"\n")
+    """Return whether the file's first line is a line of a steps file."""
+    first = StepsParser("")
+    first.feed(_first_bytes(path, _PIECE).lstrip().partition(b"\n")[0] + b"\n")
     return first.readings != Readings() and not first.readings.problems
 
 
-def _plain(path: Path, stack: ExitStack) -> Path:
-    """The file, or a copy of it that can be read twice and is neither packed nor in UTF-16."""
+def _plain_file(path: Path, stack: ExitStack) -> Path:
+    """Return the file, or a temporary copy of it that can be read twice and is neither gzipped nor in UTF-16."""
 
-    def copy() -> Path:
+    def temporary_file() -> Path:
         return Path(stack.enter_context(tempfile.NamedTemporaryFile(prefix="fluxperf-")).name)
 
     if not path.is_file() or str(path) == "-":
         source = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-        with (path := copy()).open("wb") as target:
+        with (path := temporary_file()).open("wb") as target:
             shutil.copyfileobj(source, target)
-    if _start(path).startswith(b"\x1f\x8b"):
-        with gzip.open(path) as packed, (path := copy()).open("wb") as target:
+    if _first_bytes(path).startswith(b"\x1f\x8b"):
+        with gzip.open(path) as packed, (path := temporary_file()).open("wb") as target:
             shutil.copyfileobj(packed, target)
     # A log that was emptied while its run went on starts with zero bytes, which say nothing about its encoding.
-    if (encoding := encoding_of(_start(path).lstrip(b"\0"))) != "utf-8":
+    if (encoding := encoding_of(_first_bytes(path).lstrip(b"\0"))) != "utf-8":
         text = stack.enter_context(path.open(encoding=encoding, errors="replace", newline=""))
-        with (path := copy()).open("w", encoding="utf-8", newline="") as converted:
+        with (path := temporary_file()).open("w", encoding="utf-8", newline="") as converted:
             shutil.copyfileobj(text, converted)
     return path
 
 
-def _start(path: Path) -> bytes:
+def _first_bytes(path: Path, count: int = 4) -> bytes:
     with path.open("rb") as file:
-        return file.read(4)
+        return file.read(count)

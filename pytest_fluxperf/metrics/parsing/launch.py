@@ -1,0 +1,143 @@
+"""The steps of one launch of a training, and the base class of the objects that find launches in a log."""
+
+from abc import ABC, abstractmethod
+from array import array
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_fluxperf.metrics.parsing.announcements import CRASH, SAMPLES, world_size
+from pytest_fluxperf.metrics.readings import Readings, Series
+
+DEFAULT_RATES = 400
+_MOST_SERIES = 64
+_ALWAYS_KEPT = ("loss", "seconds", "samples", "peak_memory_bytes")
+# If rounding to whole seconds could make the time wrong by more than this share, the run has no speed.
+_MOST_ROUNDING = 1 / 8
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a follower needs to know apart from the log itself."""
+
+    devices: int = 1
+    """The number of devices, for a log that counts samples per device and does not give the world size."""
+    rates: int = DEFAULT_RATES
+    """How many printed rates to keep."""
+    is_named: bool = False
+    """Whether the user chose the reader, so that the log is known to be of its kind."""
+
+
+class Launch:
+    """The readings of one start of the training. A log has several launches if the script was started again."""
+
+    def __init__(self, first_line: int, is_training: bool = True) -> None:
+        self.readings = Readings()
+        self.first_line = first_line
+        """The number of the log's line at which the launch began."""
+        self.is_training = is_training
+        """Whether these steps are known to be training, and not evaluation or other work."""
+        self.timed_seconds = self.rounding = 0.0
+        """The seconds that a coarse clock has measured, and by how many they may be off."""
+        self._samples = 0
+
+    @property
+    def has_loss(self) -> bool:
+        return bool(self.readings.series.get("loss")) or self.readings.unreadable_loss is not None
+
+    def apply_announcements(self, announced: Mapping[str, int]) -> None:
+        self.readings.world_size = world_size(announced)
+        self._samples = announced.get(SAMPLES, 0)
+
+    def add_step(self, step: int) -> None:
+        steps = self.readings.steps
+        if not steps or step > steps[-1]:
+            steps.append(step)
+        elif steps[index := bisect_left(steps, step)] != step:
+            steps.insert(index, step)
+
+    def put(self, step: int, values: Mapping[str, float | None]) -> None:
+        """Set the values of one step, and leave later steps as they are. None is a printed value that is no number."""
+        self.add_step(step)
+        for name, value in values.items():
+            if value is None:
+                if name == "loss":
+                    self.readings.unreadable_loss = max(step, self.readings.unreadable_loss or 0)
+            elif (series := self._series(name)) is not None:
+                index = bisect_left(series.steps, step)
+                self.readings.rewinds += name == "loss" and index < len(series) - 1
+                if index < len(series) and series.steps[index] == step:
+                    series.values[index] = value
+                else:
+                    series.steps.insert(index, step)
+                    series.values.insert(index, value)
+
+    def extend(self, name: str, steps: Sequence[int], values: "array[float]") -> None:
+        """Append many values to a series. The steps must be known already, and later than all that it has."""
+        if (series := self._series(name)) is not None:
+            series.steps.extend(steps)
+            series.values.extend(values)
+
+    def add_timing(self, seconds: float, rounding: float) -> None:
+        """Count seconds that a coarse clock has measured, and by how many they may be wrong."""
+        self.timed_seconds += seconds
+        self.rounding += rounding
+
+    def add_announced_samples(self) -> None:
+        """Use the announced batch size as the samples of a step, unless the steps give their own."""
+        if self._samples and self.readings.steps and "samples" not in self.readings.series:
+            self.put(self.readings.steps[0], {"samples": self._samples})
+
+    def finish(self) -> None:
+        """Drop step times that are too coarse to use, and report a loss that was never a number."""
+        readings = self.readings
+        self.add_announced_samples()
+        if self.rounding > self.timed_seconds * _MOST_ROUNDING or not readings.series.get("seconds"):
+            readings.series.pop("seconds", None)
+        if readings.unreadable_loss is not None and not readings.series.get("loss"):
+            readings.problems.append(
+                f"no loss in the log is a number, up to step {readings.unreadable_loss}; "
+                "print it as one, or give the case a 'reader' with a pattern that captures the number alone"
+            )
+
+    def _series(self, name: str) -> Series | None:
+        """Return the series of this name, or None if there are too many series to add another."""
+        known = self.readings.series
+        return self.readings.of(name) if name in known or name in _ALWAYS_KEPT or len(known) < _MOST_SERIES else None
+
+
+class Follower(ABC):
+    """Reads a log in one dialect while it grows, and finds its launches."""
+
+    example = ""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.announced: dict[str, int] = {}
+        """The announcements that have not been applied to a launch yet, by kind."""
+        self.crashes = 0
+        self.is_finished = False
+        """Whether the whole log has been read."""
+
+    def note_announcement(self, kind: str, value: int) -> None:
+        if kind == CRASH:
+            self.crashes += 1
+        else:
+            self.announced[kind] = value
+
+    @property
+    @abstractmethod
+    def launch(self) -> Launch | None:
+        """Return the last launch that has steps."""
+
+    @abstractmethod
+    def wants(self, data: bytes) -> bool:
+        """Return False only if these lines would change nothing. This saves decoding most of the output."""
+
+    @abstractmethod
+    def feed(self, text: str, line: int) -> None:
+        """Read whole lines. `line` is the number of the first of them."""
+
+    @abstractmethod
+    def finish(self, cut_short: bool) -> None:
+        """Read what was held back. `cut_short` says that the run may have been ended in the middle of a step."""
