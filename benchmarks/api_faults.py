@@ -15,28 +15,28 @@ os.environ["OMP_NUM_THREADS"] = "1"
 from pytest_fluxperf.workloads.paddle_api.lines.parser import parse
 from pytest_fluxperf.workloads.paddle_api.lines.values import api_of, mapped
 from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES, Outcome
-from pytest_fluxperf.workloads.paddle_api.settings import Orders, Settings
+from pytest_fluxperf.workloads.paddle_api.settings import Settings, WorkerOptions
 from pytest_fluxperf.workloads.paddle_api.workers import flags
 from pytest_fluxperf.workloads.paddle_api.workers.worker import Worker
 
-ORDERS = Orders(settings=Settings(), folder=Path())
-flags.set_defaults(ORDERS.settings)
+OPTIONS = WorkerOptions(settings=Settings(), folder=Path())
+flags.set_defaults(OPTIONS.settings)
 
 import paddle  # noqa: E402
 import torch  # noqa: E402
 
-from pytest_fluxperf.workloads.paddle_api.engine.bench import set_up  # noqa: E402
 from pytest_fluxperf.workloads.paddle_api.engine.engine import Engine, preload  # noqa: E402
+from pytest_fluxperf.workloads.paddle_api.engine.frameworks import set_up_frameworks  # noqa: E402
 from pytest_fluxperf.workloads.paddle_api.engine.paddle_side import PaddleSide  # noqa: E402
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject  # noqa: E402
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine  # noqa: E402
 from pytest_fluxperf.workloads.paddle_api.modes import MODES  # noqa: E402
 
 MEMORY = 4 * 10**9
-HONEST = PaddleSide.call
+ORIGINAL_CALL = PaddleSide.call
 
 
 def in_double(change: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The CPU has few kernels for the narrow dtypes."""
+    """Return a function that applies `change` in double precision. The CPU has few kernels for narrow dtypes."""
     return lambda x: change(x if x.is_complex() else x.astype("float64")).astype(x.dtype)
 
 
@@ -51,18 +51,18 @@ FAULTS: dict[str, Callable[[Any], Any]] = {
 
 
 def plant(fault: str) -> None:
-    """In what the API returns, before the checker has done anything with it."""
+    """Plant a fault in what each API returns, before the checker sees it. An empty name removes the fault."""
 
-    def spoil(value: Any) -> Any:
+    def corrupt(value: Any) -> Any:
         if not isinstance(value, paddle.Tensor) or not (value.is_sparse() or value._is_initialized()):
             return value
         return FAULTS[fault](value.to_dense() if value.is_sparse() else value)
 
-    def call(side: PaddleSide, subject: Subject, tensors: Any) -> Any:
-        honest = HONEST(side, subject, tensors)
-        return lambda: mapped(honest(), spoil)
+    def call(side: PaddleSide, prepared: PreparedLine, tensors: Any) -> Any:
+        original = ORIGINAL_CALL(side, prepared, tensors)
+        return lambda: mapped(original(), corrupt)
 
-    PaddleSide.call = call if fault else HONEST
+    PaddleSide.call = call if fault else ORIGINAL_CALL
 
 
 def differ(one: Any, other: Any) -> bool:
@@ -72,19 +72,19 @@ def differ(one: Any, other: Any) -> bool:
 
 
 def handle(fault: str, line: str) -> Outcome:
-    """`skip` is for a fault that changes no value, as zeros do where the result is all zeros."""
-    Engine(ORDERS, MEMORY)
-    bench, subject = set_up(ORDERS), Subject(line, ORDERS.settings)
+    """Check a line with a fault planted. Return `skip` if the fault changes no value, as with an all-zero result."""
+    Engine(OPTIONS, MEMORY)
+    frameworks, prepared = set_up_frameworks(OPTIONS), PreparedLine(line, OPTIONS.settings)
     plant("")
     if not fault:
-        return MODES["accuracy"](subject, bench)
-    honest = bench.paddle.run(subject)
+        return MODES["accuracy"](prepared, frameworks)
+    original = frameworks.paddle.run(prepared)
     plant(fault)
-    spoilt = bench.paddle.run(subject)
-    values = [[*trial.results, *(trial.gradients or {}).values()] for trial in (honest, spoilt)]
-    if spoilt.refusal or not any(map(differ, *values)):
+    corrupted = frameworks.paddle.run(prepared)
+    values = [[*run.results, *(run.gradients or {}).values()] for run in (original, corrupted)]
+    if corrupted.refusal or not any(map(differ, *values)):
         return Outcome("skip")
-    return MODES["accuracy"](subject, bench)
+    return MODES["accuracy"](prepared, frameworks)
 
 
 def main() -> None:
@@ -105,7 +105,7 @@ def main() -> None:
         return "skip"
 
     for candidates in lines.values():
-        # The API's largest line, of those that pass.
+        # Use the largest of the API's lines that pass.
         ordered = sorted(candidates, key=lambda line: -sum(spec.size for spec in parse(line).tensors))
         line = next((line for line in ordered if verdict("", line) == "pass"), None)
         apis += line is not None

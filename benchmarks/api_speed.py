@@ -1,4 +1,4 @@
-"""Lines a second through `fluxperf api-check` with one worker, what they come to, and what the harness costs."""
+"""Measures the lines a second of `fluxperf api-check` with one worker, their verdicts, and the checker's overhead."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from pathlib import Path
 from harness import Row, real_data, report
 
 from pytest_fluxperf.workloads.paddle_api.lines.values import api_of
-from pytest_fluxperf.workloads.paddle_api.settings import Orders, Settings
+from pytest_fluxperf.workloads.paddle_api.settings import Settings, WorkerOptions
 
-# Prints the command's own peak memory, without that of its workers.
+# This program prints the command's own peak memory, without that of its workers.
 _MEASURED = (
     "import sys; from pytest_fluxperf.cli import main; main(sys.argv[1:]);"
     "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
@@ -23,7 +23,7 @@ _MEASURED = (
 
 
 def api_check(lines: Path, folder: Path, *flags: str) -> tuple[float, float]:
-    """Seconds, and the peak in MB."""
+    """Run `api-check` on a file, and return its time in seconds and its peak memory in MB."""
     command = [sys.executable, "-c", _MEASURED, "api-check", "--accuracy=True", "--cpus=1", *flags]
     start = time.perf_counter()
     printed = subprocess.check_output([*command, f"--api_config_file={lines}", f"--log_dir={folder}"], text=True)
@@ -31,7 +31,10 @@ def api_check(lines: Path, folder: Path, *flags: str) -> tuple[float, float]:
 
 
 def peak_for(count: int, folder: Path) -> float:
-    """The first line in order is damaged, so the run ends once all are read and sorted."""
+    """Return the peak memory in MB for reading and sorting `count` lines.
+
+    The line that sorts first is damaged, so the run ends as soon as all lines are sorted.
+    """
     with (folder / "many.txt").open("w") as file:
         file.write("paddle.a(\n")
         file.writelines(f'paddle.abs(Tensor([{number}, 3],"float32"), )\n' for number in range(count))
@@ -39,25 +42,25 @@ def peak_for(count: int, folder: Path) -> float:
 
 
 def bare_seconds(lines: list[str]) -> float:
-    """Both frameworks' forward and backward calls, with all else made beforehand, and without Paddle's check flags."""
+    """Return the time of only the forward and backward calls of both frameworks, without Paddle's check flags."""
     os.environ["GLOG_minloglevel"] = "2"  # noqa: SIM112
-    from pytest_fluxperf.workloads.paddle_api.engine.bench import set_up
-    from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+    from pytest_fluxperf.workloads.paddle_api.engine.frameworks import set_up_frameworks
+    from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
 
-    bench, total = set_up(Orders(settings=Settings(), folder=Path())), 0.0
-    bench.torch.framework.set_num_threads(1)
+    frameworks, total = set_up_frameworks(WorkerOptions(settings=Settings(), folder=Path())), 0.0
+    frameworks.torch.framework.set_num_threads(1)
     warnings.simplefilter("ignore")
     for line in lines:
-        subject = Subject(line, bench.orders.settings)
-        for side in (bench.paddle, bench.torch):
-            if side.run(subject).refusal:
+        prepared = PreparedLine(line, frameworks.options.settings)
+        for side in (frameworks.paddle, frameworks.torch):
+            if side.run(prepared).refusal:
                 continue
-            tensors = side.leaves(subject, True)
+            tensors = side.leaves(prepared, True)
             try:
-                call, start = side.call(subject, tensors), time.perf_counter()
+                call, start = side.call(prepared, tensors), time.perf_counter()
                 result = call()
                 total += time.perf_counter() - start
-                backward, start = side.backward(subject, tensors, side.flattened(result)), time.perf_counter()
+                backward, start = side.backward(prepared, tensors, side.flattened(result)), time.perf_counter()
                 backward and backward()
                 total += time.perf_counter() - start
             except RuntimeError:

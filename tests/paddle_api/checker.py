@@ -5,17 +5,17 @@ import sys
 from contextlib import closing
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.paddle_api.settings import Orders, Settings
-from pytest_fluxperf.workloads.paddle_api.workers.keeper import Keeper
+from pytest_fluxperf.workloads.paddle_api.settings import Settings, WorkerOptions
+from pytest_fluxperf.workloads.paddle_api.workers.line_checker import LineChecker
 
 
-def answer(lines, faults, orders):
+def answer(lines, faults, options):
     from paddle_api.faults import plant
 
     undo = [plant(api, fault) for api, fault in faults.items()]
     try:
-        with closing(Keeper(Orders(**orders))) as keeper:
-            return [vars(keeper.check(line)) for line in lines]
+        with closing(LineChecker(WorkerOptions(**options))) as checker:
+            return [vars(checker.check(line)) for line in lines]
     except FluxperfError as error:
         return str(error)
     finally:
@@ -24,6 +24,6 @@ def answer(lines, faults, orders):
 
 
 if __name__ == "__main__":
-    Keeper(Orders(settings=Settings(), folder=".")).close()
+    LineChecker(WorkerOptions(settings=Settings(), folder=".")).close()
     for request in sys.stdin:
         print(json.dumps(answer(**json.loads(request))), flush=True)

@@ -29,11 +29,11 @@ def _checker(frameworks):
 def check(_checker, tmp_path):
     """The outcome of a line, or of each of a list. A `fault` is planted in the first line's API."""
 
-    def check(lines, fault=None, orders=(), **settings):
+    def check(lines, fault=None, options=(), **settings):
         several = [lines] if isinstance(lines, str) else lines
         faults = {several[0].partition("(")[0]: fault} if fault else {}
-        orders = {"settings": settings, "folder": str(tmp_path), **dict(orders)}
-        print(json.dumps({"lines": several, "faults": faults, "orders": orders}), file=_checker.stdin, flush=True)
+        options = {"settings": settings, "folder": str(tmp_path), **dict(options)}
+        print(json.dumps({"lines": several, "faults": faults, "options": options}), file=_checker.stdin, flush=True)
         answer = json.loads(_checker.stdout.readline())
         if isinstance(answer, str):
             raise FluxperfError(answer)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.lines.files import Configs
 from pytest_fluxperf.workloads.paddle_api.lines.line_set import LineSet
-from pytest_fluxperf.workloads.paddle_api.lines.parser import LONGEST_LINE
+from pytest_fluxperf.workloads.paddle_api.lines.parser import MAX_LINE_LENGTH
 from pytest_fluxperf.workloads.paddle_api.thresholds import read_thresholds
 
 
@@ -24,13 +24,13 @@ def test_a_line_set_is_a_sorted_set(lines):
 
 
 def test_an_endless_line_takes_bounded_memory_and_costs_no_other(tmp_path):
-    (tmp_path / "a.txt").write_text("paddle.a(" + "1," * 10 * LONGEST_LINE + "\npaddle.b()\n")
+    (tmp_path / "a.txt").write_text("paddle.a(" + "1," * 10 * MAX_LINE_LENGTH + "\npaddle.b()\n")
     tracemalloc.start()
     lengths = [len(line) for line in Configs([tmp_path / "a.txt"])]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert lengths == [LONGEST_LINE + 1, 10]
-    assert peak < 10 * LONGEST_LINE
+    assert lengths == [MAX_LINE_LENGTH + 1, 10]
+    assert peak < 10 * MAX_LINE_LENGTH
 
 
 @pytest.mark.parametrize(("entry", "said"), [("gone.txt", "no config file matches"), ("a.txt", "no config line in")])

@@ -7,7 +7,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.cli import register
 from pytest_fluxperf.workloads.paddle_api.cli.arguments import settings_of
 from pytest_fluxperf.workloads.paddle_api.cli.placement import place, pool_request
-from pytest_fluxperf.workloads.paddle_api.settings import Settings, orders_for
+from pytest_fluxperf.workloads.paddle_api.settings import Settings, worker_options
 
 
 def parsed(flags):
@@ -71,4 +71,4 @@ def test_each_npu_gets_its_workers(npus):
 def test_a_reference_library_that_is_absent_is_refused(monkeypatch, tmp_path, name, said):
     monkeypatch.setenv("PADDLEAPITEST_IMPL", name)
     with pytest.raises(FluxperfError, match=said):
-        orders_for(Settings(), "cpu", tmp_path)
+        worker_options(Settings(), "cpu", tmp_path)

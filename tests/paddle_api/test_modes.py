@@ -81,7 +81,7 @@ def test_a_download_is_compared_with_the_upload(check, tmp_path, scheme):
 )
 def test_a_device_that_paddle_lacks_is_refused_and_not_replaced_by_the_cpu(check, accelerator, mode, said):
     with pytest.raises(FluxperfError, match=said):
-        check(EXP, orders={"accelerator": accelerator}, mode=mode)
+        check(EXP, options={"accelerator": accelerator}, mode=mode)
 
 
 def test_a_reproducer_fails_for_as_long_as_the_fault_is_there(check, tmp_path):
@@ -111,7 +111,7 @@ def test_the_sanitizer_s_status_is_a_cuda_fault(check, tmp_path):
 
 
 def test_a_dump_holds_the_stages_and_the_flags_that_workers_default_to(check, tmp_path):
-    check(EXP, orders={"dump": str(tmp_path)})
+    check(EXP, options={"dump": str(tmp_path)})
     facts = json.loads((tmp_path / "dump.json").read_text())
     assert facts["stages"] == ["inputs.npz: made", "paddle.npz: ran", "torch.npz: ran"]
     assert facts["environment"]["FLAGS_check_nan_inf"] == "true"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_fluxperf.workloads.paddle_api.lines.parser import DEEPEST, LONGEST_LINE, LineError, parse
+from pytest_fluxperf.workloads.paddle_api.lines.parser import MAX_DEPTH, MAX_LINE_LENGTH, LineError, parse
 from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES, DType, Place, TensorSpec, mapped
 
 
@@ -106,9 +106,9 @@ def test_a_tensor_takes_a_size_a_place_and_strides():
         ("paddle.f(x=1, x=2, )", "given twice"),
         ("paddle.f(x=1, 2, )", "expected a keyword"),
         ("paddle.f(1, )paddle.f(1, )", "column 14: expected the end"),
-        ("paddle.f(" + "[" * 5000, f"nested {DEEPEST} deep"),
+        ("paddle.f(" + "[" * 5000, f"nested {MAX_DEPTH} deep"),
         ("paddle.f(" + "9" * 5000 + ")", "100 characters"),
-        ("paddle.f(" + "1," * LONGEST_LINE + ")", "characters at most"),
+        ("paddle.f(" + "1," * MAX_LINE_LENGTH + ")", "characters at most"),
     ],
     ids=lambda text: text[:30],
 )

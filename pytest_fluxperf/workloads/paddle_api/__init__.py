@@ -1,4 +1,4 @@
-"""Checks Paddle's APIs against Torch, one config line at a time. Each API is a part of the case."""
+"""The workload that checks Paddle's APIs against Torch, one config line at a time. Each API is a part of the case."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,15 +20,16 @@ class Params(Settings):
 
 
 def _parts(params: Params, folder: Path) -> list[str]:
+    """Return the APIs that the config lines call. A bad threshold file is reported here, before anything runs."""
     if params.manual_threshold_config_file:
         read_thresholds(folder / params.manual_threshold_config_file)
     return sorted({api_of(line) or "paddle" for line in Configs.of(params.configs, folder)})
 
 
-def _command(job: RunSettings[Params]) -> list[str]:
-    if job.params.paired and job.accelerator != "cpu" and (job.accelerator, job.devices) != ("cuda", 2):
+def _command(run: RunSettings[Params]) -> list[str]:
+    if run.params.paired and run.accelerator != "cpu" and (run.accelerator, run.devices) != ("cuda", 2):
         raise FluxperfError("accuracy_stable_dual_gpu needs two GPUs; write 'devices: 2' and 'accelerator: cuda'")
-    return ["python", "-m", f"{__name__}.program", job.model_dump_json()]
+    return ["python", "-m", f"{__name__}.program", run.model_dump_json()]
 
 
 def _requires(params: Params) -> RequiredReports:

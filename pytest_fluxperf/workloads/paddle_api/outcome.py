@@ -1,4 +1,4 @@
-"""What came of one line."""
+"""The outcome of checking one line: its verdict, and the details that go with it."""
 
 import json
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ Verdict = Literal[
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILURES = frozenset(VERDICTS[VERDICTS.index("config_parse") :])
 UNCHECKED = frozenset({"torch_error", "config_input", "config_convert"})
-"""The fault, if there is one, need not be Paddle's."""
+"""The verdicts of a line that could not be checked. They do not show that Paddle has a fault."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Outcome:
     verdict: Verdict
     detail: str = ""
     gradients: bool = False
-    """Whether they were compared."""
+    """Whether the gradients were compared."""
     errors: list[dict[str, Any]] = field(default_factory=list)
     """The largest differences, for `tol.csv` or `stable.csv`."""
     timings: list[dict[str, Any]] = field(default_factory=list)
@@ -48,8 +48,8 @@ class Outcome:
         return cls(**json.loads(data))
 
 
-class Settled(Exception):
-    """Ends a line early, with its verdict."""
+class EarlyVerdict(Exception):
+    """An exception that ends the check of a line early, because its verdict is already known."""
 
     def __init__(self, verdict: Verdict, detail: str) -> None:
         super().__init__(detail)

@@ -1,4 +1,4 @@
-"""The program of a case: checks the lines of each API that pytest asks for."""
+"""The program that a case runs. It checks the lines of each API that pytest asks for."""
 
 import sys
 from contextlib import closing
@@ -13,23 +13,23 @@ from pytest_fluxperf.workloads.paddle_api.lines.line_set import LineSet
 from pytest_fluxperf.workloads.paddle_api.lines.values import api_of
 from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES, UNCHECKED
 from pytest_fluxperf.workloads.paddle_api.records import Tables, log_entry
-from pytest_fluxperf.workloads.paddle_api.settings import Settings, orders_for
-from pytest_fluxperf.workloads.paddle_api.workers.keeper import Keeper
+from pytest_fluxperf.workloads.paddle_api.settings import Settings, worker_options
+from pytest_fluxperf.workloads.paddle_api.workers.line_checker import LineChecker
 
 
-def main(job: RunSettings[Params]) -> None:
-    settings = Settings(**job.params.model_dump(exclude={"configs"}))
-    orders = orders_for(settings, job.accelerator, job.output_dir)
-    lines = LineSet(Configs.of(job.params.configs, Path.cwd()))
-    with closing(Keeper(orders)) as keeper, closing(Tables(job.output_dir)) as tables:
+def main(run_settings: RunSettings[Params]) -> None:
+    settings = Settings(**run_settings.params.model_dump(exclude={"configs"}))
+    options = worker_options(settings, run_settings.accelerator, run_settings.output_dir)
+    lines = LineSet(Configs.of(run_settings.params.configs, Path.cwd()))
+    with closing(LineChecker(options)) as checker, closing(Tables(run_settings.output_dir)) as tables:
         for api, probe in Probe.parts():
             for line in lines.starting_with("" if api == "paddle" else api):
                 if (api_of(line) or "paddle") != api:
                     continue
-                outcome = keeper.check(line)
+                outcome = checker.check(line)
                 print(log_entry(line, outcome), end="", flush=True)
                 tables.add(line, outcome)
-                # A new line that could not be checked must not be green, so it has to be recorded as known.
+                # A new line that could not be checked must not pass. It fails until a baseline records it as known.
                 failed = outcome.verdict in FAILURES | UNCHECKED
                 probe.verdict(line, outcome.verdict, failed=failed, detail=outcome.detail)
                 for timing in outcome.timings:

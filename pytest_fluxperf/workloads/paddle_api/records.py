@@ -21,18 +21,20 @@ TABLES = {
 
 
 def log_entry(line: str, outcome: Outcome) -> str:
+    """Return the log text for one line: the line, what the frameworks printed, the verdict and the time."""
     output = outcome.output.rstrip() + "\n" if outcome.output.strip() else ""
     return f">>> CASE {line}\n{output}[{outcome.verdict}] {outcome.detail}\n<<< CASE {outcome.seconds:.4f}s\n"
 
 
 class Appender:
-    """Files of one folder, each made when it is first written to. Nothing is buffered, so a kill loses nothing."""
+    """A writer that appends to the files of one folder. It has no buffer, so a killed process loses nothing."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._files: dict[str, io.FileIO] = {}
 
     def write(self, name: str, text: str, heading: str = "") -> None:
+        """Append text to a file, and create the file if needed. An empty file gets `heading` first."""
         path = self._folder / name
         try:
             if name not in self._files:
@@ -52,13 +54,14 @@ class Appender:
 
 class Tables(Appender):
     def add(self, line: str, outcome: Outcome) -> None:
+        """Append the errors and timings of a line to the CSV tables that they belong in."""
         for row in (*outcome.errors, *outcome.timings):
             name = "stable.csv" if "comp" in row else "tol.csv" if "mode" in row else "performance.csv"
             cells = (api_of(line), line, *(row[column] for column in TABLES[name]))
-            self.write(name, _csv(cells), _csv(("API", "config", *TABLES[name])))
+            self.write(name, _csv_row(cells), _csv_row(("API", "config", *TABLES[name])))
 
 
-def _csv(cells: Iterable[object]) -> str:
+def _csv_row(cells: Iterable[object]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerow(cells)
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""How lines are checked. A case's `params` and the flags of `api-check` are both made from this."""
+"""The settings that say how lines are checked. They define a case's `params` and the flags of `api-check`."""
 
 import os
 import shlex
@@ -61,7 +61,7 @@ class Settings(BaseModel):
     sanitizer_error_exitcode: int = Field(86, ge=1, le=255, description="the sanitizer's status for a fault")
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Settings":
+    def _check_consistency(self) -> "Settings":
         if self.mode == "custom_device_vs_gpu" and not self.result_store:
             raise ValueError("custom_device_vs_gpu needs result_store, a folder or an fsspec URL")
         if self.test_tol and self.mode != "accuracy":
@@ -76,29 +76,31 @@ class Settings(BaseModel):
 
     @property
     def paired(self) -> bool:
+        """Return whether each worker uses a pair of GPUs."""
         return self.mode == "accuracy_stable_dual_gpu"
 
     @property
     def on_device(self) -> bool:
+        """Return whether inputs are made, and results are compared, on the GPU."""
         return self.use_gpu_mode or self.paired
 
 
-class Orders(BaseModel):
-    """All that a worker is told."""
+class WorkerOptions(BaseModel):
+    """Everything that a worker needs to know before it checks lines."""
 
     settings: Settings
     accelerator: Accelerator = "cpu"
     folder: Path
-    """Where `failed_tests` goes."""
+    """The folder in which `failed_tests` is created."""
     thresholds: dict[str, tuple[float, float]] = {}
     dump: Path | None = None
-    neighbours: int = 1
-    """The workers that share this host's memory."""
+    worker_count: int = 1
+    """The number of workers that share this host's memory."""
 
 
-def orders_for(settings: Settings, accelerator: Accelerator, folder: Path) -> Orders:
-    """Refuses what this host cannot do, before any line is run."""
-    implementation()
+def worker_options(settings: Settings, accelerator: Accelerator, folder: Path) -> WorkerOptions:
+    """Return the options for the workers. Raise an error now if this host cannot do what the settings ask."""
+    reference_library()
     if settings.mode == "paddle_custom_device" and accelerator == "cpu" and not _has_plug_in():
         raise FluxperfError(
             "paddle_custom_device compares a device with the CPU, and none was given; "
@@ -113,11 +115,11 @@ def orders_for(settings: Settings, accelerator: Accelerator, folder: Path) -> Or
             raise FluxperfError(f"cannot find '{program}'; put it on PATH, or give its path in sanitizer_command")
     file = settings.manual_threshold_config_file
     thresholds = read_thresholds(Path(file)) if file else {}
-    return Orders(settings=settings, accelerator=accelerator, folder=folder, thresholds=thresholds)
+    return WorkerOptions(settings=settings, accelerator=accelerator, folder=folder, thresholds=thresholds)
 
 
-def implementation() -> str:
-    """The library behind the references of the fused norms."""
+def reference_library() -> str:
+    """Return the name of the library that provides the references of the fused norms."""
     name = os.environ.get("PADDLEAPITEST_IMPL", "").strip().lower() or "torch"
     if name not in _LIBRARIES:
         raise FluxperfError(f"PADDLEAPITEST_IMPL cannot be '{name}'; choose from: {', '.join(_LIBRARIES)}")
@@ -130,7 +132,7 @@ def implementation() -> str:
 
 
 def _has_plug_in() -> bool:
-    """A device that no pool describes, such as an XPU."""
+    """Return whether this host may have a Paddle device that no pool describes, such as an XPU."""
     return bool(os.environ.get("CUSTOM_DEVICE_ROOT") or find_spec("paddle_custom_device")) or os.path.exists(
         "/dev/xpu0"
     )

@@ -1,4 +1,4 @@
-"""The manual threshold file."""
+"""The reader of `manual_threshold_config_file`, which sets the tolerances of single APIs."""
 
 import math
 from pathlib import Path
@@ -11,7 +11,7 @@ _KEY = "manual_threshold_config"
 
 
 def read_thresholds(path: Path) -> dict[str, tuple[float, float]]:
-    """`(atol, rtol)` by API, or by the name of a custom operator."""
+    """Return `(atol, rtol)` for each API or custom operator that the file names."""
     try:
         document = yaml.safe_load(path.read_bytes())
     except OSError as error:
@@ -23,12 +23,12 @@ def read_thresholds(path: Path) -> dict[str, tuple[float, float]]:
     table = (document.get(_KEY) if isinstance(document, dict) else document) or {}
     if not isinstance(table, dict):
         raise FluxperfError(f"{path}: write '{_KEY}:', and below it lines such as 'paddle.exp: [0.001, 0.0001]'")
-    return {str(api): _pair(path, api, pair) for api, pair in table.items()}
+    return {str(api): _parse_pair(path, api, pair) for api, pair in table.items()}
 
 
-def _pair(path: Path, api: object, pair: object) -> tuple[float, float]:
+def _parse_pair(path: Path, api: object, pair: object) -> tuple[float, float]:
     try:
-        # YAML takes 1e-3, with no point, for text.
+        # YAML reads 1e-3 as a string, because it has no decimal point.
         atol, rtol = (float(str(bound)) for bound in (pair if isinstance(pair, list) else ()))
     except ValueError:
         atol = rtol = math.nan

@@ -1,12 +1,12 @@
-"""`fluxperf api-check`, whose flags are spelt as PaddleAPITest's."""
+"""The command `fluxperf api-check`. Its flags have the same spelling as those of PaddleAPITest."""
 
 from argparse import ArgumentTypeError, Namespace
 from typing import Any
 
 from pytest_fluxperf.workloads.paddle_api.settings import MODES, Settings
 
-_WORDS = {**dict.fromkeys(("true", "1", "yes", "y"), True), **dict.fromkeys(("false", "0", "no", "n"), False)}
-_LATER_SPELLINGS = {
+_BOOLEAN_WORDS = {**dict.fromkeys(("true", "1", "yes", "y"), True), **dict.fromkeys(("false", "0", "no", "n"), False)}
+_FLAG_ALIASES = {
     "test_tol": ["--record_accuracy_tolerance"],
     "manual_threshold_config_file": ["--accuracy_manual_threshold_config"],
     "accuracy_stable_dual_gpu": ["--accuracy_dual_gpu"],
@@ -14,15 +14,16 @@ _LATER_SPELLINGS = {
 
 
 def _boolean(word: str) -> bool:
-    if word.lower() not in _WORDS:
+    if word.lower() not in _BOOLEAN_WORDS:
         raise ArgumentTypeError(f"'{word}' is neither true nor false; write True or False")
-    return _WORDS[word.lower()]
+    return _BOOLEAN_WORDS[word.lower()]
 
 
 _SWITCH: dict[str, Any] = {"type": _boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
 
 
 def register(commands: Any) -> None:
+    """Add `api-check` and its flags to the subcommands of `fluxperf`."""
     parser = commands.add_parser("api-check", help="check Paddle's APIs against Torch", allow_abbrev=False)
     parser.set_defaults(run=_run, refuse=parser.error)
     lines = parser.add_argument_group("the lines (exactly one)").add_mutually_exclusive_group(required=True)
@@ -32,12 +33,12 @@ def register(commands: Any) -> None:
     lines.add_argument("--retest", metavar="VERDICTS", help="run the lines of log_dir with these verdicts again")
     modes = parser.add_argument_group("the mode (exactly one)")
     for mode in MODES:
-        modes.add_argument(f"--{mode}", *_LATER_SPELLINGS.get(mode, ()), **_SWITCH)
+        modes.add_argument(f"--{mode}", *_FLAG_ALIASES.get(mode, ()), **_SWITCH)
     checks = parser.add_argument_group("how lines are checked")
     for name, field in Settings.model_fields.items():
         if name != "mode":
             form = _SWITCH if field.annotation is bool else {"metavar": "VALUE"}
-            checks.add_argument(f"--{name}", *_LATER_SPELLINGS.get(name, ()), help=field.description, **form)
+            checks.add_argument(f"--{name}", *_FLAG_ALIASES.get(name, ()), help=field.description, **form)
     devices = parser.add_argument_group("devices (with none, the CPU)")
     devices.add_argument("--gpu_ids", default="", metavar="IDS", help="such as 0, 0,2 or 0-3,6; -1 is all")
     devices.add_argument("--num_gpus", type=int, metavar="N", help="how many GPUs; -1 is all")

@@ -1,4 +1,4 @@
-"""From the flags to settings, and to the lines that they name."""
+"""The conversion of the flags into settings and config lines."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from pytest_fluxperf.workloads.paddle_api.lines.files import Configs, files_matc
 from pytest_fluxperf.workloads.paddle_api.outcome import VERDICTS
 from pytest_fluxperf.workloads.paddle_api.settings import MODES, Settings
 
-_EARLIER_NAMES = {
+_VERDICT_ALIASES = {
     "accuracy_error": "paddle_accuracy",
     "accuracy_diff": "paddle_bitwise",
     "cuda_error": "paddle_cuda",
@@ -27,6 +27,7 @@ def warn(text: str) -> None:
 
 
 def settings_of(arguments: Namespace) -> Settings:
+    """Return the settings that the flags give, and warn about flags that have no effect."""
     modes = [mode for mode in MODES if getattr(arguments, mode)]
     if len(modes) != 1:
         found = " and ".join(f"--{mode}" for mode in modes) or "none"
@@ -46,6 +47,7 @@ def settings_of(arguments: Namespace) -> Settings:
 
 
 def configs_of(arguments: Namespace) -> Configs:
+    """Return the config lines that the flags name: one line, one file, or the files that match some globs."""
     if arguments.api_config is not None:
         line = arguments.api_config.encode(errors="replace").decode().strip()
         if not line or "\n" in line or "\r" in line:
@@ -57,8 +59,9 @@ def configs_of(arguments: Namespace) -> Configs:
     return Configs(path for pattern in patterns for path in files_matching(pattern, Path.cwd()))
 
 
-def retested(arguments: Namespace) -> list[str]:
-    names = sorted({_EARLIER_NAMES.get(name.strip(), name.strip()) for name in arguments.retest.split(",")})
+def retest_verdicts(arguments: Namespace) -> list[str]:
+    """Return the verdicts whose lines `--retest` asks to run again."""
+    names = sorted({_VERDICT_ALIASES.get(name.strip(), name.strip()) for name in arguments.retest.split(",")})
     for name in names:
         if name not in VERDICTS:
             raise FluxperfError(f"--retest names no verdict '{name}'; {suggest(name, VERDICTS)}")
@@ -68,8 +71,9 @@ def retested(arguments: Namespace) -> list[str]:
 
 
 def dump_folder(arguments: Namespace, settings: Settings, folder: Path) -> Path | None:
-    inherited = os.environ.get("USE_DUMP", "").lower() in ("true", "1", "yes", "y")
-    if not (inherited if arguments.use_dump is None else arguments.use_dump):
+    """Return the folder for the dump of a line, or None if no dump was asked for."""
+    from_environment = os.environ.get("USE_DUMP", "").lower() in ("true", "1", "yes", "y")
+    if not (from_environment if arguments.use_dump is None else arguments.use_dump):
         return None
     if arguments.api_config is None or settings.mode not in ("accuracy", "paddle_only"):
         raise FluxperfError("a dump is of one line; give --api_config, with --accuracy or --paddle_only")

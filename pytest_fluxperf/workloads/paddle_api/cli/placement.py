@@ -9,7 +9,7 @@ from pytest_fluxperf.devices.pool import Pool, PoolRequest, choose_pool
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.settings import Settings
 
-_USUAL_MEMORY = 10.0
+_DEFAULT_WORKER_GB = 10.0
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Placement:
 
 
 def place(arguments: Namespace, settings: Settings) -> Placement:
+    """Choose the devices for a run, and the number of workers on each."""
     pool = choose_pool(pool_request(arguments, settings))
     devices, asked, memory = pool.devices, arguments.num_workers_per_gpu, arguments.required_memory
     if asked == 0 or asked < -1 or (memory is not None and not memory > 0):
@@ -35,11 +36,12 @@ def place(arguments: Namespace, settings: Settings) -> Placement:
     if settings.timed and asked > 1:
         raise FluxperfError("workers on one device would slow each other's timings; drop --num_workers_per_gpu")
     asked = 1 if asked == -1 and (settings.on_device or settings.timed) else asked
-    return Placement(pool, [((device,), _workers(device, asked, memory)) for device in devices])
+    return Placement(pool, [((device,), _worker_count(device, asked, memory)) for device in devices])
 
 
 def pool_request(arguments: Namespace, settings: Settings) -> PoolRequest:
-    # With test_cpu the GPU flags of an old command line have nothing to be used for.
+    """Return the request for devices that the flags make. Without a device flag, it asks for all CPU cores."""
+    # With test_cpu, the GPU flags of an existing command line are not needed, so they are ignored.
     gpus = (arguments.gpu_ids.strip() or arguments.num_gpus is not None) and not settings.test_cpu
     if sum((bool(gpus), arguments.npus is not None, arguments.cpus is not None)) > 1:
         raise FluxperfError("the GPU flags, --npus and --cpus each name devices; give one kind")
@@ -54,6 +56,7 @@ def pool_request(arguments: Namespace, settings: Settings) -> PoolRequest:
 
 
 def _gpu_ids(written: str) -> tuple[int, ...]:
+    """Parse a list of GPU ids such as `0-3,6`. Return no ids for `-1`, which means all GPUs."""
     ids: list[int] = []
     for part in [] if written.strip() in ("", "-1") else written.split(","):
         span = re.fullmatch(r"\s*([0-9]{1,4})(?:-([0-9]{1,4}))?\s*", part)
@@ -66,10 +69,11 @@ def _gpu_ids(written: str) -> tuple[int, ...]:
     return tuple(sorted(ids))
 
 
-def _workers(device: Device, asked: int, memory: float | None) -> int:
+def _worker_count(device: Device, asked: int, memory: float | None) -> int:
+    """Return the number of workers for a device, which its free memory may limit."""
     if device.memory_total_mb is None or device.accelerator == "cpu" or (memory is None and asked > 0):
         return max(asked, 1)
-    free, each = (device.memory_total_mb - (device.memory_used_mb or 0)) / 1024, memory or _USUAL_MEMORY
+    free, each = (device.memory_total_mb - (device.memory_used_mb or 0)) / 1024, memory or _DEFAULT_WORKER_GB
     if free < each:
         raise FluxperfError(
             f"{device.accelerator} {device.id} has {free:.1f} GB free, and a worker needs {each:g}; "

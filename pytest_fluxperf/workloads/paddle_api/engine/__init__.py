@@ -1,1 +1,1 @@
-"""What runs inside a worker: one line, in either framework, and the comparison."""
+"""The code that runs inside a worker. It runs one line in each framework, and compares the results."""

@@ -1,4 +1,4 @@
-"""Values in a NumPy archive: plain arrays, and JSON that describes them. It holds no pickle."""
+"""A NumPy archive of values. It holds plain arrays and JSON that describes them, and never a pickle."""
 
 import io
 import json
@@ -16,12 +16,13 @@ VERSION = 1
 
 
 def as_array(tensor: Any) -> Any:
-    """NumPy has neither bfloat16 nor float8, and float32 holds both exactly."""
+    """Convert a tensor to a NumPy array. NumPy lacks bfloat16 and float8, so they become float32 without loss."""
     lacking = dtype_name(tensor).startswith(("bfloat", "float8"))
     return (tensor.float() if lacking else tensor).cpu().numpy()
 
 
 def pack(content: dict[str, Any]) -> bytes:
+    """Return the bytes of an archive that holds `content`, which may contain tensors and complex numbers."""
     arrays: dict[str, Any] = {}
 
     def describe(value: Any) -> Any:
@@ -37,6 +38,7 @@ def pack(content: dict[str, Any]) -> bytes:
 
 
 def unpack(data: bytes, source: str, device: str) -> dict[str, Any]:
+    """Return the content of an archive, with its tensors on `device`. `source` names the archive in errors."""
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
 

@@ -1,4 +1,4 @@
-"""Two trials of a line, result by result and gradient by gradient."""
+"""The comparison of two runs of a line, result by result and gradient by gradient."""
 
 import math
 from collections.abc import Iterator
@@ -7,16 +7,18 @@ from typing import Any
 
 import torch
 
-from pytest_fluxperf.workloads.paddle_api.engine.side import Trial
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
-from pytest_fluxperf.workloads.paddle_api.engine.tolerance import Bounds, relative, typical
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
+from pytest_fluxperf.workloads.paddle_api.engine.side import SideRun
+from pytest_fluxperf.workloads.paddle_api.engine.tolerance import Bounds, relative_tolerance, typical_size
 
-# Elements at a time, so that comparing stays in the cache and takes little memory.
+# This many elements are compared at a time, so that the work stays in the cache and takes little memory.
 _CHUNK = 2**16
 
 
 @dataclass(frozen=True)
 class Pair:
+    """One result or gradient from the run under test, together with the value that is expected."""
+
     name: str
     got: Any
     expected: Any
@@ -28,6 +30,7 @@ class Pair:
         return bool(torch.is_tensor(expected) and (expected.is_floating_point() or expected.is_complex()))
 
     def chunks(self) -> Iterator[tuple[int, Any, Any]]:
+        """Yield the start index and both values of each chunk, flattened and converted to the widest dtype."""
         wide = torch.complex128 if self.expected.is_complex() else torch.float64 if self.floating else torch.int64
         got, expected = self.got.reshape(-1), self.expected.reshape(-1)
         step = _CHUNK if expected.is_cpu else _CHUNK << 8
@@ -35,7 +38,8 @@ class Pair:
             yield start, got[start : start + step].to(wide), expected[start : start + step].to(wide)
 
 
-def pairs_of(got: Trial, expected: Trial) -> list[Pair]:
+def pairs_of(got: SideRun, expected: SideRun) -> list[Pair]:
+    """Pair each result and gradient of one run with the same one of the other run."""
     if len(got.results) != len(expected.results):
         return [Pair("the number of results", len(got.results), len(expected.results))]
     several = len(got.results) > 1
@@ -44,7 +48,7 @@ def pairs_of(got: Trial, expected: Trial) -> list[Pair]:
     for name, wanted in (expected.gradients or {}).items() if not got.refusal else ():
         found = (got.gradients or {}).get(name)
         if wanted is not None:
-            # No gradient and one of zeros say the same.
+            # A missing gradient means the same as a gradient of zeros.
             found = torch.zeros_like(wanted) if found is None and not (wanted != 0).any() else found
             pairs.append(Pair(f"the gradient of {name}", found, wanted, True))
         elif found is not None:
@@ -52,11 +56,14 @@ def pairs_of(got: Trial, expected: Trial) -> list[Pair]:
     return pairs
 
 
-def misshapen(pair: Pair, any_float: bool = False) -> str | None:
-    """How the two differ in anything but the values of their tensors."""
+def shape_mismatch(pair: Pair, any_float: bool = False) -> str | None:
+    """Describe how the two values differ in type, shape or dtype, or return None if they do not.
+
+    Values that are not tensors are compared in full. With `any_float`, two floating dtypes count as the same.
+    """
     got, expected = pair.got, pair.expected
     if not (torch.is_tensor(got) and torch.is_tensor(expected)):
-        return None if _same_plain(got, expected) else f"{pair.name} is {_shown(got)}, not {_shown(expected)}"
+        return None if _same_plain(got, expected) else f"{pair.name} is {_describe(got)}, not {_describe(expected)}"
     if got.shape != expected.shape:
         return f"{pair.name} has the shape {list(got.shape)}, not {list(expected.shape)}"
     if got.dtype != expected.dtype and not (any_float and got.is_floating_point() and expected.is_floating_point()):
@@ -64,35 +71,38 @@ def misshapen(pair: Pair, any_float: bool = False) -> str | None:
     return None
 
 
-def epsilon_of(subject: Subject, pair: Pair, trial: Trial, amp: str | None) -> float:
-    """Of the coarsest dtype that the value may have passed through."""
+def epsilon_of(prepared: PreparedLine, pair: Pair, run: SideRun, amp: str | None) -> float:
+    """Return the machine epsilon of the least precise dtype that the value may have passed through."""
     dtypes = {
         pair.expected.dtype,
-        *(getattr(torch, spec.dtype) for spec in subject.tensors if subject.differentiable(spec)),
+        *(getattr(torch, spec.dtype) for spec in prepared.tensors if prepared.differentiable(spec)),
     }
-    dtypes |= {result.dtype for result in trial.results if torch.is_tensor(result)} if pair.backward else set()
+    dtypes |= {result.dtype for result in run.results if torch.is_tensor(result)} if pair.backward else set()
     dtypes |= {getattr(torch, amp)} if amp and pair.expected.dtype != torch.float64 else set()
     return float(max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point or dtype.is_complex))
 
 
-def allowance(subject: Subject, pair: Pair, trial: Trial, bounds: Bounds, amp: str | None) -> tuple[float, float]:
-    """`(atol, rtol)`. Integers and booleans are exact."""
+def tolerance_for(
+    prepared: PreparedLine, pair: Pair, run: SideRun, bounds: Bounds, amp: str | None
+) -> tuple[float, float]:
+    """Return the `(atol, rtol)` for a pair. Both are 0 for integers and booleans, which must be exact."""
     if not pair.floating:
         return 0, 0
-    reduces, size = subject.reference is None or subject.reference.reduces, max(pair.expected.numel(), 1)
-    sizes = [spec.size for spec in subject.tensors] if reduces else []
-    sizes += [result.numel() for result in trial.results if torch.is_tensor(result)] if pair.backward else []
-    lengths = [length for spec in subject.tensors for length in spec.shape] if reduces else []
-    # The shapes do not show the steps inside a convolution or a decomposition, so there are never taken to be few.
+    reduces, size = prepared.reference is None or prepared.reference.reduces, max(pair.expected.numel(), 1)
+    sizes = [spec.size for spec in prepared.tensors] if reduces else []
+    sizes += [result.numel() for result in run.results if torch.is_tensor(result)] if pair.backward else []
+    lengths = [length for spec in prepared.tensors for length in spec.shape] if reduces else []
+    # The shapes do not show the steps inside a convolution or a decomposition, so assume at least 256 terms.
     terms = max([256 if reduces else 1, *lengths, *(count / size for count in sizes)])
-    rtol = relative(epsilon_of(subject, pair, trial, amp), terms)
-    scale = typical(pair.expected, reduces or pair.backward)
+    rtol = relative_tolerance(epsilon_of(prepared, pair, run, amp), terms)
+    scale = typical_size(pair.expected, reduces or pair.backward)
     # Below the smallest normal number a dtype has fewer digits, or a kernel flushes to zero.
-    atol = rtol / 2 * (scale if reduces or pair.backward else min(scale, 1)) + _floor(pair.expected.dtype)
+    atol = rtol / 2 * (scale if reduces or pair.backward else min(scale, 1)) + _smallest_atol(pair.expected.dtype)
     return atol if bounds.atol is None else bounds.atol, rtol if bounds.rtol is None else bounds.rtol
 
 
 def identical(pair: Pair) -> bool:
+    """Return whether a quick test for equality shows that the values need no further comparison."""
     if not torch.is_tensor(pair.expected):
         return True
     return bool(
@@ -100,14 +110,17 @@ def identical(pair: Pair) -> bool:
     )
 
 
-def apart(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None:
-    """How the values differ. NaN equals NaN, and an infinity only itself."""
+def value_mismatch(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None:
+    """Describe how the values differ beyond the tolerance, or return None if they do not.
+
+    NaN equals NaN, and an infinity equals only itself. `slack` is an extra tolerance for each element.
+    """
     count, worst = 0, (-1.0, "")
     for start, got, expected in pair.chunks():
         limit = (rtol * expected.abs()).add_(atol)
         limit = limit if slack is None else limit + slack.reshape(-1)[start : start + len(got)]
         error = (got - expected).abs()
-        # An infinity that is expected makes the maximum NaN, and so takes the long way.
+        # An expected infinity makes the maximum NaN, so such a chunk goes on to the full comparison below.
         if (error - limit).max() <= 0 if pair.floating else torch.equal(got, expected):
             continue
         close = (error <= limit) & expected.isfinite() if pair.floating else got == expected
@@ -126,7 +139,7 @@ def apart(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None
 
 
 def largest_errors(pairs: list[Pair]) -> dict[str, Any]:
-    """The columns that `tol.csv` and `stable.csv` share."""
+    """Return the dtype and the largest absolute and relative errors, as columns of `tol.csv` and `stable.csv`."""
     tensors = [pair for pair in pairs if torch.is_tensor(pair.expected)]
     absolute = share = 0.0
     for pair in tensors:
@@ -146,12 +159,14 @@ def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _floor(dtype: Any) -> float:
+def _smallest_atol(dtype: Any) -> float:
+    """Return the absolute error that is always allowed, because the dtype cannot hold smaller values precisely."""
     info = torch.finfo(dtype)
     return float(info.tiny * (info.eps if info.tiny > 1e-30 else 1))
 
 
 def _same_plain(got: Any, expected: Any) -> bool:
+    """Return whether two values that are not tensors have the same type and value. NaN equals NaN."""
     if isinstance(got, list | tuple) and isinstance(expected, list | tuple):
         kinds = {*map(type, got), *map(type, expected)}
         if len(kinds) == 1 and kinds <= {bool, int, float} and got == expected:
@@ -162,7 +177,7 @@ def _same_plain(got: Any, expected: Any) -> bool:
     return bool(got == expected or (got != got and expected != expected))
 
 
-def _shown(value: Any) -> str:
+def _describe(value: Any) -> str:
     if torch.is_tensor(value):
         return f"a {dtype_name(value)} tensor of the shape {list(value.shape)}"
     return "missing" if value is None else repr(value)[:100]

@@ -1,7 +1,7 @@
-"""A second opinion on values that are too far apart: is the problem itself that sensitive to rounding?
+"""A second check for values that differ too much. It asks whether rounding alone can explain the difference.
 
-The reference is run in double precision, and again with its inputs moved by one rounding of the line's dtype.
-No kernel can be expected to be nearer to the exact result than those runs, or Torch's own in that dtype, are.
+The reference runs in double precision, and then again with its inputs changed by one rounding error of the line's
+dtype. No kernel can be expected to be closer to the exact result than those runs, or than Torch in that dtype.
 """
 
 from collections.abc import Iterator
@@ -12,74 +12,82 @@ from typing import Any
 
 import torch
 
-from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair, apart, pairs_of
-from pytest_fluxperf.workloads.paddle_api.engine.side import Trial
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
-from pytest_fluxperf.workloads.paddle_api.engine.tolerance import typical
+from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair, pairs_of, value_mismatch
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
+from pytest_fluxperf.workloads.paddle_api.engine.side import SideRun
+from pytest_fluxperf.workloads.paddle_api.engine.tolerance import typical_size
 from pytest_fluxperf.workloads.paddle_api.engine.torch_side import TorchSide
 from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES
 
-_NUDGES = 3
+_PERTURBED_RUNS = 3
 _MARGIN = 4
 
 
-class SecondOpinion:
-    def __init__(self, subject: Subject, side: TorchSide, got: Trial) -> None:
-        self._subject, self._got = subject, got
+class RoundingCheck:
+    def __init__(self, prepared: PreparedLine, side: TorchSide, got: SideRun) -> None:
+        self._prepared, self._got = prepared, got
         self._side = replace(side, wide=True, amp=None)
-        self._nudged: dict[float, list[dict[str, Any]]] = {}
+        self._perturbed: dict[float, list[dict[str, Any]]] = {}
 
-    def excuses(self, pair: Pair, epsilon: float, atol: float, rtol: float) -> bool:
+    def explains(self, pair: Pair, epsilon: float, atol: float, rtol: float) -> bool:
+        """Return whether the line is so sensitive to rounding that this explains the pair's difference."""
         exact = self._exact.get(pair.name)
-        if not _fits(exact, pair):
+        if not _same_shape(exact, pair):
             return False
-        exact = _wide(exact)
-        candidates = [exact, *(run[pair.name] for run in self._also_right if pair.name in run)]
-        # What is 0 on paper, as the gradient of a sum of shares, is whatever is left of its terms.
-        left = rtol if typical(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._cancels) else 0
-        # A nudge may also cross a step of the function, and that is no rounding.
-        most = epsilon ** (1 / 3) * exact.abs().clamp(min=1)
-        noise = torch.zeros_like(most)
-        # Each further run can only add to the slack, so the first that is enough ends it.
-        for other in chain([pair.expected], (run.get(pair.name) for run in self._nudged_runs(epsilon))):
-            if _fits(other, pair):
-                noise = noise.maximum((_wide(other) - exact).abs().nan_to_num(0, 0, 0))
-                slack = (_MARGIN * noise.maximum(noise.median())).minimum(most) + left
-                if any(apart(replace(pair, expected=value), atol, rtol, slack) is None for value in candidates):
+        exact = _to_double(exact)
+        candidates = [exact, *(run[pair.name] for run in self._float32_attribute_runs if pair.name in run)]
+        # When the exact value is 0, as for the gradient of a sum of probabilities, a kernel returns the rounding errors
+        # of the terms that cancel.
+        residue = (
+            rtol if typical_size(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._may_cancel) else 0
+        )
+        # A changed input may also cross a jump of the function. That is not rounding, so the slack is limited.
+        max_slack = epsilon ** (1 / 3) * exact.abs().clamp(min=1)
+        noise = torch.zeros_like(max_slack)
+        # Each further run can only increase the slack, so stop at the first one that is enough.
+        for other in chain([pair.expected], (run.get(pair.name) for run in self._perturbed_runs(epsilon))):
+            if _same_shape(other, pair):
+                noise = noise.maximum((_to_double(other) - exact).abs().nan_to_num(0, 0, 0))
+                slack = (_MARGIN * noise.maximum(noise.median())).minimum(max_slack) + residue
+                if any(
+                    value_mismatch(replace(pair, expected=value), atol, rtol, slack) is None for value in candidates
+                ):
                     return True
         return False
 
-    def _nudged_runs(self, epsilon: float) -> Iterator[dict[str, Any]]:
-        runs = self._nudged.setdefault(epsilon, [])
-        for number in range(_NUDGES):
+    def _perturbed_runs(self, epsilon: float) -> Iterator[dict[str, Any]]:
+        """Yield the values of the runs with slightly changed inputs. Each run is made when it is first needed."""
+        runs = self._perturbed.setdefault(epsilon, [])
+        for number in range(_PERTURBED_RUNS):
             if number == len(runs):
-                self._side.seed(self._subject.seed + number)
-                runs.append(self._values(replace(self._side, nudge=epsilon * 0.75)))
+                self._side.seed(self._prepared.seed + number)
+                runs.append(self._values(replace(self._side, perturbation=epsilon * 0.75)))
             yield runs[number]
 
     @property
-    def _cancels(self) -> bool:
-        return bool(self._subject.reference and self._subject.reference.reduces)
+    def _may_cancel(self) -> bool:
+        return bool(self._prepared.reference and self._prepared.reference.reduces)
 
     @cached_property
     def _exact(self) -> dict[str, Any]:
         return self._values(self._side)
 
     @cached_property
-    def _also_right(self) -> list[dict[str, Any]]:
-        """The run with float32 attributes, for an operator that is known to hold them so."""
-        difference = DIFFERENCES.get(self._subject.name)
-        single = difference and difference.single_attributes
-        return [self._values(replace(self._side, single_attributes=True))] if single else []
+    def _float32_attribute_runs(self) -> list[dict[str, Any]]:
+        """Return the values of a run with float32 attributes, if Paddle's operator is known to store them so."""
+        difference = DIFFERENCES.get(self._prepared.name)
+        single = difference and difference.float32_attributes
+        return [self._values(replace(self._side, float32_attributes=True))] if single else []
 
     def _values(self, side: TorchSide) -> dict[str, Any]:
-        trial = side.run(self._subject, self._got.gradients is not None)
-        return {pair.name: pair.expected for pair in pairs_of(self._got, trial)}
+        """Run the reference, and return its results and gradients by name."""
+        run = side.run(self._prepared, self._got.gradients is not None)
+        return {pair.name: pair.expected for pair in pairs_of(self._got, run)}
 
 
-def _fits(value: Any, pair: Pair) -> bool:
+def _same_shape(value: Any, pair: Pair) -> bool:
     return bool(torch.is_tensor(value) and value.shape == pair.expected.shape)
 
 
-def _wide(value: Any) -> Any:
+def _to_double(value: Any) -> Any:
     return value.to(torch.complex128 if value.is_complex() else torch.float64)

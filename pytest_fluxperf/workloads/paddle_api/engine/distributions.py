@@ -1,4 +1,4 @@
-"""Whether two random APIs draw from one distribution. The bounds make a false alarm rarer than one in 1e9."""
+"""The test of whether two random APIs draw from the same distribution. A false alarm is rarer than one in 1e9."""
 
 import math
 from collections.abc import Callable
@@ -7,76 +7,79 @@ from typing import Any
 import numpy as np
 import torch
 
-from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair, misshapen, pairs_of
-from pytest_fluxperf.workloads.paddle_api.engine.side import Trial
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair, pairs_of, shape_mismatch
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
+from pytest_fluxperf.workloads.paddle_api.engine.side import SideRun
 from pytest_fluxperf.workloads.paddle_api.references.sampling import IGNORE_THEIR_INPUT, independent_draws
 
 _WANTED = 2**15
-_FEWEST = 256
+_MIN_DRAWS = 256
 _USUAL_CALLS = 16
-_MOST_ELEMENTS = 2**17
-_MOST_SORTED = 2**13
+_MAX_ELEMENTS = 2**17
+_MAX_SORTED = 2**13
 _SIGMAS = 7.0
 
 
 def distribution_mismatch(
-    subject: Subject, pairs: list[Pair], again: Callable[[int], tuple[Trial, Trial]] | None
+    prepared: PreparedLine, pairs: list[Pair], rerun: Callable[[int], tuple[SideRun, SideRun]] | None
 ) -> str | None:
-    """`again` runs the line on both sides with another seed."""
+    """Describe how the distributions of the results differ, or return None if they agree.
+
+    `again` runs the line on both sides with another seed, to get more samples.
+    """
     pairs = [pair for pair in pairs if torch.is_tensor(pair.expected) and pair.expected.numel()]
     if not pairs:
         return None
-    fewest, most = min(_draws(subject, pair) for pair in pairs), max(pair.expected.numel() for pair in pairs)
+    fewest, most = min(_draw_count(prepared, pair) for pair in pairs), max(pair.expected.numel() for pair in pairs)
     calls = [{pair.name: pair for pair in pairs}]
-    for seed in range(1, min(max(min(_WANTED // fewest, _USUAL_CALLS), _FEWEST // fewest), _MOST_ELEMENTS // most)):
-        if again is None:
+    for seed in range(1, min(max(min(_WANTED // fewest, _USUAL_CALLS), _MIN_DRAWS // fewest), _MAX_ELEMENTS // most)):
+        if rerun is None:
             break
-        got, expected = again(seed)
+        got, expected = rerun(seed)
         if got.refusal:
             return f"on a later call {got.refusal}"
         calls.append({pair.name: pair for pair in pairs_of(got, expected)})
     for pair in pairs:
-        drawn = [call[pair.name] for call in calls if pair.name in call and not misshapen(call[pair.name], True)]
+        drawn = [call[pair.name] for call in calls if pair.name in call and not shape_mismatch(call[pair.name], True)]
         got, expected = (torch.stack([getattr(p, side) for p in drawn]) for side in ("got", "expected"))
-        if problem := _unlike(subject, pair, got, expected, len(drawn) * _draws(subject, pair)):
+        if problem := _sample_mismatch(prepared, pair, got, expected, len(drawn) * _draw_count(prepared, pair)):
             return f"{pair.name} has another distribution: {problem}"
     return None
 
 
-def _draws(subject: Subject, pair: Pair) -> int:
-    return max(independent_draws(subject.name, subject.given, tuple(pair.expected.shape)), 1)
+def _draw_count(prepared: PreparedLine, pair: Pair) -> int:
+    return max(independent_draws(prepared.name, prepared.given, tuple(pair.expected.shape)), 1)
 
 
-def _unlike(subject: Subject, pair: Pair, got: Any, expected: Any, count: int) -> str | None:
-    """Both have a first axis of calls, and hold `count` independent draws."""
-    # A rate or a bound is a float32 attribute, whatever the dtype.
+def _sample_mismatch(prepared: PreparedLine, pair: Pair, got: Any, expected: Any, count: int) -> str | None:
+    """Describe how two samples differ, or return None. Each has one row per call, and `count` independent draws."""
+    # Paddle stores a rate or a bound as a float32 attribute, whatever the dtype of the tensor.
     rounding = 4 * max(torch.finfo(got.dtype).eps, 2e-7) if pair.floating else 0
     if (got != got).any() and not (expected != expected).any():
         return "it holds NaN"
-    # Evenly spread, and odd so that it falls in step with no axis of the usual sizes.
+    # Take evenly spaced elements. The step is odd, so that it does not line up with an axis of a usual size.
     step = got.numel() // (2 * _WANTED) | 1
-    whole, (got, expected) = got.shape, (_real(values.flatten()[::step]) for values in (got, expected))
+    shape, (got, expected) = got.shape, (_real(values.flatten()[::step]) for values in (got, expected))
     views = {"values": (got, expected)}
-    # What each element is drawn around, or what the draw multiplies.
+    # Find the tensor that each element is drawn around, or that each draw is multiplied by.
     scales = (
-        [subject.cotangent(0, pair.expected.shape, pair.expected.dtype)] if pair.backward else subject.inputs.values()
+        [prepared.cotangent(0, pair.expected.shape, pair.expected.dtype)] if pair.backward else prepared.inputs.values()
     )
-    scale = next((scale for scale in scales if scale.shape == whole[1:] and scale.is_floating_point()), None)
-    if scale is not None and not pair.expected.is_complex() and subject.name not in IGNORE_THEIR_INPUT:
-        scale = scale.to(got.device).expand(whole).flatten()[::step].double()
+    scale = next((scale for scale in scales if scale.shape == shape[1:] and scale.is_floating_point()), None)
+    if scale is not None and not pair.expected.is_complex() and prepared.name not in IGNORE_THEIR_INPUT:
+        scale = scale.to(got.device).expand(shape).flatten()[::step].double()
         views["ratios to the input"] = (got / scale).nan_to_num(0, 0, 0), (expected / scale).nan_to_num(0, 0, 0)
         views["distances from the input"] = got - scale, expected - scale
     for name, (ours, theirs) in views.items():
         slack = rounding * (max(float(theirs.abs().median()), 1) + (8 if name.startswith("distances") else 0))
         ours, theirs, draws = ours.flatten(), theirs.flatten(), min(count, len(ours))
-        if problem := _gap(ours, theirs, draws, rounding, slack) or _moments(ours, theirs, draws, slack):
+        if problem := _ks_test(ours, theirs, draws, rounding, slack) or _moment_test(ours, theirs, draws, slack):
             return f"its {name} {problem}"
     return None
 
 
-def _gap(ours: Any, theirs: Any, count: int, rounding: float, slack: float) -> str | None:
-    """Kolmogorov and Smirnov's test, in which values that differ by a rounding are equal."""
+def _ks_test(ours: Any, theirs: Any, count: int, rounding: float, slack: float) -> str | None:
+    """Run the Kolmogorov-Smirnov test, and describe a failure. Values within a rounding error count as equal."""
     ours, theirs = _sorted_sample(ours), _sorted_sample(theirs)
     count = min(count, len(ours))
     points = torch.cat([values[:: max(len(values) // 512, 1)] for values in (ours, theirs)])
@@ -89,8 +92,11 @@ def _gap(ours: Any, theirs: Any, count: int, rounding: float, slack: float) -> s
     return f"are {gap:.1%} apart in their cumulative shares, where chance allows {limit:.1%}" if gap > limit else None
 
 
-def _moments(ours: Any, theirs: Any, count: int, slack: float) -> str | None:
-    """More sensitive to a shift or a factor. Tails are cut, so that a Cauchy variable has moments too."""
+def _moment_test(ours: Any, theirs: Any, count: int, slack: float) -> str | None:
+    """Compare the mean and the spread, and describe a difference. This finds a shift or a factor more easily.
+
+    The tails are clipped first, so that a Cauchy distribution has a mean and a spread too.
+    """
     if count < 1000:
         return None
     ordered = _sorted_sample(theirs)
@@ -103,7 +109,7 @@ def _moments(ours: Any, theirs: Any, count: int, slack: float) -> str | None:
 
 
 def _sorted_sample(values: Any) -> Any:
-    some = values[:: len(values) // _MOST_SORTED | 1]
+    some = values[:: len(values) // _MAX_SORTED | 1]
     # NumPy sorts several times as fast, since it keeps no indices.
     return torch.from_numpy(np.sort(some.numpy())) if some.is_cpu else some.sort().values
 

@@ -1,4 +1,4 @@
-"""All that goes into and comes out of one line, for a look by hand."""
+"""The dump of one line's inputs, results and environment, for a user to inspect."""
 
 import json
 import os
@@ -11,18 +11,18 @@ import torch
 
 from pytest_fluxperf.atomic import cannot_write, write_atomically
 from pytest_fluxperf.workloads.paddle_api.engine.archive import VERSION, as_array
-from pytest_fluxperf.workloads.paddle_api.engine.bench import Bench
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+from pytest_fluxperf.workloads.paddle_api.engine.frameworks import Frameworks
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
 
 
-def dump(subject: Subject, bench: Bench, folder: Path) -> None:
-    """Each stage is written before the next begins, so a crash leaves those that came before it."""
+def dump(prepared: PreparedLine, frameworks: Frameworks, folder: Path) -> None:
+    """Run a line and save its data. Each stage is saved before the next begins, so a crash keeps the earlier ones."""
     stages: list[str] = []
     facts = {
         "version": VERSION,
-        "line": subject.line,
-        "settings": bench.orders.settings.model_dump(),
-        "devices": {"paddle": bench.paddle.device, "torch": bench.torch.device},
+        "line": prepared.line,
+        "settings": frameworks.options.settings.model_dump(),
+        "devices": {"paddle": frameworks.paddle.device, "torch": frameworks.torch.device},
         "versions": {"python": platform.python_version(), **{m.__name__: m.__version__ for m in (np, paddle, torch)}},
         "environment": {name: value for name, value in os.environ.items() if name.startswith("FLAGS_")},
         "stages": stages,
@@ -36,9 +36,13 @@ def dump(subject: Subject, bench: Bench, folder: Path) -> None:
         except OSError as error:
             raise cannot_write(folder / name, error) from error
 
-    save("inputs.npz", {subject.label(spec): values for spec, values in subject.inputs.items()}, "made")
-    for side in (bench.paddle, bench.torch) if bench.orders.settings.mode == "accuracy" else (bench.paddle,):
-        trial = side.run(subject)
-        results = {f"result_{position}": value for position, value in enumerate(trial.results)}
-        gradients = {f"gradient_{name}": value for name, value in (trial.gradients or {}).items()}
-        save(f"{side.who.lower()}.npz", results | gradients, str(trial.refusal or "ran"))
+    save("inputs.npz", {prepared.label(spec): values for spec, values in prepared.inputs.items()}, "made")
+    for side in (
+        (frameworks.paddle, frameworks.torch)
+        if frameworks.options.settings.mode == "accuracy"
+        else (frameworks.paddle,)
+    ):
+        run = side.run(prepared)
+        results = {f"result_{position}": value for position, value in enumerate(run.results)}
+        gradients = {f"gradient_{name}": value for name, value in (run.gradients or {}).items()}
+        save(f"{side.who.lower()}.npz", results | gradients, str(run.refusal or "ran"))

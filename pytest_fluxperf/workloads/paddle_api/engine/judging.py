@@ -1,4 +1,4 @@
-"""From two trials of a line to its verdict."""
+"""The rules that decide the verdict of a line from its two runs."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,10 @@ import torch
 
 from pytest_fluxperf.workloads.paddle_api.engine import comparing
 from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair
-from pytest_fluxperf.workloads.paddle_api.engine.conditioning import SecondOpinion
+from pytest_fluxperf.workloads.paddle_api.engine.conditioning import RoundingCheck
 from pytest_fluxperf.workloads.paddle_api.engine.distributions import distribution_mismatch
-from pytest_fluxperf.workloads.paddle_api.engine.side import Side, Trial
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
+from pytest_fluxperf.workloads.paddle_api.engine.side import Side, SideRun
 from pytest_fluxperf.workloads.paddle_api.engine.tolerance import Bounds
 from pytest_fluxperf.workloads.paddle_api.engine.torch_side import TorchSide
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
@@ -18,23 +18,24 @@ from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFEREN
 
 @dataclass(frozen=True)
 class Judge:
-    subject: Subject
+    prepared: PreparedLine
     bounds: Bounds
     torch_side: TorchSide
-    """For a second opinion."""
+    """The side that reruns the reference, to find out whether rounding explains a difference."""
     sides: tuple[Side, Side] | None = None
-    """To draw further samples from a random API."""
-    values_count: bool = True
+    """The sides that draw further samples from a random API."""
+    compare_values: bool = True
 
-    def verdict(self, got: Trial, expected: Trial) -> Outcome:
-        if self.subject.misfit and self.subject.reference and got.refusal and not got.refusal.kind:
+    def compare(self, got: SideRun, expected: SideRun) -> Outcome:
+        """Compare the run under test with the expected run, and return the outcome of the line."""
+        if self.prepared.binding_error and self.prepared.reference and got.refusal and not got.refusal.kind:
             return Outcome(
-                "both_refuse", f"{got.refusal}; the reference takes no such arguments: {self.subject.misfit}"
+                "both_refuse", f"{got.refusal}; the reference takes no such arguments: {self.prepared.binding_error}"
             )
-        if outcome := refused(got, expected):
+        if outcome := _refusal_outcome(got, expected):
             return outcome
         pairs = comparing.pairs_of(got, expected)
-        # A wrong result comes before whatever happened in the backward pass.
+        # A wrong result is reported first, even if the backward pass also raised an error.
         if problem := self.mismatch(pairs, got, expected):
             flagged = f"; {got.non_finite}" if got.non_finite and "nan" in problem else ""
             return Outcome("paddle_accuracy", problem + flagged, any(pair.backward for pair in pairs))
@@ -46,60 +47,64 @@ class Judge:
             return Outcome("oom", str(expected.refusal))
         return self._passed(pairs, expected)
 
-    def mismatch(self, pairs: list[Pair], got: Trial, expected: Trial) -> str | None:
-        amp, subject = self.torch_side.amp, self.subject
+    def mismatch(self, pairs: list[Pair], got: SideRun, expected: SideRun) -> str | None:
+        """Describe the first result or gradient that is wrong, or return None if all are right."""
+        amp, prepared = self.torch_side.amp, self.prepared
         for pair in pairs:
-            if problem := comparing.misshapen(pair, any_float=bool(amp)):
+            if problem := comparing.shape_mismatch(pair, any_float=bool(amp)):
                 return problem
-        if not self.values_count:
+        if not self.compare_values:
             return None
-        if subject.random:
+        if prepared.random:
             sides, backward = self.sides, expected.gradients is not None and not got.refusal
             if sides is None:
-                return distribution_mismatch(subject, pairs, None)
+                return distribution_mismatch(prepared, pairs, None)
             return distribution_mismatch(
-                subject,
+                prepared,
                 pairs,
-                lambda seed: (sides[0].run(subject, backward, seed), sides[1].run(subject, backward, seed)),
+                lambda seed: (sides[0].run(prepared, backward, seed), sides[1].run(prepared, backward, seed)),
             )
-        opinion = SecondOpinion(subject, self.torch_side, got)
+        rounding = RoundingCheck(prepared, self.torch_side, got)
         for pair in pairs:
             if comparing.identical(pair):
                 continue
-            atol, rtol = comparing.allowance(subject, pair, expected, self.bounds, amp)
-            if problem := comparing.apart(pair, atol, rtol):
-                if not (pair.floating and self.bounds.default and subject.reference):
+            atol, rtol = comparing.tolerance_for(prepared, pair, expected, self.bounds, amp)
+            if problem := comparing.value_mismatch(pair, atol, rtol):
+                if not (pair.floating and self.bounds.default and prepared.reference):
                     return problem
-                if not opinion.excuses(pair, comparing.epsilon_of(subject, pair, expected, amp), atol, rtol):
+                if not rounding.explains(pair, comparing.epsilon_of(prepared, pair, expected, amp), atol, rtol):
                     return problem
         return None
 
-    def _passed(self, pairs: list[Pair], expected: Trial) -> Outcome:
-        subject = self.subject
+    def _passed(self, pairs: list[Pair], expected: SideRun) -> Outcome:
+        """Return a passing outcome that says which gradients were compared, and why the others were not."""
+        prepared = self.prepared
         compared = any(pair.backward for pair in pairs)
-        notes = ["compared as distributions"] if subject.random else []
-        left = [subject.label(spec) for spec in subject.tensors if spec.floating and not subject.differentiable(spec)]
-        difference = DIFFERENCES.get(subject.name)
+        notes = ["compared as distributions"] if prepared.random else []
+        skipped = [
+            prepared.label(spec) for spec in prepared.tensors if spec.floating and not prepared.differentiable(spec)
+        ]
+        difference = DIFFERENCES.get(prepared.name)
         reason = difference.reason if difference and difference.constant else "sizes and float8 have none"
         if compared:
-            notes.append("gradients compared" + (f", but for {', '.join(left)}: {reason}" if left else ""))
+            notes.append("gradients compared" + (f", but for {', '.join(skipped)}: {reason}" if skipped else ""))
         elif expected.refusal:
             notes.append(f"gradients not compared: {expected.refusal}")
-        elif not any(spec.floating for spec in subject.tensors):
+        elif not any(spec.floating for spec in prepared.tensors):
             notes.append("gradients not compared: no input is floating")
         else:
-            notes.append(f"gradients not compared: {reason if left else 'no result has one'}")
+            notes.append(f"gradients not compared: {reason if skipped else 'no result has one'}")
         return Outcome("pass", "; ".join(notes), compared)
 
 
-def refused(got: Trial, expected: Trial) -> Outcome | None:
-    """The verdict, if either forward pass raised."""
-    ours, theirs = (trial.refusal if trial.refused_in("forward") else None for trial in (got, expected))
+def _refusal_outcome(got: SideRun, expected: SideRun) -> Outcome | None:
+    """Return the outcome of a line whose forward pass raised on either side, or None if neither raised."""
+    ours, theirs = (run.refusal if run.refused_in("forward") else None for run in (got, expected))
     if ours and ours.kind:
         return Outcome(ours.kind, str(ours))
     if theirs and theirs.kind == "config_convert":
-        said = f"; {got.refusal}" if got.refusal else f"; {got.who} ran it"
-        return Outcome("config_convert", theirs.text + said)
+        suffix = f"; {got.refusal}" if got.refusal else f"; {got.who} ran it"
+        return Outcome("config_convert", theirs.text + suffix)
     if ours and theirs:
         return Outcome("both_refuse", f"{ours}; {theirs}")
     if ours:
@@ -111,6 +116,6 @@ def refused(got: Trial, expected: Trial) -> Outcome | None:
     return Outcome("paddle_error", f"{theirs}; {got.who} ran it")
 
 
-def has_non_finite(trial: Trial) -> bool:
-    values = (*trial.results, *(trial.gradients or {}).values())
+def has_non_finite(run: SideRun) -> bool:
+    values = (*run.results, *(run.gradients or {}).values())
     return any(torch.is_tensor(value) and not value.to(torch.complex128).isfinite().all() for value in values)

@@ -1,4 +1,4 @@
-"""A line in Paddle."""
+"""The side that runs a line in Paddle."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -10,8 +10,8 @@ import numpy as np
 import paddle
 import torch
 
-from pytest_fluxperf.workloads.paddle_api.engine.side import Side, Trial
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject, storage_of
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine, storage_of
+from pytest_fluxperf.workloads.paddle_api.engine.side import Side, SideRun
 from pytest_fluxperf.workloads.paddle_api.lines.values import DType, Place, TensorSpec, mapped, specs_in
 from pytest_fluxperf.workloads.paddle_api.references.sparse import SPARSE, WITH_DENSE_CHANNELS
 
@@ -19,8 +19,8 @@ _NAN_FLAG = "FLAGS_check_nan_inf"
 LEGACY_NAMES = {"bfloat16": "BF16", "float16": "FP16", "float32": "FP32", "float64": "FP64"} | {
     f"float8_{form}": f"FP8_{form.upper()}" for form in ("e4m3fn", "e5m2")
 }
-# APIs that return nothing, and the argument that they change.
-WRITTEN = {"nn.utils.vector_to_parameters": "parameters"}
+# These APIs return nothing. Each is listed with the argument that it changes.
+CHANGED_ARGUMENT = {"nn.utils.vector_to_parameters": "parameters"}
 
 
 @dataclass
@@ -32,80 +32,81 @@ class PaddleSide(Side):
     who: str = "Paddle"
     framework = paddle
 
-    def run(self, subject: Subject, backward: bool = True, seed: int = 0) -> Trial:
+    def run(self, prepared: PreparedLine, backward: bool = True, seed: int = 0) -> SideRun:
         self.activate()
-        trial = super().run(subject, backward, seed)
-        if trial.refusal and "NAN OR INF" in trial.refusal.text.upper():
-            # The check stops at any NaN or infinity, a rightful one too. The results have to decide.
-            said = trial.refusal.text
+        run = super().run(prepared, backward, seed)
+        if run.refusal and "NAN OR INF" in run.refusal.text.upper():
+            # Paddle's check stops at any NaN or infinity, even a correct one. Run again without the check, and let the
+            # results decide.
+            message = run.refusal.text
             paddle.set_flags({_NAN_FLAG: False})
             try:
-                trial = super().run(subject, backward, seed)
+                run = super().run(prepared, backward, seed)
             finally:
                 paddle.set_flags({_NAN_FLAG: True})
-            trial.non_finite = said
-        return trial
+            run.non_finite = message
+        return run
 
     def activate(self) -> None:
         if paddle.get_device() != self.device:
             paddle.set_device(self.device)
 
-    def leaves(self, subject: Subject, backward: bool) -> dict[TensorSpec, Any]:
+    def leaves(self, prepared: PreparedLine, backward: bool) -> dict[TensorSpec, Any]:
         tensors = {}
-        for spec, values in subject.inputs.items():
+        for spec, values in prepared.inputs.items():
             place = self._place(spec.place) if spec.place else None
             if spec.strides and spec.size:
                 tensor = self._tensor(storage_of(spec, values), place).as_strided(spec.shape, spec.strides).detach()
             else:
                 tensor = self._tensor(values, place)
-            tensor.stop_gradient = not (backward and subject.differentiable(spec))
+            tensor.stop_gradient = not (backward and prepared.differentiable(spec))
             tensors[spec] = tensor
         return tensors
 
-    def call(self, subject: Subject, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
-        call, operands = subject.call, dict(tensors)
-        for name in SPARSE.get(subject.name, ()):
-            for spec in specs_in(subject.given.get(name)):
-                operands[spec] = tensors[spec].to_sparse_coo(len(spec.shape) - (subject.name in WITH_DENSE_CHANNELS))
+    def call(self, prepared: PreparedLine, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
+        call, operands = prepared.call, dict(tensors)
+        for name in SPARSE.get(prepared.name, ()):
+            for spec in specs_in(prepared.given.get(name)):
+                operands[spec] = tensors[spec].to_sparse_coo(len(spec.shape) - (prepared.name in WITH_DENSE_CHANNELS))
         first = next(iter((*call.args, *call.kwargs.values())), None)
-        changed = subject.given.get(WRITTEN[subject.name]) if subject.name in WRITTEN else None
+        changed = prepared.given.get(CHANGED_ARGUMENT[prepared.name]) if prepared.name in CHANGED_ARGUMENT else None
         changed = first if call.in_place else changed
-        # Autograd lets no leaf be written to.
-        for spec in tensors if call.in_place or subject.given.get("inplace") or "output" in subject.given else ():
+        # Autograd does not allow writing to a leaf tensor, so an in-place call gets copies.
+        for spec in tensors if call.in_place or prepared.given.get("inplace") or "output" in prepared.given else ():
             operands[spec] = operands[spec] if tensors[spec].stop_gradient else operands[spec].clone()
         args, values, changed = mapped(
             (call.args, tuple(call.kwargs.values()), changed), lambda value: self._argument(value, operands)
         )
-        return self.invocation(subject, args, dict(zip(call.kwargs, values, strict=True)), changed)
+        return self.invocation(prepared, args, dict(zip(call.kwargs, values, strict=True)), changed)
 
-    def invocation(self, subject: Subject, args: Any, kwargs: dict[str, Any], changed: Any) -> Callable[[], Any]:
-        """The result of a call in place is the argument that it has `changed`."""
-        function = subject.function
-        if changed is None or "._C_ops." in subject.call.api:
+    def invocation(self, prepared: PreparedLine, args: Any, kwargs: dict[str, Any], changed: Any) -> Callable[[], Any]:
+        """Return a function that makes the call. For an in-place call, it returns the argument `changed`."""
+        function = prepared.function
+        if changed is None or "._C_ops." in prepared.call.api:
             return lambda: function(*args, **kwargs)
         return lambda: (function(*args, **kwargs), changed)[1]
 
     def backward(
-        self, subject: Subject, tensors: dict[TensorSpec, Any], results: list[Any]
+        self, prepared: PreparedLine, tensors: dict[TensorSpec, Any], results: list[Any]
     ) -> Callable[[], Any] | None:
-        outputs, cotangents, whole = list[Any](), [], []
+        outputs, cotangents, integer_results = list[Any](), [], []
         for position, result in enumerate(results):
             if isinstance(result, paddle.Tensor) and not result.stop_gradient and _has_data(result):
-                dtype = getattr(torch, _name(result.dtype))
+                dtype = getattr(torch, _dtype_name(result.dtype))
                 if dtype.is_floating_point or dtype.is_complex:
                     result = result.to_dense() if result.is_sparse() else result
-                    # Paddle refuses a result that is an input, or that comes twice.
-                    again = result.is_leaf or any(result is other for other in outputs)
-                    outputs.append(result.clone() if again else result)
-                    cotangents.append(self._tensor(subject.cotangent(position, result.shape, dtype), result.place))
+                    # Paddle refuses to differentiate a result that is also an input, or that appears twice.
+                    needs_copy = result.is_leaf or any(result is other for other in outputs)
+                    outputs.append(result.clone() if needs_copy else result)
+                    cotangents.append(self._tensor(prepared.cotangent(position, result.shape, dtype), result.place))
                 elif not result.is_sparse():
-                    whole.append(result)
+                    integer_results.append(result)
         inputs = [tensor for tensor in tensors.values() if not tensor.stop_gradient]
-        if whole and inputs and not outputs:
-            # Paddle offers a gradient of some integer results. It may refuse, and has none to compare, but
-            # whoever asks for it must not die.
+        if integer_results and inputs and not outputs:
+            # Paddle marks some integer results as differentiable. There is no gradient to compare, and Paddle may raise
+            # an error, but asking for the gradient must not crash the process.
             with suppress(Exception):
-                paddle.grad(whole, inputs, retain_graph=True, allow_unused=True)
+                paddle.grad(integer_results, inputs, retain_graph=True, allow_unused=True)
         if not outputs or not inputs:
             return None
 
@@ -126,7 +127,7 @@ class PaddleSide(Side):
         if self.store != "cpu" and value.place.is_gpu_place() and value.size:
             self.synchronize()
             return torch.from_dlpack(value.detach().contiguous()).to(self.store, copy=True)
-        array, dtype = value.numpy(), getattr(torch, _name(value.dtype))
+        array, dtype = value.numpy(), getattr(torch, _dtype_name(value.dtype))
         # NumPy has neither bfloat16 nor float8, so Paddle gives their bits.
         tensor = torch.from_numpy(
             array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy()
@@ -145,6 +146,7 @@ class PaddleSide(Side):
             paddle.device.synchronize()
 
     def _tensor(self, values: Any, place: Any = None) -> Any:
+        """Copy a Torch tensor into a new Paddle tensor."""
         if values.is_cuda and values.numel() and place is None and self.device.startswith("gpu"):
             copy = values.to("cuda:0", copy=True)
             torch.cuda.synchronize()
@@ -158,6 +160,7 @@ class PaddleSide(Side):
         return paddle.to_tensor(array, place=place)
 
     def _argument(self, value: Any, operands: dict[TensorSpec, Any]) -> Any:
+        """Convert one argument of the line into the value that Paddle takes."""
         if isinstance(value, TensorSpec):
             return operands[value]
         if isinstance(value, Place):
@@ -171,7 +174,7 @@ class PaddleSide(Side):
         return np.dtype(value.name).type if value.form == "numpy" else getattr(paddle, value.name)
 
     def _place(self, place: Place) -> Any:
-        """A line that was traced on a GPU means whichever device is under test."""
+        """Return Paddle's place for a place in a line. A GPU, NPU or XPU means the device that is being tested."""
         if place.kind not in ("gpu", "npu", "xpu") or self.device == "cpu":
             return paddle.CPUPlace()
         if self.device.startswith("gpu"):
@@ -180,20 +183,20 @@ class PaddleSide(Side):
 
 
 @cache
-def _name(dtype: Any) -> str:
-    """Paddle searches all its dtypes each time that it is asked."""
+def _dtype_name(dtype: Any) -> str:
+    """Return the name of a dtype. It is cached, because Paddle searches all its dtypes each time."""
     return str(dtype.name).lower()
 
 
 def _has_data(tensor: Any) -> bool:
-    """An optional result that was not made is a tensor without a dtype or without memory."""
-    if _name(tensor.dtype) == "undefined":
+    """Return whether a tensor holds data. An optional result that was not computed has no dtype or no memory."""
+    if _dtype_name(tensor.dtype) == "undefined":
         return False
     return bool(tensor.is_sparse() or tensor.is_selected_rows() or tensor._is_initialized() or 0 in tensor.shape)
 
 
 def _dense_rows(gradient: Any) -> Any:
-    """The gradient of a sparse embedding."""
+    """Convert the gradient of a sparse embedding into a dense Torch tensor."""
     rows = gradient.get_selected_rows()
     values = torch.from_numpy(np.array(rows.get_tensor()))
     return values.new_zeros(rows.height(), *values.shape[1:]).index_add(0, torch.tensor(rows.rows()), values)

@@ -1,4 +1,4 @@
-"""From an API's name to Paddle's function. Only tensor operations resolve, so a line can do nothing else."""
+"""The lookup of Paddle's function for an API name. It finds only tensor operations, so a line can do nothing else."""
 
 import inspect
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 import paddle
 
-from pytest_fluxperf.workloads.paddle_api.outcome import Settled
+from pytest_fluxperf.workloads.paddle_api.outcome import EarlyVerdict
 from pytest_fluxperf.workloads.paddle_api.references import reference_for
 
 _NAMESPACES = frozenset(
@@ -34,8 +34,9 @@ _NAMESPACES = frozenset(
         "paddle._C_ops",
     ]
 )
-# Where the operations that have no reference are defined. The namespaces also hold `load`, `seed` and the like.
-_HOMES = re.compile(
+# An operation without a reference must be defined in one of these modules. The namespace alone is not enough, because
+# it also holds functions such as `load` and `seed`.
+_OPERATION_MODULES = re.compile(
     r"paddle\.(tensor\.(?!to_string)|nn\.functional|nn\.quant|fft|signal|geometric|sparse|vision\.ops|compat$"
     r"|incubate\.(nn\.functional|operators|tensor)|audio\.functional|autograd\.autograd)"
 )
@@ -62,8 +63,8 @@ _METHODS = frozenset(
         "new_zeros",
     ]
 )
-# Operators that touch files, the network, other processes or Python itself.
-_BEYOND_TENSORS = re.compile(
+# These operators are refused, because they touch files, the network, other processes or Python itself.
+_UNSAFE_OPERATORS = re.compile(
     r"save|load|file|print|^py_|pylayer|program|dlpack|feed|fetch|engine|^(c_|p_|mp_|dist_|partial_|global_|push_|pull_)"
     r"|^(all_|send$|recv$|send_v2|recv_v2|barrier|broadcast_?$|reduce_?$|reduce_scatter|comm_|nop)|distributed|nccl"
 )
@@ -71,16 +72,17 @@ _BEYOND_TENSORS = re.compile(
 
 @cache
 def resolve(api: str) -> Callable[..., Any]:
+    """Return Paddle's function for an API. Raise `EarlyVerdict` if it is missing or is not a tensor operation."""
     namespace, _, name = api.rpartition(".")
-    refusal = Settled("config_parse", f"column 1: {api} is not a tensor operation of Paddle {paddle.__version__}")
-    if namespace not in _NAMESPACES or (_BEYOND_TENSORS.search(name) and not reference_for(api)):
+    refusal = EarlyVerdict("config_parse", f"column 1: {api} is not a tensor operation of Paddle {paddle.__version__}")
+    if namespace not in _NAMESPACES or (_UNSAFE_OPERATORS.search(name) and not reference_for(api)):
         raise refusal
     owner = paddle
     for part in namespace.split(".")[1:]:
         owner = getattr(owner, part)
     function: Any = getattr(owner, name, None)
     if function is None and reference_for(api):
-        raise Settled("paddle_error", f"Paddle {paddle.__version__} has no {api}")
+        raise EarlyVerdict("paddle_error", f"Paddle {paddle.__version__} has no {api}")
     if not (inspect.isroutine(function) and (reference_for(api) or _is_operation(namespace, name, function))):
         raise refusal
     return function
@@ -91,4 +93,4 @@ def _is_operation(namespace: str, name: str, function: Any) -> bool:
         return inspect.isbuiltin(function) and (name == "_run_custom_op" or not name.startswith("_"))
     if namespace == "paddle.Tensor" and name in _METHODS:
         return True
-    return not name.startswith("_") and bool(_HOMES.match(getattr(function, "__module__", None) or ""))
+    return not name.startswith("_") and bool(_OPERATION_MODULES.match(getattr(function, "__module__", None) or ""))

@@ -1,4 +1,4 @@
-"""The text of a reproducer."""
+"""The template of the scripts that reproduce a failure."""
 
 from string import Template
 

@@ -1,4 +1,4 @@
-"""Running a line in one framework, forward and backward."""
+"""The steps that run a line in one framework, forward and backward. Each framework is one side of the comparison."""
 
 import re
 from abc import ABC, abstractmethod
@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
 from pytest_fluxperf.workloads.paddle_api.lines.values import TensorSpec, leaves
-from pytest_fluxperf.workloads.paddle_api.outcome import Settled, Verdict
+from pytest_fluxperf.workloads.paddle_api.outcome import EarlyVerdict, Verdict
 from pytest_fluxperf.workloads.paddle_api.references.canonical import CANONICAL
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Untranslatable
+from pytest_fluxperf.workloads.paddle_api.references.common import NoReference
 from pytest_fluxperf.workloads.paddle_api.workers import phase
 
-_KINDS: tuple[tuple[Verdict, re.Pattern[str]], ...] = (
+_PATTERNS: tuple[tuple[Verdict, re.Pattern[str]], ...] = (
     (
         "oom",
         re.compile(r"(?i)MemoryError|out of memory|ResourceExhausted|bad_alloc|can't allocate|fail\w* to alloc"),
@@ -37,27 +37,29 @@ _NOISE = re.compile(r"\s*(?:\[Hint:|\(at /).*", re.DOTALL)
 
 @dataclass(frozen=True)
 class Refusal:
+    """An exception that a framework raised while it ran a line."""
+
     who: str
     phase: str
     text: str
     kind: Verdict | None = None
-    """The verdict, where the error's text decides it."""
+    """The verdict, if the text of the error is enough to decide it."""
 
     def __str__(self) -> str:
         return f"{self.who} raised in {self.phase}: {self.text}"
 
 
 @dataclass
-class Trial:
-    """What one framework made of a line. Its tensors are Torch's, whichever framework that was."""
+class SideRun:
+    """The results of running a line in one framework. They are stored as Torch tensors for both frameworks."""
 
     who: str
     results: list[Any] = field(default_factory=list)
     gradients: dict[str, Any] | None = None
-    """By input. None if no result can be differentiated."""
+    """The gradient of each input, by name. It is None if no result can be differentiated."""
     refusal: Refusal | None = None
     non_finite: str = ""
-    """What Paddle's own check for NaN and infinity said."""
+    """The message from Paddle's own check for NaN and infinity."""
 
     def refused_in(self, phase: str) -> bool:
         return self.refusal is not None and self.refusal.phase == phase
@@ -68,22 +70,25 @@ class Side(ABC):
     framework: Any
 
     @abstractmethod
-    def leaves(self, subject: Subject, backward: bool) -> dict[TensorSpec, Any]:
-        """Fresh tensors, of which the floating ones record gradients if `backward`."""
+    def leaves(self, prepared: PreparedLine, backward: bool) -> dict[TensorSpec, Any]:
+        """Return new input tensors. With `backward`, the floating ones record gradients."""
 
     @abstractmethod
-    def call(self, subject: Subject, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
-        """The bare call, with its arguments made."""
+    def call(self, prepared: PreparedLine, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
+        """Prepare the arguments, and return a function that does nothing but call the API."""
 
     @abstractmethod
     def backward(
-        self, subject: Subject, tensors: dict[TensorSpec, Any], results: list[Any]
+        self, prepared: PreparedLine, tensors: dict[TensorSpec, Any], results: list[Any]
     ) -> Callable[[], Any] | None:
-        """The bare backward pass, which gives a gradient or None for each tensor and can be repeated."""
+        """Return a function that runs only the backward pass, or None if there is nothing to differentiate.
+
+        The function can be called many times. It returns a gradient or None for each tensor.
+        """
 
     @abstractmethod
     def export(self, value: Any) -> Any:
-        """A result as a Torch tensor or a plain value."""
+        """Convert a result into a Torch tensor or a plain Python value."""
 
     @abstractmethod
     def mixed_precision(self) -> AbstractContextManager[Any]: ...
@@ -94,36 +99,38 @@ class Side(ABC):
     @abstractmethod
     def synchronize(self) -> None: ...
 
-    def run(self, subject: Subject, backward: bool = True, seed: int = 0) -> Trial:
-        trial, step = Trial(self.who), "forward"
+    def run(self, prepared: PreparedLine, backward: bool = True, seed: int = 0) -> SideRun:
+        """Run the line forward and, with `backward`, also backward. Record an exception as a refusal."""
+        run, step = SideRun(self.who), "forward"
         phase.enter(self.who, step)
         try:
-            if subject.random or not subject.reference or "lowrank" in subject.name:
-                # From other bits than the generators of the data use, or a mask would follow the data.
-                self.seed(((subject.seed >> 25) + seed) % 2**31 + 1)
-            tensors = self.leaves(subject, backward)
+            if prepared.random or not prepared.reference or "lowrank" in prepared.name:
+                # Use other bits of the seed than the input data uses. Otherwise a random mask would be correlated with
+                # the data.
+                self.seed(((prepared.seed >> 25) + seed) % 2**31 + 1)
+            tensors = self.leaves(prepared, backward)
             with self.mixed_precision():
-                result = self.call(subject, tensors)()
-            if subject.name in CANONICAL:
-                result = CANONICAL[subject.name](self.framework, result)
+                result = self.call(prepared, tensors)()
+            if prepared.name in CANONICAL:
+                result = CANONICAL[prepared.name](self.framework, result)
             results = self.flattened(result)
-            trial.results = [self.export(value) for value in results]
+            run.results = [self.export(value) for value in results]
             step = "backward"
             phase.enter(self.who, step)
-            if backward and (differentiate := self.backward(subject, tensors, results)):
+            if backward and (differentiate := self.backward(prepared, tensors, results)):
                 found = zip(tensors, differentiate(), strict=True)
-                trial.gradients = {subject.label(spec): self.export(value) for spec, value in found if spec.floating}
-        except Untranslatable as error:
-            trial.refusal = Refusal(self.who, step, str(error), "config_convert")
-        except Settled:
+                run.gradients = {prepared.label(spec): self.export(value) for spec, value in found if spec.floating}
+        except NoReference as error:
+            run.refusal = Refusal(self.who, step, str(error), "config_convert")
+        except EarlyVerdict:
             raise
         except Exception as error:
-            trial.refusal = refusal_of(self.who, step, error)
+            run.refusal = refusal_of(self.who, step, error)
         phase.enter("fluxperf", "the comparison")
-        return trial
+        return run
 
     def flattened(self, result: Any) -> list[Any]:
-        """Nested lists of plain values, as from `tolist`, stay one result."""
+        """Return the results as a flat list. Nested lists without tensors, as from `tolist`, stay one result."""
         return list(leaves(result)) if self._holds_tensor([result]) else [result]
 
     def _holds_tensor(self, values: Sequence[Any]) -> bool:
@@ -135,8 +142,11 @@ class Side(ABC):
 
 
 def refusal_of(who: str, step: str, error: Exception) -> Refusal:
+    """Turn an exception into a refusal with a short message, and with a verdict if the message decides one."""
     text = f"{type(error).__name__}: {error}"
-    kind = next((kind for kind, pattern in _KINDS if pattern.search(text) and (kind == "oom" or who != "Torch")), None)
+    kind = next(
+        (kind for kind, pattern in _PATTERNS if pattern.search(text) and (kind == "oom" or who != "Torch")), None
+    )
     text = _TRACE.sub("", text)
     return Refusal(
         who, step, " ".join(_NOISE.sub("", text.rpartition("Error Message Summary:")[2]).split())[:500], kind

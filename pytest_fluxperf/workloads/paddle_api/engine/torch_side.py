@@ -1,4 +1,4 @@
-"""A line in Torch."""
+"""The side that runs a line's reference in Torch."""
 
 import inspect
 import re
@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from pytest_fluxperf.workloads.paddle_api.engine.side import Side, Trial
-from pytest_fluxperf.workloads.paddle_api.engine.subject import PLAIN, Subject, storage_of
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import NUMBER_PARAMETERS, PreparedLine, storage_of
+from pytest_fluxperf.workloads.paddle_api.engine.side import Side, SideRun
 from pytest_fluxperf.workloads.paddle_api.lines.values import DType, TensorSpec, mapped
+from pytest_fluxperf.workloads.paddle_api.references.common import NoReference
 from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Untranslatable
 from pytest_fluxperf.workloads.paddle_api.references.sparse import SPARSE, WITH_DENSE_CHANNELS
 
 _DTYPE_NAMES = {"uint16": "bfloat16", "float": "float64", "double": "float64", "int": "int64", "complex": "complex128"}
-_REAL = ("scale_factor", "start", "stop", "end", "step", "base")
+_REAL_PARAMETERS = ("scale_factor", "start", "stop", "end", "step", "base")
 _LACKS_DTYPE = re.compile(
     r"not implemented for '|[Uu]nsupported dtype|[Ll]ow precision dtypes|must be either float or double"
     r"|Half|BFloat16|Float8|floating point (?:or complex )?(?:d?type|tensor)|same d?type|expected scalar type"
@@ -30,52 +30,53 @@ class TorchSide(Side):
     store: str = "cpu"
     amp: str | None = None
     wide: bool = False
-    """Computes in double precision."""
-    nudge: float = 0.0
-    """Moves each floating input by up to this share of itself."""
-    single_attributes: bool = False
+    """Whether to compute in double precision."""
+    perturbation: float = 0.0
+    """The share by which each element of a floating input is moved up or down at random."""
+    float32_attributes: bool = False
+    """Whether to round the floats among the arguments to float32."""
     who: str = "Torch"
     framework = torch
 
-    def run(self, subject: Subject, backward: bool = True, seed: int = 0) -> Trial:
-        trial = super().run(subject, backward, seed)
-        if not self.wide and trial.refusal and _LACKS_DTYPE.search(trial.refusal.text):
-            wide = replace(self, wide=True, amp=None).run(subject, backward, seed)
+    def run(self, prepared: PreparedLine, backward: bool = True, seed: int = 0) -> SideRun:
+        run = super().run(prepared, backward, seed)
+        if not self.wide and run.refusal and _LACKS_DTYPE.search(run.refusal.text):
+            wide = replace(self, wide=True, amp=None).run(prepared, backward, seed)
             if not wide.refusal:
-                return _narrowed(wide, trial, subject)
-        return trial
+                return _to_line_dtype(wide, run, prepared)
+        return run
 
-    def leaves(self, subject: Subject, backward: bool) -> dict[TensorSpec, Any]:
+    def leaves(self, prepared: PreparedLine, backward: bool) -> dict[TensorSpec, Any]:
         tensors = {}
-        for spec, values in subject.inputs.items():
-            values = self._prepared(values)
+        for spec, values in prepared.inputs.items():
+            values = self._copy_input(values)
             if spec.strides and spec.size:
                 values = storage_of(spec, values).as_strided(spec.shape, spec.strides)
-            tensors[spec] = values.requires_grad_(backward and subject.differentiable(spec))
+            tensors[spec] = values.requires_grad_(backward and prepared.differentiable(spec))
         return tensors
 
-    def call(self, subject: Subject, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
-        reference = subject.reference
+    def call(self, prepared: PreparedLine, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
+        reference = prepared.reference
         if reference is None:
-            raise Untranslatable(f"{subject.call.api} has no reference")
-        if subject.misfit:
-            raise Untranslatable(f"the arguments do not fit the reference: {subject.misfit}")
-        arguments = {name: self._argument(name, value, tensors) for name, value in subject.given.items()}
-        for name in SPARSE.get(subject.name, ()):
-            # What is not stored has no gradient.
+            raise NoReference(f"{prepared.call.api} has no reference")
+        if prepared.binding_error:
+            raise NoReference(f"the arguments do not fit the reference: {prepared.binding_error}")
+        arguments = {name: self._argument(name, value, tensors) for name, value in prepared.given.items()}
+        for name in SPARSE.get(prepared.name, ()):
+            # An element that a sparse tensor does not store has no gradient.
             stored = arguments[name] != 0
-            stored = stored.any(-1, keepdim=True) if subject.name in WITH_DENSE_CHANNELS else stored
+            stored = stored.any(-1, keepdim=True) if prepared.name in WITH_DENSE_CHANNELS else stored
             arguments[name] = torch.where(stored, arguments[name], arguments[name].detach())
         bound = inspect.BoundArguments(reference.signature, arguments)
         function, args, kwargs = reference.function, bound.args, bound.kwargs
-        difference = DIFFERENCES.get(subject.name)
-        if subject.tensors and (subject.call.in_place or (difference and difference.keeps_dtype)):
-            dtype = tensors[subject.tensors[0]].dtype
-            return lambda: _as(function(*args, **kwargs), dtype)
+        difference = DIFFERENCES.get(prepared.name)
+        if prepared.tensors and (prepared.call.in_place or (difference and difference.keeps_dtype)):
+            dtype = tensors[prepared.tensors[0]].dtype
+            return lambda: _cast(function(*args, **kwargs), dtype)
         return lambda: function(*args, **kwargs)
 
     def backward(
-        self, subject: Subject, tensors: dict[TensorSpec, Any], results: list[Any]
+        self, prepared: PreparedLine, tensors: dict[TensorSpec, Any], results: list[Any]
     ) -> Callable[[], Any] | None:
         outputs = {i: result for i, result in enumerate(results) if torch.is_tensor(result) and result.requires_grad}
         inputs = [tensor for tensor in tensors.values() if tensor.requires_grad]
@@ -83,9 +84,9 @@ class TorchSide(Side):
             return None
         cotangents = []
         for position, output in outputs.items():
-            fed = subject.cotangent(position, output.shape, output.dtype)
-            # Autograd does not write to it, so only a nudge needs a copy.
-            cotangents.append((self._prepared(fed) if self.nudge else fed).to(output.device, output.dtype))
+            fed = prepared.cotangent(position, output.shape, output.dtype)
+            # Autograd does not write to this tensor, so it is copied only when it must be perturbed.
+            cotangents.append((self._copy_input(fed) if self.perturbation else fed).to(output.device, output.dtype))
 
         def differentiate() -> list[Any]:
             found = iter(torch.autograd.grad([*outputs.values()], inputs, cotangents, True, allow_unused=True))
@@ -107,15 +108,19 @@ class TorchSide(Side):
         if self.device != "cpu":
             torch.cuda.synchronize()
 
-    def _prepared(self, values: Any) -> Any:
+    def _copy_input(self, values: Any) -> Any:
+        """Return a copy of the values on this side's device, widened and perturbed if this side asks for that."""
         floating = values.is_floating_point() or values.is_complex()
         wide = torch.complex128 if values.is_complex() else torch.float64
         values = values.to(self.device, wide if self.wide and floating else values.dtype, copy=True)
-        if self.nudge and floating:
-            values *= torch.randint(2, values.shape, dtype=torch.float64).mul_(2).sub_(1).mul_(self.nudge).add_(1)
+        if self.perturbation and floating:
+            values *= (
+                torch.randint(2, values.shape, dtype=torch.float64).mul_(2).sub_(1).mul_(self.perturbation).add_(1)
+            )
         return values
 
     def _argument(self, name: str, value: Any, tensors: dict[TensorSpec, Any]) -> Any:
+        """Convert one argument of the line into the value that the reference takes."""
         if isinstance(value, DType) or (isinstance(value, str) and name.endswith("dtype") and name != "compute_dtype"):
             text = (value.name if isinstance(value, DType) else value).removeprefix("paddle.")
             dtype = getattr(torch, _DTYPE_NAMES.get(text, text), None)
@@ -125,27 +130,27 @@ class TorchSide(Side):
 
         def convert(item: Any) -> Any:
             if not isinstance(item, TensorSpec):
-                return torch.tensor(item).item() if self.single_attributes and type(item) is float else item
-            if name not in PLAIN:
+                return torch.tensor(item).item() if self.float32_attributes and type(item) is float else item
+            if name not in NUMBER_PARAMETERS:
                 return tensors[item]
-            numbers = tensors[item] if name in _REAL else tensors[item].long()
+            numbers = tensors[item] if name in _REAL_PARAMETERS else tensors[item].long()
             return numbers.item() if item is not value and item.size == 1 else numbers.tolist()
 
         return mapped(value, convert)
 
 
-def _as(result: Any, dtype: Any) -> Any:
+def _cast(result: Any, dtype: Any) -> Any:
     return result.to(dtype) if torch.is_tensor(result) else result
 
 
-def _narrowed(wide: Trial, refused: Trial, subject: Subject) -> Trial:
-    """What Torch would have given, had it a kernel for the line's dtype."""
-    dtypes = {subject.label(spec): getattr(torch, spec.dtype) for spec in subject.tensors if spec.floating}
+def _to_line_dtype(wide: SideRun, refused: SideRun, prepared: PreparedLine) -> SideRun:
+    """Convert a double-precision run into what Torch would have given if it had a kernel for the line's dtype."""
+    dtypes = {prepared.label(spec): getattr(torch, spec.dtype) for spec in prepared.tensors if spec.floating}
     real = next(iter(dtypes.values()), torch.float32).to_real()
     narrow = {
         torch.float64: real,
         torch.complex128: torch.promote_types(real, torch.complex64) if real.itemsize > 1 else None,
     }
-    results = [_as(r, narrow.get(r.dtype) or r.dtype) if torch.is_tensor(r) else r for r in wide.results]
-    gradients = wide.gradients and {name: _as(value, dtypes[name]) for name, value in wide.gradients.items()}
-    return Trial(wide.who, refused.results or results, gradients)
+    results = [_cast(r, narrow.get(r.dtype) or r.dtype) if torch.is_tensor(r) else r for r in wide.results]
+    gradients = wide.gradients and {name: _cast(value, dtypes[name]) for name, value in wide.gradients.items()}
+    return SideRun(wide.who, refused.results or results, gradients)

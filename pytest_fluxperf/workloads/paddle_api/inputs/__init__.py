@@ -1,6 +1,7 @@
-"""The data of a line's tensors: seeded by the line, and within the domain of its API.
+"""The input data of a line's tensors. The line seeds the data, which stays within the domain of the API.
 
-The tables give, by API and parameter, a rule from a `Draw` to the values. Any other tensor gets `anything`.
+For each API and parameter, the tables give a rule: a function from a `Draw` to the values. A tensor without a rule gets
+`anything`.
 """
 
 from collections.abc import Mapping
@@ -16,4 +17,5 @@ for _family in (domains, indices, labels, matrices, sizes):
 
 
 def rules_for(name: str) -> Mapping[str, Any]:
+    """Return the input rules of an API, by parameter name."""
     return {**sizes.BY_PARAMETER, **_RULES.get(name, {})}

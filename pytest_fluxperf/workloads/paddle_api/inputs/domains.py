@@ -1,4 +1,4 @@
-"""Where functions are defined, and the values without which a wrong kernel would give the right answer."""
+"""Input rules that keep values within a function's domain, and add the values that expose a wrong kernel."""
 
 import math
 from typing import Any
@@ -12,25 +12,26 @@ from pytest_fluxperf.workloads.paddle_api.inputs.draw import (
     away_from_zero,
     between,
     distinct,
+    mixed_with,
     one_of,
-    sprinkled,
 )
 from pytest_fluxperf.workloads.paddle_api.lines.values import TensorSpec
 from pytest_fluxperf.workloads.paddle_api.names import rows
 
-_POSITIVE, _UNIT, _CHANCE = between(0.1, 4), between(-0.95, 0.95), between(0.05, 0.95)
+_POSITIVE, _UNIT, _PROB = between(0.1, 4), between(-0.95, 0.95), between(0.05, 0.95)
 _DIVISOR, _MODERATE, _WIDE = away_from_zero(0.25, 2), between(-3, 3), between(-8, 8)
-_WITH_ZEROS = sprinkled(0, share=0.4)
-_SPECIAL = sprinkled(math.nan, math.inf, -math.inf, share=0.5)
+_WITH_ZEROS = mixed_with(0, share=0.4)
+_SPECIAL = mixed_with(math.nan, math.inf, -math.inf, share=0.5)
 
 
-def _few(draw: Draw) -> Any:
-    """Many are equal, to each other and to a literal operand."""
+def _with_ties(draw: Draw) -> Any:
+    """Draw values of which many are equal to each other, or to a literal operand."""
     literals = [value for value in draw.given.values() if type(value) in (int, float) and abs(value) < 100]
-    return sprinkled(0, 1, *literals, share=0.6, among=between(-3, 3))(draw)
+    return mixed_with(0, 1, *literals, share=0.6, among=between(-3, 3))(draw)
 
 
-def _near_x(draw: Draw) -> Any:
+def _partly_x(draw: Draw) -> Any:
+    """Draw values of which about half are equal to those of `x`."""
     if draw.shape != draw.shape_of("x"):
         return anything(draw)
     changed = draw.rng.random(draw.shape) < 0.5
@@ -38,11 +39,12 @@ def _near_x(draw: Draw) -> Any:
 
 
 def _often_x(draw: Draw) -> Any:
-    return draw.value("x") if draw.shape == draw.shape_of("x") and draw.rng.random() < 0.6 else _near_x(draw)
+    """Return exactly the values of `x` for 60% of the lines, and partly equal values for the others."""
+    return draw.value("x") if draw.shape == draw.shape_of("x") and draw.rng.random() < 0.6 else _partly_x(draw)
 
 
-def _undecided(usual: bool) -> Any:
-    """For `all` and `any`: about half of the results come out each way."""
+def _half_true(usual: bool) -> Any:
+    """Return a rule for `all` or `any` with which about half of the results are true."""
 
     def rule(draw: Draw) -> Any:
         count = math.prod([draw.shape[axis] for axis in draw.numbers("axis")] or draw.shape)
@@ -52,13 +54,15 @@ def _undecided(usual: bool) -> Any:
 
 
 def _base(exponent: str) -> Any:
+    """Return a rule for the base of a power, whose exponent is the parameter named `exponent`."""
+
     def rule(draw: Draw) -> Any:
         power = draw.given[exponent]
         if isinstance(power, TensorSpec | complex) or not float(power).is_integer():
             return between(0.25, 2 if draw.spec.floating else 5)(draw)
         # Large powers must neither overflow nor vanish.
-        reach = 2 ** min(1, 8 / max(abs(power), 1))
-        return away_from_zero(1 / reach, reach)(draw) if draw.spec.floating else between(-5, 5)(draw)
+        limit = 2 ** min(1, 8 / max(abs(power), 1))
+        return away_from_zero(1 / limit, limit)(draw) if draw.spec.floating else between(-5, 5)(draw)
 
     return rule
 
@@ -72,23 +76,23 @@ def _shift(draw: Draw) -> Any:
 
 
 def _castable(draw: Draw) -> Any:
-    """A value that the target cannot hold converts differently from one compiler to the next."""
+    """Draw values that the target dtype can hold. Compilers differ in how they convert any other value."""
     target = str(getattr(draw.given["dtype"], "name", draw.given["dtype"]))
-    return sprinkled(0, among=between(0 if target == "uint8" else -100, 100))(draw)
+    return mixed_with(0, among=between(0 if target == "uint8" else -100, 100))(draw)
 
 
 def _factors(draw: Draw) -> Any:
-    """A long product of them stays near 1."""
+    """Draw values whose product stays near 1, even when there are many."""
     if not draw.spec.floating:
-        return sprinkled(2, share=min(0.3, 8 / draw.spec.size), among=one_of(-1, 1))(draw)
-    reach = 1 + min(1, 2 / math.sqrt(draw.spec.size))
-    sizes = np.exp(draw.rng.uniform(-math.log(reach), math.log(reach), draw.shape))
-    turns = np.exp(6j * draw.rng.random(draw.shape)) if "complex" in draw.spec.dtype else one_of(-1, 1)(draw)
-    return sizes * turns
+        return mixed_with(2, share=min(0.3, 8 / draw.spec.size), among=one_of(-1, 1))(draw)
+    limit = 1 + min(1, 2 / math.sqrt(draw.spec.size))
+    sizes = np.exp(draw.rng.uniform(-math.log(limit), math.log(limit), draw.shape))
+    phases = np.exp(6j * draw.rng.random(draw.shape)) if "complex" in draw.spec.dtype else one_of(-1, 1)(draw)
+    return sizes * phases
 
 
 def _with_nans(draw: Draw) -> Any:
-    return sprinkled(math.nan, share=0.2, among=lambda draw: distinct(draw).reshape(draw.shape))(draw)
+    return mixed_with(math.nan, share=0.2, among=lambda draw: distinct(draw).reshape(draw.shape))(draw)
 
 
 def _repeating(draw: Draw) -> Any:
@@ -96,7 +100,7 @@ def _repeating(draw: Draw) -> Any:
 
 
 def _with_a_mode(draw: Draw) -> Any:
-    """One value is the most frequent in each slice, since APIs differ over a tie."""
+    """Draw values so that one is the most frequent in each slice, because APIs break a tie in different ways."""
     axis = draw.axis(-1)
     values = np.moveaxis(distinct(draw).reshape(draw.shape), axis, -1).copy()
     values[..., : values.shape[-1] // 2 + 1] = values[..., :1]
@@ -107,11 +111,13 @@ def _ascending(draw: Draw) -> Any:
     return np.sort(anything(draw))
 
 
-def _thinned(draw: Draw, rule: Any = anything) -> Any:
+def _sparse(draw: Draw, rule: Any = anything) -> Any:
+    """Draw values with a rule, and set about 40% of them to 0."""
     return rule(draw) * (draw.rng.random(draw.shape) < 0.6)
 
 
-def _thinned_sites(draw: Draw) -> Any:
+def _sparse_sites(draw: Draw) -> Any:
+    """Draw distinct values, and set all channels to 0 at about 30% of the positions."""
     return distinct(draw).reshape(draw.shape) * (draw.rng.random((*draw.shape[:-1], 1)) < 0.7)
 
 
@@ -122,7 +128,7 @@ _TABLE: Rules = {
     "tan": {"x": between(-1.4, 1.4)},
     "exp expm1 sinh cosh i0 i1 logsumexp logcumsumexp sin cos": {"x": _MODERATE},
     "logaddexp": {"x": _MODERATE, "y": _MODERATE},
-    "logit bernoulli multinomial": {"x": _CHANCE},
+    "logit bernoulli multinomial": {"x": _PROB},
     "multigammaln": {"x": lambda draw: _POSITIVE(draw) + draw.given["p"] // 2},
     "gammainc gammaincc": {"x": _POSITIVE, "y": _POSITIVE},
     "reciprocal Tensor.__rtruediv__ Tensor.__rdiv__ Tensor.__rmod__ Tensor.__rfloordiv__": {"x": _DIVISOR},
@@ -140,22 +146,22 @@ _TABLE: Rules = {
     "cast Tensor.astype": {"x": _castable},
     "clip clamp": {"min": between(-1, 0), "max": between(0.1, 1)},
     "ceil floor round trunc frac F.relu6 F.hardswish F.hardsigmoid F.hardtanh F.softplus": {"x": _WIDE},
-    "equal not_equal greater_than greater_equal less less_than less_equal": {"x": _few, "y": _few},
-    " ".join(f"Tensor.__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")): {"x": _few, "y": _few},
-    "isclose": {"y": _near_x},
+    "equal not_equal greater_than greater_equal less less_than less_equal": {"x": _with_ties, "y": _with_ties},
+    " ".join(f"Tensor.__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")): {"x": _with_ties, "y": _with_ties},
+    "isclose": {"y": _partly_x},
     "allclose equal_all": {"y": _often_x},
-    "isin": {"x": _few, "test_x": _few},
+    "isin": {"x": _with_ties, "test_x": _with_ties},
     "logical_and logical_or logical_xor logical_not": {"x": _WITH_ZEROS, "y": _WITH_ZEROS},
     "nonzero count_nonzero sign sgn heaviside Tensor.__nonzero__ Tensor.__bool__": {"x": _WITH_ZEROS},
     "where": {"condition": one_of(0, 1)},
     "masked_fill": {"mask": one_of(0, 1)},
-    "isreal": {"x": sprinkled(1.5, share=0.5)},
+    "isreal": {"x": mixed_with(1.5, share=0.5)},
     "isnan isinf isfinite isposinf isneginf nan_to_num": {"x": _SPECIAL},
     "nansum nanmean nanmedian": {"x": _with_nans},
-    "quantile": {"x": distinct, "q": _CHANCE},
-    "nanquantile": {"x": _with_nans, "q": _CHANCE},
-    "all": {"x": _undecided(True)},
-    "any": {"x": _undecided(False)},
+    "quantile": {"x": distinct, "q": _PROB},
+    "nanquantile": {"x": _with_nans, "q": _PROB},
+    "all": {"x": _half_true(True)},
+    "any": {"x": _half_true(False)},
     "max min argmax argmin sort argsort topk kthvalue median cummax cummin F.maxout": {"x": distinct},
     " ".join(f"F.{kind}max_pool{n}d" for kind in ("", "adaptive_", "fractional_") for n in "123"): {"x": distinct},
     "mode": {"x": _with_a_mode},
@@ -165,9 +171,9 @@ _TABLE: Rules = {
     "histogram": {"input": _WIDE, "weight": _POSITIVE},
     "bincount": {"x": between(0, 20), "minlength": between(0, 30)},
     "normal log_normal": {"std": between(0.2, 1.5)},
-    "binomial": {"count": between(1, 20), "prob": _CHANCE},
-    "F.dropout F.dropout2d F.dropout3d Tensor.bernoulli_": {"p": _CHANCE},
-    "Tensor.geometric_": {"probs": _CHANCE},
+    "binomial": {"count": between(1, 20), "prob": _PROB},
+    "F.dropout F.dropout2d F.dropout3d Tensor.bernoulli_": {"p": _PROB},
+    "Tensor.geometric_": {"probs": _PROB},
     "F.batch_norm F.instance_norm": {"running_var": _POSITIVE},
     "F.lp_pool1d F.lp_pool2d": {"x": _POSITIVE},
     "F.grid_sample": {"grid": between(-1.2, 1.2)},
@@ -178,14 +184,14 @@ _TABLE: Rules = {
     "incubate.F.fused_bias_act": {"dequant_scales": between(1e-5, 3e-5)},
 }
 _SPARSE: Rules = {
-    "abs asinh atan deg2rad expm1 neg rad2deg sin sinh square tanh pow cast coalesce": {"x": _thinned},
-    "matmul mv addmm reshape transpose slice sum F.relu F.relu6 F.leaky_relu F.softmax": {"x": _thinned},
-    "asin atanh tan": {"x": lambda draw: _thinned(draw, _UNIT)},
-    "log1p sqrt": {"x": lambda draw: _thinned(draw, _POSITIVE)},
-    "isnan": {"x": sprinkled(math.nan, among=_thinned)},
-    "add subtract multiply": {"x": _thinned, "y": _thinned},
+    "abs asinh atan deg2rad expm1 neg rad2deg sin sinh square tanh pow cast coalesce": {"x": _sparse},
+    "matmul mv addmm reshape transpose slice sum F.relu F.relu6 F.leaky_relu F.softmax": {"x": _sparse},
+    "asin atanh tan": {"x": lambda draw: _sparse(draw, _UNIT)},
+    "log1p sqrt": {"x": lambda draw: _sparse(draw, _POSITIVE)},
+    "isnan": {"x": mixed_with(math.nan, among=_sparse)},
+    "add subtract multiply": {"x": _sparse, "y": _sparse},
     "divide": {"x": _DIVISOR, "y": _DIVISOR},
-    "mask_as masked_matmul": {"mask": _thinned},
-    "F.max_pool3d F.conv2d F.conv3d F.subm_conv2d F.subm_conv3d": {"x": _thinned_sites},
+    "mask_as masked_matmul": {"mask": _sparse},
+    "F.max_pool3d F.conv2d F.conv3d F.subm_conv2d F.subm_conv3d": {"x": _sparse_sites},
 }
 ROWS = rows("", _TABLE) | rows("sparse.", _SPARSE)

@@ -1,4 +1,4 @@
-"""What a rule knows as it makes one tensor, and the plainest rules."""
+"""The information that an input rule gets to make one tensor, and the basic rules."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,6 +12,8 @@ from pytest_fluxperf.workloads.paddle_api.lines.values import COMPLEXES, TensorS
 
 @dataclass(frozen=True)
 class Draw:
+    """The request for one tensor's values, with the rest of the call and a seeded random generator."""
+
     spec: TensorSpec
     parameter: str
     given: Mapping[str, Any]
@@ -26,7 +28,7 @@ class Draw:
 
     @property
     def first(self) -> tuple[int, ...]:
-        """The shape of the call's first tensor."""
+        """Return the shape of the call's first tensor."""
         return next(leaf.shape for leaf in leaves(list(self.given.values())) if isinstance(leaf, TensorSpec))
 
     def shape_of(self, parameter: str) -> tuple[int, ...]:
@@ -34,17 +36,18 @@ class Draw:
         return given.shape if isinstance(given, TensorSpec) else ()
 
     def value(self, parameter: str) -> Any:
-        """Another argument, with arrays for its tensors."""
+        """Return another argument of the call, with arrays in place of its tensors."""
         return mapped(self.given.get(parameter), lambda v: self.data_of(v) if isinstance(v, TensorSpec) else v)
 
     def numbers(self, parameter: str) -> list[Any]:
+        """Return all the numbers in another argument as a flat list."""
         return [n for leaf in leaves(self.value(parameter)) if leaf is not None for n in np.ravel(leaf).tolist()]
 
     def axis(self, default: int = 0) -> int:
         return int([*self.numbers("axis"), default][0])
 
     def common_rng(self) -> Any:
-        """The same stream for every tensor of the line, for what they must agree on."""
+        """Return a generator that gives the same numbers for every tensor of the line, so that they can agree."""
         return np.random.default_rng(self.seed)
 
 
@@ -53,7 +56,7 @@ Rules = dict[str, dict[str, Rule]]
 
 
 def between(low: float, high: float) -> Rule:
-    """Both ends count for integers. A complex number has both parts in the range."""
+    """Return a rule for uniform values from `low` to `high`, inclusive. Complex values get both parts that way."""
 
     def rule(draw: Draw) -> Any:
         dtype, shape = draw.spec.dtype, draw.shape
@@ -73,10 +76,13 @@ def between(low: float, high: float) -> Rule:
 
 
 def anything(draw: Draw) -> Any:
+    """Draw the default values: floats between -2 and 2, or integers between -65535 and 65535."""
     return (between(-2, 2) if draw.spec.floating else between(-65535, 65535))(draw)
 
 
 def away_from_zero(low: float, high: float) -> Rule:
+    """Return a rule for values of either sign whose size is at least `low`."""
+
     def rule(draw: Draw) -> Any:
         if draw.spec.dtype == "bool":
             return True
@@ -90,7 +96,9 @@ def one_of(*values: float) -> Rule:
     return lambda draw: draw.rng.choice(values, draw.shape)
 
 
-def sprinkled(*values: float, share: float = 0.3, among: Rule = anything) -> Rule:
+def mixed_with(*values: float, share: float = 0.3, among: Rule = anything) -> Rule:
+    """Return a rule that draws with `among`, and replaces about `share` of the elements with the given values."""
+
     def rule(draw: Draw) -> Any:
         usable = [value for value in values if draw.spec.floating or math.isfinite(value)]
         if not usable or draw.spec.dtype == "bool":
@@ -101,13 +109,13 @@ def sprinkled(*values: float, share: float = 0.3, among: Rule = anything) -> Rul
 
 
 def distinct(draw: Draw) -> Any:
-    """No ties, as far as the dtype has values enough: which of two equals wins is left open by most APIs."""
+    """Draw values without ties, as far as the dtype allows. Most APIs do not say which of two equal values wins."""
     dtype, size = draw.spec.dtype, draw.spec.size
     if dtype == "bool" or dtype in COMPLEXES or dtype.startswith("float8"):
         return anything(draw)
     order = draw.rng.permutation(size)
     if dtype in ("float16", "bfloat16"):
-        # Neighbouring bit patterns, downwards from 4, with the sign in the lowest bit of the order.
+        # Use evenly spaced bit patterns downwards from 4. The lowest bit of `order` gives the sign.
         top, room = (0x4400, 0x4000) if dtype == "float16" else (0x4080, 0x2000)
         step = max(min(room // 16 // size, 64), 1)
         bits = (top - (order // 2 * step) % room) | (order % 2 << 15)
@@ -120,18 +128,19 @@ def distinct(draw: Draw) -> Any:
 
 
 def below(count: Callable[[Draw], int]) -> Rule:
+    """Return a rule for integers from 0 up to, but not including, `count(draw)`."""
     return lambda draw: draw.rng.integers(0, max(count(draw), 1), draw.shape)
 
 
 def unrepeated(draw: Draw, count: int, size: int) -> Any:
-    """`size` numbers below `count`, which repeat only if they must."""
+    """Draw `size` integers below `count`. They repeat only if `size` is larger than `count`."""
     return np.resize(draw.rng.choice(max(count, 1), min(size, max(count, 1)), replace=False), size)
 
 
-def whole(values: Callable[[Draw, list[Any]], Any]) -> Rule:
-    """For a list of numbers that a line may give as one tensor, or as tensors among literals.
+def number_list(values: Callable[[Draw, list[Any]], Any]) -> Rule:
+    """Return a rule for a list of numbers, which a line may give as one tensor or as tensors among literals.
 
-    `values` is given the list with None for each number that is to be drawn, and returns it filled.
+    `values` gets the list with None for each number that must be drawn, and returns the filled list.
     """
 
     def rule(draw: Draw) -> Any:

@@ -1,11 +1,11 @@
-"""Axes, sizes and counts that a line gives as tensors."""
+"""Input rules for axes, sizes and counts that a line gives as tensors."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from pytest_fluxperf.workloads.paddle_api.inputs.draw import Draw, Rule, Rules, between, one_of, whole
+from pytest_fluxperf.workloads.paddle_api.inputs.draw import Draw, Rule, Rules, between, number_list, one_of
 from pytest_fluxperf.workloads.paddle_api.names import rows
 
 _SMALL = one_of(1, 2, 3, 4)
@@ -18,7 +18,7 @@ def _axes(draw: Draw, slots: list[Any]) -> list[int]:
 
 
 def _factors(total: int, slots: list[Any]) -> list[int]:
-    """Fills the open slots so that the product is `total`."""
+    """Fill the slots that are None, so that the product of all slots is `total`."""
     rest = total // max(math.prod(slot for slot in slots if slot and slot > 0), 1)
     open_slots = [position for position, slot in enumerate(slots) if slot is None]
     filled = list(slots)
@@ -29,15 +29,16 @@ def _factors(total: int, slots: list[Any]) -> list[int]:
     return filled
 
 
-def _reshaped(draw: Draw, slots: list[Any]) -> list[int]:
+def _reshape_sizes(draw: Draw, slots: list[Any]) -> list[int]:
     return _factors(math.prod(draw.first), [draw.first[i] if slot == 0 else slot for i, slot in enumerate(slots)])
 
 
-def _expanded(draw: Draw, slots: list[Any]) -> list[int]:
+def _expand_sizes(draw: Draw, slots: list[Any]) -> list[int]:
     return [2 if size == 1 else size for size in (1,) * (len(slots) - len(draw.first)) + draw.first]
 
 
-def _splittable(draw: Draw) -> int:
+def _split_axis(draw: Draw) -> int:
+    """Return an axis whose size fits the parts that the call splits it into."""
     parts = draw.given.get("num_or_sections", draw.given.get("chunks"))
     if isinstance(parts, int):
         return next(axis for axis, size in enumerate(draw.first) if size % parts == 0)
@@ -52,7 +53,7 @@ def _sections(draw: Draw, slots: list[Any]) -> list[int]:
 
 
 def _bounds(fraction: float) -> Rule:
-    return whole(lambda draw, slots: [math.ceil(draw.first[axis] * fraction) for axis in draw.given["axes"]])
+    return number_list(lambda draw, slots: [math.ceil(draw.first[axis] * fraction) for axis in draw.given["axes"]])
 
 
 def _grid(draw: Draw) -> Any:
@@ -65,14 +66,14 @@ def _transposed_size(draw: Draw, slots: list[Any]) -> Any:
     return (np.array(spatial) - 1) * stride - 2 * padding + dilation * (np.array(draw.shape_of("weight")[2:]) - 1) + 1
 
 
-def _contracted(draw: Draw) -> Any:
+def _tensordot_axes(draw: Draw) -> Any:
     if not draw.shape:
         return 1
     return np.arange(draw.shape[-1]) + np.zeros(draw.shape, int)
 
 
 BY_PARAMETER: dict[str, Rule] = {
-    "axis": whole(_axes),
+    "axis": number_list(_axes),
     **dict.fromkeys(("shape", "repeat_times", "repeats", "num_rows", "num_columns", "shifts"), _SMALL),
     **dict.fromkeys(("size", "output_size", "num", "num_classes", "out_size"), one_of(3, 4, 5, 6, 7, 8)),
     **dict.fromkeys(("pad", "padding"), between(0, 1)),
@@ -82,24 +83,24 @@ BY_PARAMETER: dict[str, Rule] = {
     "strides": between(1, 2),
 }
 _TABLE: Rules = {
-    "reshape": {"shape": whole(_reshaped)},
-    "unflatten": {"shape": whole(lambda draw, slots: _factors(draw.first[draw.axis()], slots))},
-    "expand broadcast_to": {"shape": whole(_expanded)},
-    "split chunk": {"axis": _splittable, "num_or_sections": whole(_sections)},
+    "reshape": {"shape": number_list(_reshape_sizes)},
+    "unflatten": {"shape": number_list(lambda draw, slots: _factors(draw.first[draw.axis()], slots))},
+    "expand broadcast_to": {"shape": number_list(_expand_sizes)},
+    "split chunk": {"axis": _split_axis, "num_or_sections": number_list(_sections)},
     "concat": {"axis": lambda draw: int(np.argmax(np.ptp([item.shape for item in draw.given["x"]], axis=0)))},
     "unsqueeze": {"axis": lambda draw: between(0, len(draw.first))(draw)},
     "gather": {"axis": lambda draw: between(0, len(draw.first) - 1)(draw)},
     "crop": {
-        "shape": whole(lambda draw, slots: [(size + 1) // 2 for size in draw.first]),
+        "shape": number_list(lambda draw, slots: [(size + 1) // 2 for size in draw.first]),
         "offsets": lambda draw: 0 if draw.shape_of("shape") == () else np.array(draw.first) // 2,
     },
     "topk": {"k": lambda draw: between(1, draw.first[draw.axis(-1)])(draw)},
-    "tensordot": {"axes": _contracted},
+    "tensordot": {"axes": _tensordot_axes},
     "arange": {"start": one_of(0, 1, 2), "end": one_of(7, 10, 12), "step": one_of(1, 2)},
     "linspace logspace": {"start": between(-2, 0), "stop": between(1, 3), "base": between(2, 4)},
     "full full_like": {"fill_value": between(1, 100)},
     "scale": {"scale": between(1, 3)},
     "F.affine_grid": {"out_shape": _grid},
-    "F.conv1d_transpose F.conv2d_transpose F.conv3d_transpose": {"output_size": whole(_transposed_size)},
+    "F.conv1d_transpose F.conv2d_transpose F.conv3d_transpose": {"output_size": number_list(_transposed_size)},
 }
 ROWS = rows("", _TABLE)

@@ -1,1 +1,1 @@
-"""Config lines: their grammar, and the files that hold them. Nothing here needs a framework."""
+"""The grammar of config lines, and the files that hold them. Nothing here needs a framework."""

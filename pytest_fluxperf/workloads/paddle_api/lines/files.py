@@ -8,10 +8,11 @@ from pathlib import Path
 
 from pytest_fluxperf.decoding import encoding_of
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.paddle_api.lines.parser import LONGEST_LINE
+from pytest_fluxperf.workloads.paddle_api.lines.parser import MAX_LINE_LENGTH
 
 
 def files_matching(pattern: str, folder: Path) -> list[Path]:
+    """Return the files that a path or a glob names, relative to `folder`. Raise an error if there are none."""
     pattern = os.path.expanduser(pattern)
     if (folder / pattern).exists() and not (folder / pattern).is_dir():
         return [folder / pattern]
@@ -23,13 +24,13 @@ def files_matching(pattern: str, folder: Path) -> list[Path]:
 
 
 def stripped_lines(path: Path) -> Iterator[str]:
-    """Those that are not blank. One that is too long is cut to a length which the parser refuses."""
+    """Yield the lines that are not blank. A line that is too long is cut to a length that the parser still refuses."""
     try:
         with path.open("rb") as raw, io.TextIOWrapper(raw, encoding_of(raw.peek(4)), errors="replace") as file:
-            while line := file.readline(LONGEST_LINE + 1):
+            while line := file.readline(MAX_LINE_LENGTH + 1):
                 rest = line
-                while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
-                    rest = file.readline(LONGEST_LINE + 1)
+                while len(rest) > MAX_LINE_LENGTH and not rest.endswith("\n"):
+                    rest = file.readline(MAX_LINE_LENGTH + 1)
                 # Files that were joined with cat have a byte order mark in the middle.
                 if line := line.lstrip("\ufeff").strip().replace("\0", "\ufffd"):
                     yield line
@@ -38,7 +39,7 @@ def stripped_lines(path: Path) -> Iterator[str]:
 
 
 class Configs:
-    """The config lines of some files. Any other line is a comment, and is counted."""
+    """The config lines of some files. Any other line is treated as a comment, and is counted in `ignored`."""
 
     def __init__(self, files: Iterable[Path], lines: Iterable[str] = ()) -> None:
         self._files, self._lines = list(files), list(lines)
@@ -46,7 +47,7 @@ class Configs:
 
     @classmethod
     def of(cls, entries: Iterable[str], folder: Path) -> "Configs":
-        """From a case's `configs`, each a line, a file or a glob."""
+        """Return the lines that a case's `configs` name. Each entry is config lines, a file or a glob."""
         entries = [entry.strip() for entry in entries]
         blocks = [entry for entry in entries if "\n" in entry or (entry.startswith("paddle.") and "(" in entry)]
         files = [path for entry in entries if entry not in blocks for path in files_matching(entry, folder)]

@@ -1,4 +1,4 @@
-"""A config line to a `Call`. The line is data: no part of it is ever evaluated."""
+"""The parser that turns a config line into a `Call`. The line is data, and no part of it is ever evaluated."""
 
 import math
 import re
@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES, Call, DType, Place, TensorSpec
 
-LONGEST_LINE = 1_000_000
-DEEPEST = 16
-HIGHEST_RANK = 32
+MAX_LINE_LENGTH = 1_000_000
+MAX_DEPTH = 16
+MAX_RANK = 32
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -48,8 +48,9 @@ class LineError(FluxperfError):
 
 
 def parse(line: str) -> Call:
-    if len(line) > LONGEST_LINE:
-        raise LineError(LONGEST_LINE + 1, f"a line may have {LONGEST_LINE} characters at most")
+    """Return the call that a line describes. Raise a `LineError` with the column if the line is not valid."""
+    if len(line) > MAX_LINE_LENGTH:
+        raise LineError(MAX_LINE_LENGTH + 1, f"a line may have {MAX_LINE_LENGTH} characters at most")
     return _Parser(line).call()
 
 
@@ -61,8 +62,8 @@ class _Parser:
         api = self._token(_API, "an API such as paddle.abs")[0]
         self._expect("(")
         args, kwargs = self._arguments()
-        if self._skip() < len(self._text):
-            self._expected("the end of the line")
+        if self._skip_spaces() < len(self._text):
+            self._fail_expecting("the end of the line")
         return Call(api, tuple(args), kwargs)
 
     def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
@@ -70,13 +71,13 @@ class _Parser:
         kwargs: dict[str, Any] = {}
 
         def argument() -> None:
-            if keyword := _KEYWORD.match(self._text, self._skip()):
+            if keyword := _KEYWORD.match(self._text, self._skip_spaces()):
                 if keyword[1] in kwargs:
                     self._fail(f"'{keyword[1]}' is given twice")
                 self._at = keyword.end()
                 kwargs[keyword[1]] = self._value()
             elif kwargs:
-                self._expected("a keyword, since one came before")
+                self._fail_expecting("a keyword, since one came before")
             else:
                 args.append(self._value())
 
@@ -84,19 +85,20 @@ class _Parser:
         return args, kwargs
 
     def _items(self, closer: str, item: Callable[[], Any]) -> list[Any]:
+        """Parse items with commas between them, up to and including the closing bracket `closer`."""
         self._depth += 1
-        if self._depth > DEEPEST:
-            self._fail(f"values may be nested {DEEPEST} deep at most")
+        if self._depth > MAX_DEPTH:
+            self._fail(f"values may be nested {MAX_DEPTH} deep at most")
         items = []
         while not self._take(closer):
             items.append(item())
             if not self._take(",") and not self._text.startswith(closer, self._at):
-                self._expected(f"',' or '{closer}'")
+                self._fail_expecting(f"',' or '{closer}'")
         self._depth -= 1
         return items
 
     def _value(self) -> Any:
-        start = self._skip()
+        start = self._skip_spaces()
         if self._take("["):
             return self._items("]", self._value)
         if number := _NUMBER.match(self._text, start):
@@ -122,19 +124,19 @@ class _Parser:
 
     def _tensor(self, start: int) -> TensorSpec:
         args, keys = self._arguments()
-        if len(args) != 2 or not _counts(args[0]) or not isinstance(args[1], str):
+        if len(args) != 2 or not _is_size_list(args[0]) or not isinstance(args[1], str):
             self._fail('a tensor is written Tensor([2, 3],"float32"), with no negative size', start)
         shape = tuple(args[0])
-        if len(shape) > HIGHEST_RANK:
-            self._fail(f"a tensor may have {HIGHEST_RANK} dimensions at most", start)
+        if len(shape) > MAX_RANK:
+            self._fail(f"a tensor may have {MAX_RANK} dimensions at most", start)
         place, strides, contiguous = keys.pop("place", None), keys.pop("strides", None), keys.pop("is_contiguous", True)
         if keys or not isinstance(place, Place | None) or not isinstance(contiguous, bool):
             self._fail("a tensor's keywords are place=Place(cpu), is_contiguous=False and strides=[1, 2]", start)
-        if strides is not None and not (_counts(strides) and len(strides) == len(shape)):
+        if strides is not None and not (_is_size_list(strides) and len(strides) == len(shape)):
             self._fail("strides need one count for each dimension", start)
         if strides is None and not contiguous:
             strides = [2 * math.prod(shape[:axis]) for axis in range(len(shape))]
-        return TensorSpec(shape, self._known(args[1], start), place, tuple(strides) if strides else None)
+        return TensorSpec(shape, self._dtype_name(args[1], start), place, tuple(strides) if strides else None)
 
     def _size(self, start: int) -> Any:
         items = self._items(")", self._value)
@@ -155,12 +157,13 @@ class _Parser:
         return complex(*parts)
 
     def _enclosed(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
+        """Read one token and the closing parenthesis after it."""
         match = self._token(pattern, what)
         self._expect(")")
         return match
 
     def _dtype(self, start: int) -> DType:
-        name = self._known(self._enclosed(_WORD, "a dtype")[0], start)
+        name = self._dtype_name(self._enclosed(_WORD, "a dtype")[0], start)
         return DType(name, "Dtype" if self._text.startswith("Dtype", start) else "VarType")
 
     def _type(self, start: int) -> DType:
@@ -173,33 +176,36 @@ class _Parser:
         kind, index = self._enclosed(_PLACE, "a place such as cpu or gpu:0").groups()
         return Place(kind, int(index or 0))
 
-    def _known(self, dtype: str, start: int) -> str:
-        # Paddle's own name for bfloat16 wherever NumPy is involved.
+    def _dtype_name(self, dtype: str, start: int) -> str:
+        """Return the standard name of a dtype, and fail if the dtype is unknown."""
+        # Paddle calls bfloat16 "uint16" wherever NumPy is involved.
         dtype = "bfloat16" if dtype == "uint16" else dtype
         if dtype not in DTYPES:
             self._fail(f"unknown dtype '{dtype[:40]}'; {suggest(dtype[:40], DTYPES)}", start)
         return dtype
 
-    def _skip(self) -> int:
+    def _skip_spaces(self) -> int:
+        """Skip spaces and tabs, and return the new position."""
         if self._text.startswith((" ", "\t"), self._at) and (space := _SPACE.match(self._text, self._at)):
             self._at = space.end()
         return self._at
 
     def _take(self, mark: str) -> bool:
-        found = self._text.startswith(mark, self._skip())
+        """Consume the character `mark` if it comes next, and return whether it did."""
+        found = self._text.startswith(mark, self._skip_spaces())
         self._at += found
         return found
 
     def _expect(self, mark: str) -> None:
         if not self._take(mark):
-            self._expected(f"'{mark}'")
+            self._fail_expecting(f"'{mark}'")
 
     def _token(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
-        match = pattern.match(self._text, self._skip()) or self._expected(what)
+        match = pattern.match(self._text, self._skip_spaces()) or self._fail_expecting(what)
         self._at = match.end()
         return match
 
-    def _expected(self, what: str) -> NoReturn:
+    def _fail_expecting(self, what: str) -> NoReturn:
         found = self._text[self._at : self._at + 12]
         self._fail(f"expected {what}, found {repr(found) if found else 'the end of the line'}")
 
@@ -207,7 +213,8 @@ class _Parser:
         raise LineError((self._at if at is None else at) + 1, problem)
 
 
-def _counts(value: Any) -> bool:
+def _is_size_list(value: Any) -> bool:
+    """Return whether the value is a list of non-negative integers that fit in 64 bits."""
     return isinstance(value, list) and all(type(item) is int and 0 <= item < 2**63 for item in value)
 
 

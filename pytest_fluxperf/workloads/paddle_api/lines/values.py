@@ -1,4 +1,4 @@
-"""What a config line is made of, beside Python's own literals."""
+"""The values that a config line can hold besides Python's own literals."""
 
 import math
 import re
@@ -21,7 +21,7 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:
-    """Two that read alike are still two tensors, so each equals only itself."""
+    """The description of one input tensor. It equals only itself, since two equal descriptions are two tensors."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -39,6 +39,8 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class DType:
+    """A dtype argument, together with the form in which the line wrote it."""
+
     name: str
     form: Literal["Dtype", "VarType", "numpy", "python"]
 
@@ -59,12 +61,13 @@ class Call:
 
 
 def api_of(line: str) -> str:
-    """Also of a line that does not parse."""
+    """Return the API name at the start of a line. This also works for a line that does not parse."""
     match = _API.match(line)
     return match[0] if match else ""
 
 
 def leaves(value: Any) -> Iterator[Any]:
+    """Yield the items of nested lists and tuples, in order."""
     if isinstance(value, list | tuple):
         for item in value:
             yield from leaves(item)
@@ -73,10 +76,12 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def specs_in(value: Any) -> list[TensorSpec]:
+    """Return the tensor descriptions inside a value, which may be nested."""
     return [leaf for leaf in leaves(value) if isinstance(leaf, TensorSpec)]
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a copy of nested lists and tuples, with `change` applied to each item."""
     if isinstance(value, list | tuple):
         items = [mapped(item, change) for item in value]
         return items if isinstance(value, list) else tuple(items)

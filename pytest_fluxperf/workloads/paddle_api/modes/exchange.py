@@ -1,4 +1,4 @@
-"""Paddle on one machine against Paddle on another, through a folder or an fsspec URL."""
+"""The mode that compares Paddle on two machines, which exchange results through a folder or an fsspec URL."""
 
 import hashlib
 import os
@@ -10,59 +10,61 @@ import fsspec
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.engine.archive import pack, unpack
-from pytest_fluxperf.workloads.paddle_api.engine.bench import Bench
-from pytest_fluxperf.workloads.paddle_api.engine.side import Refusal, Trial
-from pytest_fluxperf.workloads.paddle_api.engine.subject import Subject
+from pytest_fluxperf.workloads.paddle_api.engine.frameworks import Frameworks
+from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
+from pytest_fluxperf.workloads.paddle_api.engine.side import Refusal, SideRun
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 from pytest_fluxperf.workloads.paddle_api.settings import Settings
 
 
-def across_machines(subject: Subject, bench: Bench) -> Outcome:
-    settings = bench.orders.settings
+def across_machines(prepared: PreparedLine, frameworks: Frameworks) -> Outcome:
+    """Run the line, then upload the results or compare them with those that the other machine uploaded."""
+    settings = frameworks.options.settings
     if settings.custom_device_vs_gpu_mode == "download":
-        expected = download(subject, bench)
-        return bench.judge(subject).verdict(bench.paddle.run(subject), expected)
-    trial = bench.paddle.run(subject)
+        expected = download(prepared, frameworks)
+        return frameworks.judge(prepared).compare(frameworks.paddle.run(prepared), expected)
+    run = frameworks.paddle.run(prepared)
     content = {
-        "line": subject.line,
-        "device": bench.paddle.device,
-        # The inputs travel too: a matrix that LAPACK helped to draw differs in its last bits between machines.
-        "inputs": list(subject.inputs.values()),
-        "results": trial.results,
-        "gradients": trial.gradients,
-        "refusal": trial.refusal and asdict(trial.refusal),
+        "line": prepared.line,
+        "device": frameworks.paddle.device,
+        # The inputs are uploaded too, because a matrix made with LAPACK differs in its last bits between machines.
+        "inputs": list(prepared.inputs.values()),
+        "results": run.results,
+        "gradients": run.gradients,
+        "refusal": run.refusal and asdict(run.refusal),
     }
-    system, path = _place(subject, settings)
-    draft = f"{path}.{os.urandom(6).hex()}.tmp"
+    system, path = _upload_path(prepared, settings)
+    temporary = f"{path}.{os.urandom(6).hex()}.tmp"
     try:
-        system.pipe_file(draft, pack(content))
-        system.mv(draft, path)
+        system.pipe_file(temporary, pack(content))
+        system.mv(temporary, path)
     except OSError as error:
         raise FluxperfError(f"cannot upload {path}: {error}") from error
-    if trial.refusal:
-        return Outcome(trial.refusal.kind or "paddle_error", f"{trial.refusal}; uploaded as refused")
+    if run.refusal:
+        return Outcome(run.refusal.kind or "paddle_error", f"{run.refusal}; uploaded as refused")
     return Outcome("pass", f"uploaded as {os.path.basename(path)}; nothing compared")
 
 
-def download(subject: Subject, bench: Bench) -> Trial:
-    """The other machine's trial. The subject takes over its inputs."""
-    system, path = _place(subject, bench.orders.settings)
+def download(prepared: PreparedLine, frameworks: Frameworks) -> SideRun:
+    """Return the other machine's run of the line, and replace the line's inputs with the uploaded ones."""
+    system, path = _upload_path(prepared, frameworks.options.settings)
     try:
-        content = unpack(system.cat_file(path), path, bench.paddle.store)
+        content = unpack(system.cat_file(path), path, frameworks.paddle.store)
     except FileNotFoundError:
         raise FluxperfError(f"there is no {path}; upload this line first, with the same random_seed") from None
     except OSError as error:
         raise FluxperfError(f"cannot download {path}: {error}") from error
-    if content.get("line") != subject.line:
+    if content.get("line") != prepared.line:
         raise FluxperfError(f"{path} holds another line; upload this one again")
-    subject.inputs.update(zip(subject.tensors, content["inputs"], strict=True))
+    prepared.inputs.update(zip(prepared.tensors, content["inputs"], strict=True))
     who = f"the upload from {content['device']}"
     refusal = content["refusal"] and Refusal(**{**content["refusal"], "who": who})
-    return Trial(who, content["results"], content["gradients"], refusal)
+    return SideRun(who, content["results"], content["gradients"], refusal)
 
 
 @cache
 def open_store(settings: Settings) -> tuple[Any, str]:
+    """Return the fsspec file system and the folder of `result_store`."""
     try:
         system, folder = fsspec.core.url_to_fs(settings.result_store)
         if settings.custom_device_vs_gpu_mode == "upload":
@@ -74,7 +76,8 @@ def open_store(settings: Settings) -> tuple[Any, str]:
     return system, folder
 
 
-def _place(subject: Subject, settings: Settings) -> tuple[Any, str]:
+def _upload_path(prepared: PreparedLine, settings: Settings) -> tuple[Any, str]:
+    """Return the file system and the path of a line's uploaded results."""
     system, folder = open_store(settings)
-    digest = hashlib.sha256(subject.line.encode(errors="replace")).hexdigest()[:16]
+    digest = hashlib.sha256(prepared.line.encode(errors="replace")).hexdigest()[:16]
     return system, f"{folder.rstrip('/')}/{settings.random_seed}-{digest}.npz"

@@ -1,7 +1,7 @@
-"""What each Paddle API means, in Torch.
+"""The references, which compute in Torch what each Paddle API should return.
 
-A reference is a function with the parameters and defaults that Paddle documents. It is given Torch's tensors
-and dtypes. A size, axis or count that the line gives as a tensor arrives as plain numbers.
+A reference is a function with the parameters and defaults that Paddle documents. It gets Torch's tensors and dtypes. A
+size, axis or count that the line gives as a tensor arrives as plain numbers.
 """
 
 import inspect
@@ -59,6 +59,7 @@ class Reference:
 
 @cache
 def reference_for(api: str) -> Reference | None:
+    """Return the reference of an API, or None if it has none."""
     name = next((name for name in candidates(api) if name in _FUNCTIONS), None)
     if name is None:
         return None

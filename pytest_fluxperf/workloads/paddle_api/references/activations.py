@@ -1,4 +1,4 @@
-"""Activation functions of one element at a time."""
+"""References for elementwise activation functions."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, channels_first
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, channels_first
 
 
 def _selu(x: Any, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Any:

@@ -1,4 +1,4 @@
-"""Attention, spelt out, so that the reference is no fused kernel itself."""
+"""References for attention. They are written step by step, so that they do not use a fused kernel themselves."""
 
 import math
 from typing import Any
@@ -7,20 +7,23 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, Untranslatable, plus, product
+from pytest_fluxperf.workloads.paddle_api.references.common import NoReference, Table, plus, product
 
 
 def attend(query: Any, key: Any, value: Any, mask: Any = None, scale: float | None = None, dropout: float = 0) -> Any:
-    """Over [batch, heads, length, width]. A boolean mask says what may be seen; a row that sees nothing gives zeros."""
+    """Compute attention over tensors of the shape [batch, heads, length, width].
+
+    A boolean mask is true where a query may attend to a key. A row that is masked completely gives zeros.
+    """
     shared = query.shape[1] // key.shape[1] if key.shape[1] else 1
     key, value = (item.repeat_interleave(shared, 1) for item in (key, value))
     scores = product(query, key.mT) * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)
     scores = (
         scores.masked_fill(~mask, -math.inf) if mask is not None and mask.dtype == torch.bool else plus(scores, mask)
     )
-    blind = scores.isneginf().all(-1, keepdim=True)
-    shares = F.dropout(scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0), dropout)
-    return product(shares.to(value.dtype), value)
+    fully_masked = scores.isneginf().all(-1, keepdim=True)
+    weights = F.dropout(scores.masked_fill(fully_masked, 0).softmax(-1).masked_fill(fully_masked, 0), dropout)
+    return product(weights.to(value.dtype), value)
 
 
 def _causal(rows: int, columns: int, offset: int = 0) -> Any:
@@ -73,11 +76,11 @@ def _sparse(
     length, columns = query.shape[2], sparse_csr_columns.long()
     entries = torch.arange(columns.shape[-1]).expand(columns.shape).contiguous()
     row = torch.searchsorted(sparse_csr_offset.long(), entries, right=True) - 1
-    seen = torch.zeros(*query.shape[:2], length**2, dtype=torch.bool).scatter(2, row * length + columns, True)
-    seen = seen.unflatten(2, (length, length))
+    visible = torch.zeros(*query.shape[:2], length**2, dtype=torch.bool).scatter(2, row * length + columns, True)
+    visible = visible.unflatten(2, (length, length))
     if key_padding_mask is not None:
-        seen = seen & (key_padding_mask != 0)[:, None, None]
-    return attend(query, key, value, seen if attn_mask is None else seen & (attn_mask != 0))
+        visible = visible & (key_padding_mask != 0)[:, None, None]
+    return attend(query, key, value, visible if attn_mask is None else visible & (attn_mask != 0))
 
 
 def _variable_length(
@@ -92,11 +95,11 @@ def _variable_length(
     pre_cache_length: int = 0,
 ) -> Any:
     rows, columns = query.shape[2], key.shape[2]
-    seen = torch.arange(columns) < kv_seq_lens.reshape(-1, 1, 1, 1) + pre_cache_length
-    seen = seen & (torch.arange(rows)[:, None] < seq_lens.reshape(-1, 1, 1, 1))
-    seen = seen & _causal(rows, columns, pre_cache_length) if causal else seen
+    visible = torch.arange(columns) < kv_seq_lens.reshape(-1, 1, 1, 1) + pre_cache_length
+    visible = visible & (torch.arange(rows)[:, None] < seq_lens.reshape(-1, 1, 1, 1))
+    visible = visible & _causal(rows, columns, pre_cache_length) if causal else visible
     added = query.new_zeros(()) if mask is None else mask[..., :rows, :columns]
-    return attend(query, key, value, torch.where(seen, added, -math.inf), scale).detach()
+    return attend(query, key, value, torch.where(visible, added, -math.inf), scale).detach()
 
 
 def _rotary(
@@ -110,7 +113,7 @@ def _rotary(
     time_major: bool = False,
     rotary_emb_base: float = 10000.0,
 ) -> Any:
-    """Paddle's neox style turns neighbouring pairs, and the other one turns the two halves."""
+    """Apply rotary embedding. Paddle's neox style rotates neighbouring pairs; its other style rotates the halves."""
     length, width = q.shape[0 if time_major else 1], q.shape[-1]
     if sin is None or cos is None:
         rates = rotary_emb_base ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
@@ -121,19 +124,19 @@ def _rotary(
     positions = positions.T if time_major else positions
     sin, cos = (table.detach().flatten(0, -2)[positions][:, :, None] for table in (sin, cos))
 
-    def turn(x: Any) -> Any:
+    def rotate(x: Any) -> Any:
         if use_neox_rotary_style:
-            turned = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
+            rotated = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
         else:
-            turned = torch.cat((-x[..., width // 2 :], x[..., : width // 2]), -1)
-        return (x * cos + turned * sin).to(x.dtype)
+            rotated = torch.cat((-x[..., width // 2 :], x[..., : width // 2]), -1)
+        return (x * cos + rotated * sin).to(x.dtype)
 
-    return tuple(x if x is None else turn(x) for x in (q, k, v))
+    return tuple(x if x is None else rotate(x) for x in (q, k, v))
 
 
 def _upper_triangle(x: Any) -> Any:
     if x.shape[-1] != x.shape[-2]:
-        raise Untranslatable("the mask is defined for square scores alone")
+        raise NoReference("the mask is defined for square scores alone")
     return x.masked_fill(~_causal(*x.shape[-2:]), -math.inf).softmax(-1)
 
 

@@ -1,7 +1,7 @@
-"""Results that are right in more than one way, each turned into something that is right in one.
+"""Conversions for results that have more than one correct form. Each returns a form that can be compared.
 
-A function takes the framework and its result. It runs in that framework, so gradients flow through it, and it is
-copied into the scripts of `generate_failed_tests`, so it uses nothing else of this module.
+A function takes the framework and its result. It runs in that framework, so gradients flow through it. Its source is
+copied into the scripts of `generate_failed_tests`, so it must not use anything else from this module.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,11 @@ from pytest_fluxperf.workloads.paddle_api.names import rows
 
 
 def svd(framework: Any, result: Any) -> Any:
-    """Each pair of vectors has a free phase, and those past the last singular value a free rotation."""
+    """Return the singular values, the product of the factors, and the Gram matrices of the vectors.
+
+    The vectors themselves are not unique. Each pair has a free phase, and those after the last singular value have a
+    free rotation.
+    """
     u, s, vh = result
     count = s.shape[-1]
     product = (u[..., :count] * framework.unsqueeze(s, -2)) @ vh[..., :count, :]
@@ -19,19 +23,21 @@ def svd(framework: Any, result: Any) -> Any:
 
 
 def low_rank(framework: Any, result: Any) -> Any:
+    """Return the singular values and the product of the factors."""
     u, s, v = result
     product = (u * framework.unsqueeze(s, -2)) @ v.conj().mT
-    # The vectors of a truncated decomposition have no gradient to agree on, but their backward pass must run.
+    # The gradient of a truncated decomposition's vectors cannot be compared, but their backward pass must still run.
     return s, product.detach() + 0 * product
 
 
 def eigh(framework: Any, result: Any) -> Any:
+    """Return the eigenvalues, the rebuilt matrix, and the absolute values of the eigenvectors."""
     values, vectors = result
     return values, (vectors * framework.unsqueeze(values, -2)) @ vectors.conj().mT, vectors.abs().detach()
 
 
 def eig(framework: Any, result: Any) -> Any:
-    """Eigenvalues come in any order, which their power sums do not depend on."""
+    """Return the power sums of the eigenvalues, which do not depend on their order, and any rebuilt matrix."""
     values, vectors = result if isinstance(result, tuple | list) else (result, None)
     sums = [power.sum(-1) for power in (values, values * values, values * values * values)]
     if vectors is None:
@@ -40,20 +46,20 @@ def eig(framework: Any, result: Any) -> Any:
 
 
 def qr(framework: Any, result: Any) -> Any:
-    """Each column of Q has a free sign."""
+    """Return products and absolute values of the factors, because the sign of each column of Q is not unique."""
     if not isinstance(result, tuple | list):
         return (result.conj().mT @ result).detach(), result.abs().detach()
     q, r = result
     return q @ r, (q.conj().mT @ q).detach(), r.abs().detach()
 
 
-def first(framework: Any, result: Any) -> Any:
-    """The others are by-products, which each framework and driver fills in its own way."""
+def first_result(framework: Any, result: Any) -> Any:
+    """Return only the first result. Each framework and driver fills in the others in its own way."""
     return result[0] if isinstance(result, tuple | list) else result
 
 
-def unwritten(framework: Any, result: Any) -> Any:
-    """Only its shape and dtype are defined."""
+def shape_and_dtype(framework: Any, result: Any) -> Any:
+    """Return zeros in place of an uninitialised tensor, of which only the shape and the dtype are defined."""
     return framework.zeros_like(result)
 
 
@@ -63,7 +69,7 @@ _TABLE: dict[str, Callable[[Any, Any], Any]] = {
     "linalg.eigh": eigh,
     "linalg.eig linalg.eigvals": eig,
     "linalg.qr": qr,
-    "linalg.lstsq incubate.F.fused_layer_norm incubate.F.fused_rms_norm": first,
-    "empty empty_like": unwritten,
+    "linalg.lstsq incubate.F.fused_layer_norm incubate.F.fused_rms_norm": first_result,
+    "empty empty_like": shape_and_dtype,
 }
 CANONICAL = rows("", _TABLE)

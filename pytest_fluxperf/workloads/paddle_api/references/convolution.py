@@ -1,4 +1,4 @@
-"""Convolutions, and their sliding blocks."""
+"""References for convolutions, and for `fold` and `unfold`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,12 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, channels_first, padded, paddings, repeated
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, channels_first, padded, paddings, repeated
 
 
 def convolution(rank: int) -> Callable[..., Any]:
+    """Return the reference for a convolution over `rank` spatial axes."""
+
     def convolve(
         x: Any,
         weight: Any,
@@ -33,7 +35,7 @@ def convolution(rank: int) -> Callable[..., Any]:
 
 
 def _dilation(dilation: Any, padding: Any, rank: int) -> list[int]:
-    """Paddle resets it under SAME padding."""
+    """Return the dilation of each axis. Paddle resets it to 1 when the padding is SAME."""
     return repeated(1 if str(padding).upper() == "SAME" else dilation, rank)
 
 
@@ -77,7 +79,7 @@ def _transposed_2d(
     output_size: Any = None,
     data_format: str = "NC",
 ) -> Any:
-    """It alone takes `dilation` before `groups`."""
+    """Compute `conv2d_transpose`, the only one of the three that takes `dilation` before `groups`."""
     return _transposed(x, weight, bias, stride, padding, output_padding, groups, dilation, output_size, data_format)
 
 

@@ -1,4 +1,4 @@
-"""New tensors, and questions about a tensor that do not reduce it."""
+"""References for APIs that create a tensor, or that return a property of one, such as its shape."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, cast, listed, one
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_list, cast, scalar
 
 
 def _number(value: Any) -> Any:
@@ -17,26 +17,28 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     value = _number(fill_value)
     natural = {bool: torch.bool, complex: torch.complex128}.get(type(value), torch.float32)
     wide = {complex: torch.complex128, float: torch.float64}.get(type(value))
-    return torch.tensor(value, dtype=wide).to(dtype or natural).expand(listed(shape)).clone()
+    return torch.tensor(value, dtype=wide).to(dtype or natural).expand(as_list(shape)).clone()
 
 
 def _arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    bounds = [_number(one(value)) for value in ((0, start, step) if end is None else (start, end, step))]
-    whole = all(isinstance(bound, int) for bound in bounds)
+    bounds = [_number(scalar(value)) for value in ((0, start, step) if end is None else (start, end, step))]
+    integral = all(isinstance(bound, int) for bound in bounds)
     count = max(math.ceil((bounds[1] - bounds[0]) / bounds[2]), 0)
-    values = bounds[0] + bounds[2] * torch.arange(count, dtype=torch.int64 if whole else torch.float64)
-    return values.to(dtype or (torch.int64 if whole else torch.float32))
+    values = bounds[0] + bounds[2] * torch.arange(count, dtype=torch.int64 if integral else torch.float64)
+    return values.to(dtype or (torch.int64 if integral else torch.float32))
 
 
 def _linspace(start: Any, stop: Any, num: Any, dtype: Any = None) -> Any:
     dtype = dtype or torch.float32
-    ends = [torch.tensor(_number(one(end)), dtype=torch.float64).to(dtype).item() for end in (start, stop)]
-    return torch.linspace(*ends, int(one(num)), dtype=torch.float64).to(dtype)
+    ends = [torch.tensor(_number(scalar(end)), dtype=torch.float64).to(dtype).item() for end in (start, stop)]
+    return torch.linspace(*ends, int(scalar(num)), dtype=torch.float64).to(dtype)
 
 
 def _logspace(start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = None) -> Any:
-    ends = [_number(one(end)) for end in (start, stop)]
-    return torch.logspace(*ends, int(one(num)), _number(one(base)), dtype=torch.float64).to(dtype or torch.float32)
+    ends = [_number(scalar(end)) for end in (start, stop)]
+    return torch.logspace(*ends, int(scalar(num)), _number(scalar(base)), dtype=torch.float64).to(
+        dtype or torch.float32
+    )
 
 
 def _assign(x: Any, output: Any = None) -> Any:
@@ -44,7 +46,7 @@ def _assign(x: Any, output: Any = None) -> Any:
         return x.clone()
     if isinstance(x, list) and x and torch.is_tensor(x[0]):
         return torch.stack(x)
-    return torch.tensor(listed(x), dtype=torch.float64 if isinstance(x, float) else None)
+    return torch.tensor(as_list(x), dtype=torch.float64 if isinstance(x, float) else None)
 
 
 def _diag(x: Any, offset: int = 0, padding_value: float = 0) -> Any:
@@ -54,7 +56,7 @@ def _diag(x: Any, offset: int = 0, padding_value: float = 0) -> Any:
 
 
 def _sequence_mask(x: Any, maxlen: Any = None, dtype: Any = torch.int64) -> Any:
-    longest = one(maxlen) if maxlen not in (None, -1) else int(x.max()) if x.numel() else 0
+    longest = scalar(maxlen) if maxlen not in (None, -1) else int(x.max()) if x.numel() else 0
     return (torch.arange(longest) < x.unsqueeze(-1)).to(dtype)
 
 
@@ -69,8 +71,8 @@ def _item(x: Any, *args: int) -> Any:
 
 
 _TABLE: Table = {
-    "zeros empty": lambda shape, dtype=None: torch.zeros(listed(shape), dtype=dtype),
-    "ones": lambda shape, dtype=None: torch.ones(listed(shape), dtype=dtype),
+    "zeros empty": lambda shape, dtype=None: torch.zeros(as_list(shape), dtype=dtype),
+    "ones": lambda shape, dtype=None: torch.ones(as_list(shape), dtype=dtype),
     "full": _full,
     "zeros_like empty_like": lambda x, dtype=None: torch.zeros_like(x, dtype=dtype),
     "ones_like": lambda x, dtype=None: torch.ones_like(x, dtype=dtype),
@@ -81,7 +83,7 @@ _TABLE: Table = {
     "linspace": _linspace,
     "logspace": _logspace,
     "eye": lambda num_rows, num_columns=None, dtype=None: torch.eye(
-        one(num_rows), one(num_rows if num_columns is None else num_columns), dtype=dtype
+        scalar(num_rows), scalar(num_rows if num_columns is None else num_columns), dtype=dtype
     ),
     "tril_indices": lambda row, col, offset=0, dtype=torch.int64: torch.tril_indices(
         row, row if col is None else col, offset, dtype=dtype
@@ -99,7 +101,9 @@ _TABLE: Table = {
     "cartesian_prod": lambda x: torch.cartesian_prod(*x),
     "combinations": lambda x, r=2, with_replacement=False: torch.combinations(x, r, with_replacement),
     "vander": _vander,
-    "F.one_hot": lambda x, num_classes=-1: cast(torch.nn.functional.one_hot(x.long(), one(num_classes)), torch.float32),
+    "F.one_hot": lambda x, num_classes=-1: cast(
+        torch.nn.functional.one_hot(x.long(), scalar(num_classes)), torch.float32
+    ),
     "F.sequence_mask": _sequence_mask,
     "shape": lambda input: torch.tensor(input.shape, dtype=torch.int64),
     "rank": lambda input: torch.tensor(input.ndim, dtype=torch.int32),

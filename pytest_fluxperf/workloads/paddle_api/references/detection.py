@@ -1,4 +1,4 @@
-"""Boxes: coding them, suppressing them and sharing them out."""
+"""References for object detection, which encode, suppress and distribute boxes."""
 
 import math
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, Untranslatable, listed
+from pytest_fluxperf.workloads.paddle_api.references.common import NoReference, Table, as_list
 
 
 def _suppress(boxes: Any, threshold: float, offset: float = 0, most: int | None = None) -> list[int]:
-    """Greedily, in the order given."""
-    # In NumPy, since it is thousands of steps on short vectors.
+    """Return the indices that greedy non-maximum suppression keeps, taking the boxes in the given order."""
+    # This uses NumPy, which is faster for thousands of steps on short vectors.
     left, top, right, bottom = boxes.detach().cpu().T.contiguous().numpy()
     areas, alive, kept = (right - left + offset) * (bottom - top + offset), np.ones(len(boxes), bool), list[int]()
     for i in range(len(boxes)):
@@ -20,8 +20,8 @@ def _suppress(boxes: Any, threshold: float, offset: float = 0, most: int | None 
             kept.append(i)
             width = np.minimum(right[i:], right[i]) - np.maximum(left[i:], left[i]) + offset
             height = np.minimum(bottom[i:], bottom[i]) - np.maximum(top[i:], top[i]) + offset
-            shared = np.maximum(width, 0) * np.maximum(height, 0)
-            alive[i:] &= shared / (areas[i] + areas[i:] - shared) <= threshold
+            overlap_area = np.maximum(width, 0) * np.maximum(height, 0)
+            alive[i:] &= overlap_area / (areas[i] + areas[i:] - overlap_area) <= threshold
     return kept
 
 
@@ -41,7 +41,7 @@ def _nms(
     return kept[scores[kept].argsort(descending=True)][:top_k]
 
 
-def _decoded(priors: Any, deltas: Any, offset: float, widest: float = math.inf) -> Any:
+def _decode_boxes(priors: Any, deltas: Any, offset: float, widest: float = math.inf) -> Any:
     sizes = priors[..., 2:] - priors[..., :2] + offset
     centres, halves = (
         priors[..., :2] + sizes * (0.5 + deltas[..., :2]),
@@ -62,7 +62,7 @@ def _box_coder(
     variance = torch.as_tensor(1 if prior_box_var is None else prior_box_var, dtype=prior_box.dtype)
     if code_type == "decode_center_size":
         variance = variance.unsqueeze(axis) if variance.ndim == 2 else variance
-        return _decoded(prior_box.unsqueeze(axis), target_box * variance, offset).detach()
+        return _decode_boxes(prior_box.unsqueeze(axis), target_box * variance, offset).detach()
     sizes, targets = prior_box[:, 2:] - prior_box[:, :2] + offset, target_box[:, None]
     shifts = ((targets[..., :2] + targets[..., 2:]) / 2 - prior_box[:, :2] - sizes / 2) / sizes
     scales = ((targets[..., 2:] - targets[..., :2] + offset) / sizes).abs().log()
@@ -84,13 +84,13 @@ def _proposals(
     return_rois_num: bool = False,
 ) -> Any:
     if eta < 1:
-        raise Untranslatable("no reference for an adaptive threshold")
+        raise NoReference("no reference for an adaptive threshold")
     found, offset = [], int(pixel_offset)
     for score, delta, size in zip(scores.detach(), bbox_deltas.detach(), img_size.detach(), strict=True):
         score, order = score.permute(1, 2, 0).flatten().sort(descending=True)
         score, order = score[:pre_nms_top_n], order[:pre_nms_top_n]
         delta = delta.permute(1, 2, 0).reshape(-1, 4)[order] * variances.detach().reshape(-1, 4)[order]
-        boxes = _decoded(anchors.detach().reshape(-1, 4)[order], delta, offset, math.log(1000 / 16))
+        boxes = _decode_boxes(anchors.detach().reshape(-1, 4)[order], delta, offset, math.log(1000 / 16))
         boxes = boxes.minimum(size.flip(0).repeat(2) - offset).clamp(min=0)
         large = (boxes[:, 2:] - boxes[:, :2] + offset >= max(min_size, 1)).all(1)
         boxes, score = (boxes[large], score[large]) if large.any() else (boxes.new_zeros(1, 4), score.new_zeros(1))
@@ -133,11 +133,13 @@ def _prior_box(
     offset: float = 0.5,
     min_max_aspect_ratios_order: bool = False,
 ) -> Any:
-    ratios = list(dict.fromkeys([1.0, *(r for ratio in listed(aspect_ratios) for r in (ratio, 1 / ratio)[: 1 + flip])]))
+    ratios = list(
+        dict.fromkeys([1.0, *(r for ratio in as_list(aspect_ratios) for r in (ratio, 1 / ratio)[: 1 + flip])])
+    )
     sizes = []
-    for index, least in enumerate(listed(min_sizes)):
+    for index, least in enumerate(as_list(min_sizes)):
         shaped = [(least * ratio**0.5, least / ratio**0.5) for ratio in ratios]
-        square = [((least * listed(max_sizes)[index]) ** 0.5,) * 2] if max_sizes else []
+        square = [((least * as_list(max_sizes)[index]) ** 0.5,) * 2] if max_sizes else []
         sizes += shaped[:1] + square + shaped[1:] if min_max_aspect_ratios_order else shaped + square
     extent, cells = torch.tensor(image.shape[:1:-1]), torch.tensor(input.shape[:1:-1])
     grid = torch.stack(torch.meshgrid(*map(torch.arange, cells.tolist()), indexing="xy"), -1).double()

@@ -1,4 +1,4 @@
-"""Where Paddle differs from Torch on purpose, and a reference cannot simply say so."""
+"""The intended differences between Paddle and Torch that a reference cannot express."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,11 @@ from pytest_fluxperf.workloads.paddle_api.names import rows
 class Difference:
     reason: str
     keeps_dtype: bool = False
-    """The result has the dtype of the first input."""
+    """Whether the result has the dtype of the first input."""
     constant: tuple[str, ...] = ()
     """The parameters that have no gradient."""
-    single_attributes: bool = False
-    """Numbers among the arguments may be rounded to float32."""
+    float32_attributes: bool = False
+    """Whether the numbers among the arguments may be rounded to float32."""
 
 
 def _no_gradient(*parameters: str) -> Difference:
@@ -34,11 +34,11 @@ _TABLE = {
     "F.binary_cross_entropy F.kl_div F.log_loss F.sigmoid_focal_loss "
     "F.cross_entropy F.softmax_with_cross_entropy": Difference("Paddle takes labels for data", constant=("label",)),
     "F.dropout F.dropout2d F.dropout3d": Difference(
-        "the rate is a float32 attribute, even when a tensor gives it", constant=("p",), single_attributes=True
+        "the rate is a float32 attribute, even when a tensor gives it", constant=("p",), float32_attributes=True
     ),
     "addmm diag stanh F.celu F.elu F.selu F.hardsigmoid F.hardtanh F.hardshrink F.softshrink F.softplus F.rrelu "
     "F.thresholded_relu F.leaky_relu F.label_smooth F.batch_norm F.instance_norm F.layer_norm F.group_norm": Difference(
-        "Paddle's operator declares its attributes as float32", single_attributes=True
+        "Paddle's operator declares its attributes as float32", float32_attributes=True
     ),
     "copysign": Difference("Paddle keeps an integer dtype, which Torch promotes", keeps_dtype=True),
 }

@@ -1,4 +1,4 @@
-"""Functions and operators of one element at a time."""
+"""References for elementwise functions and operators."""
 
 import math
 import operator
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, floating, like
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_float, tensor_like
 
 _UNARY = """abs acos acosh angle asin asinh atan atanh bitwise_not ceil cos cosh deg2rad erf erfinv exp expm1
     floor i0 isfinite isinf isnan isneginf isposinf isreal lgamma log log10 log1p log2 neg negative
@@ -23,7 +23,7 @@ def _unary(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 def _binary(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda x, y: function(x, like(y, x))
+    return lambda x, y: function(x, tensor_like(y, x))
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -41,10 +41,10 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 
 
 def _right_shift(x: Any, y: Any, is_arithmetic: bool = True) -> Any:
-    x, y = (like(x, y), y) if torch.is_tensor(y) else (x, like(y, x))
+    x, y = (tensor_like(x, y), y) if torch.is_tensor(y) else (x, tensor_like(y, x))
     if is_arithmetic or not x.dtype.is_signed:
         return x >> y
-    # After a first step that clears the sign, the arithmetic shift is the logical one.
+    # The first shift by one clears the sign bit. After that, an arithmetic shift equals a logical shift.
     return torch.where(y == 0, x, ((x >> 1) & torch.iinfo(x.dtype).max) >> (y - 1))
 
 
@@ -59,7 +59,7 @@ def _scale(x: Any, scale: Any = 1.0, bias: float = 0.0, bias_after_scale: bool =
 def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
     bounds = [bound.item() if torch.is_tensor(bound) and bound.numel() == 1 else bound for bound in (min, max)]
     if any(map(torch.is_tensor, bounds)):
-        bounds = [bound if bound is None else like(bound, x) for bound in bounds]
+        bounds = [bound if bound is None else tensor_like(bound, x) for bound in bounds]
     return x.clone() if min is None and max is None else x.clamp(*bounds)
 
 
@@ -69,10 +69,10 @@ def _frexp(x: Any) -> Any:
 
 
 def _polygamma(x: Any, n: int) -> Any:
-    """Torch's own trigamma has nine digits, and its zeta function has all."""
+    """Compute polygamma from the zeta function, which has full precision. Torch's trigamma has only nine digits."""
 
     def exact(order: int) -> Any:
-        at = floating(x).detach()
+        at = as_float(x).detach()
         return (
             (-1) ** (order + 1) * math.factorial(order) * torch.special.zeta(order + 1, at) if order else at.digamma()
         )
@@ -101,7 +101,7 @@ _TABLE: Table = {
     "Tensor.__pos__": lambda x: +x,
     "Tensor.__invert__ bitwise_invert": lambda x: ~x,
     "Tensor.__lshift__ bitwise_left_shift": lambda x, y, is_arithmetic=True: x << y,
-    "Tensor.__rlshift__": lambda x, y, is_arithmetic=True: like(y, x) << x,
+    "Tensor.__rlshift__": lambda x, y, is_arithmetic=True: tensor_like(y, x) << x,
     "Tensor.__rshift__ bitwise_right_shift": _right_shift,
     "Tensor.__rrshift__": lambda x, y, is_arithmetic=True: _right_shift(y, x, is_arithmetic),
     "add": lambda x, y, alpha=1: torch.add(x, y, alpha=alpha),
@@ -117,7 +117,7 @@ _TABLE: Table = {
     "heaviside": _heaviside,
     "gammainc": _binary(torch.special.gammainc),
     "gammaincc": _binary(torch.special.gammaincc),
-    "ldexp": lambda x, y: x * 2 ** y.to(torch.promote_types(floating(x).dtype, floating(y).dtype)),
+    "ldexp": lambda x, y: x * 2 ** y.to(torch.promote_types(as_float(x).dtype, as_float(y).dtype)),
     "sign": lambda x: x.sgn(),
     "logical_not": lambda x, out=None: x.logical_not(),
     "frac": lambda x: x - x.trunc(),

@@ -1,4 +1,4 @@
-"""Fused operators, as the steps that they stand for."""
+"""References for fused operators, written as the separate steps that they combine."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
 from pytest_fluxperf.workloads.paddle_api.references.attention import attend
+from pytest_fluxperf.workloads.paddle_api.references.common import NoReference, Table, plus, times
 from pytest_fluxperf.workloads.paddle_api.references.fused_norms import fused_layer_norm, fused_rms_norm, quantized
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, Untranslatable, plus, times
 from pytest_fluxperf.workloads.paddle_api.references.linalg import matmul
 from pytest_fluxperf.workloads.paddle_api.references.norms import layer_norm
 from pytest_fluxperf.workloads.paddle_api.references.sampling import dropout
@@ -116,7 +116,7 @@ def _multi_head(
     transpose_qkv_wb: bool = False,
 ) -> Any:
     if cache_kv is not None:
-        raise Untranslatable("no reference for attention with cache_kv")
+        raise NoReference("no reference for attention with cache_kv")
     y = layer_norm(x, x.shape[-1], pre_ln_scale, pre_ln_bias, pre_ln_epsilon) if pre_layer_norm else x
     weight, heads = (qkv_weight, num_heads) if transpose_qkv_wb else (qkv_weight.flatten(0, 2).T, qkv_weight.shape[1])
     qkv = plus(y @ weight, None if qkv_bias is None else qkv_bias.flatten())

@@ -1,4 +1,4 @@
-"""The fused norms, whose reference `PADDLEAPITEST_IMPL` can take from Apex or Transformer Engine."""
+"""References for the fused norms. With `PADDLEAPITEST_IMPL`, they use Apex or Transformer Engine."""
 
 from importlib import import_module
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from pytest_fluxperf.workloads.paddle_api.references.idioms import plus
-from pytest_fluxperf.workloads.paddle_api.settings import implementation
+from pytest_fluxperf.workloads.paddle_api.references.common import plus
+from pytest_fluxperf.workloads.paddle_api.settings import reference_library
 
 
 def quantized(x: Any, scale: float, round_type: int, highest: float, lowest: float) -> Any:
+    """Quantize the values to int8, or return them unchanged if `scale` is not positive."""
     if scale <= 0:
         return x
     x = x.float() * scale * highest
@@ -18,10 +19,10 @@ def quantized(x: Any, scale: float, round_type: int, highest: float, lowest: flo
 
 
 def _normalised(x: Any, axis: int, weight: Any, bias: Any, epsilon: float, centred: bool) -> Any:
-    flat, library = x.flatten(axis), implementation()
+    flat, library = x.flatten(axis), reference_library()
     width = flat.shape[-1]
     weight = flat.new_ones(width) if weight is None else weight.flatten().to(x.dtype)
-    # Both libraries are for the GPU alone, and neither has float64.
+    # Both libraries run only on the GPU, and neither supports float64.
     if library == "torch" or not x.is_cuda or x.dtype == torch.float64:
         result = (F.layer_norm if centred else F.rms_norm)(flat, [width], weight, eps=epsilon)
     else:

@@ -1,4 +1,4 @@
-"""Reading and writing by index, slice or mask."""
+"""References for reading and writing by index, slice or mask."""
 
 from typing import Any
 
@@ -6,22 +6,22 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, listed, one
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_list, scalar
 
 
 def _subscript(item: Any) -> tuple[Any, ...]:
-    def whole(part: Any) -> Any:
+    def as_index(part: Any) -> Any:
         if isinstance(part, list | tuple) and any(map(torch.is_tensor, part)):
             part = torch.stack([torch.as_tensor(element) for element in part])
         return part.long() if torch.is_tensor(part) and part.dtype != torch.bool else part
 
-    return tuple(map(whole, item if isinstance(item, tuple) else (item,)))
+    return tuple(map(as_index, item if isinstance(item, tuple) else (item,)))
 
 
-def _forwards(x: Any, item: Any) -> tuple[list[int], tuple[Any, ...]]:
-    """Torch has no negative step: the axes to flip, and the subscript for the flipped tensor."""
+def _without_negative_steps(x: Any, item: Any) -> tuple[list[int], tuple[Any, ...]]:
+    """Return the axes to flip and the subscript for the flipped tensor, because Torch has no negative step."""
 
-    def width(part: Any) -> int:
+    def axis_count(part: Any) -> int:
         if part is None or part is ... or isinstance(part, bool):
             return 0
         mask = torch.as_tensor(part) if isinstance(part, list) else part
@@ -34,17 +34,17 @@ def _forwards(x: Any, item: Any) -> tuple[list[int], tuple[Any, ...]]:
             start, stop, step = part.indices(last + 1)
             parts[position] = slice(last - start, last - stop, -step)
             flips.append(axis)
-        axis += x.ndim - sum(map(width, parts)) if part is ... else width(part)
+        axis += x.ndim - sum(map(axis_count, parts)) if part is ... else axis_count(part)
     return flips, tuple(parts)
 
 
 def _getitem(x: Any, item: Any) -> Any:
-    flips, parts = _forwards(x, item)
+    flips, parts = _without_negative_steps(x, item)
     return (x.flip(flips) if flips else x)[parts]
 
 
 def _setitem(x: Any, item: Any, value: Any) -> Any:
-    flips, parts = _forwards(x, item)
+    flips, parts = _without_negative_steps(x, item)
     result = x.flip(flips) if flips else x.clone()
     result[parts] = torch.as_tensor(value, dtype=x.dtype)
     return result.flip(flips) if flips else result
@@ -52,8 +52,8 @@ def _setitem(x: Any, item: Any, value: Any) -> Any:
 
 def _slices(x: Any, axes: Any, starts: Any, ends: Any, strides: Any = None) -> tuple[slice, ...]:
     parts = [slice(None)] * x.ndim
-    steps = [1] * len(axes) if strides is None else listed(strides)
-    for axis, *bounds in zip(axes, listed(starts), listed(ends), steps, strict=True):
+    steps = [1] * len(axes) if strides is None else as_list(strides)
+    for axis, *bounds in zip(axes, as_list(starts), as_list(ends), steps, strict=True):
         parts[axis] = slice(*bounds)
     return tuple(parts)
 
@@ -67,7 +67,7 @@ def _crop(x: Any, shape: Any = None, offsets: Any = None) -> Any:
 
 
 def _gather(x: Any, index: Any, axis: Any = None) -> Any:
-    axis = one(axis) or 0
+    axis = scalar(axis) or 0
     picked = x.movedim(axis, 0)[index.long().flatten() if index.ndim == 2 and index.shape[1] == 1 else index.long()]
     if index.ndim > 1 and picked.ndim != x.ndim:
         raise ValueError("the index must have one dimension")
@@ -91,7 +91,7 @@ def _scatter_nd_add(x: Any, index: Any, updates: Any) -> Any:
     return x.index_put(index.long().unbind(-1), updates, accumulate=True)
 
 
-def _spread(arr: Any, indices: Any, axis: int) -> Any:
+def _broadcast_indices(arr: Any, indices: Any, axis: int) -> Any:
     return indices.expand([-1 if other == axis % arr.ndim else size for other, size in enumerate(arr.shape)])
 
 
@@ -109,7 +109,7 @@ def _put_along_axis(
     broadcast: bool = True,
 ) -> Any:
     values, indices = torch.as_tensor(values, dtype=arr.dtype), indices.long()
-    indices = _spread(arr, indices, axis) if broadcast else indices
+    indices = _broadcast_indices(arr, indices, axis) if broadcast else indices
     if broadcast or values.numel() == 1:
         values = values.expand(indices.shape)
     values = values[tuple(map(slice, indices.shape))]
@@ -137,7 +137,7 @@ def _embedding(
     sparse: bool = False,
     scale_grad_by_freq: bool = False,
 ) -> Any:
-    """The row of `padding_idx` reads as zeros, where Torch only holds its gradient back."""
+    """Look up embeddings. In Paddle the row of `padding_idx` reads as zeros, while Torch only stops its gradient."""
     settings = padding_idx, max_norm, norm_type, scale_grad_by_freq
     found = weight[x.long()] if weight.is_complex() else F.embedding(x.long(), weight.clone(), *settings)
     return found if padding_idx is None else found * (x != padding_idx % len(weight)).unsqueeze(-1)

@@ -1,4 +1,4 @@
-"""Products, norms, solvers and decompositions."""
+"""References for products, norms, solvers and decompositions."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import linalg
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_of, cast, listed, plus, product
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_list, axes_of, cast, plus, product
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
@@ -36,7 +36,7 @@ def _vector_norm(x: Any, p: float = 2.0, axis: Any = None, keepdim: bool = False
 
 
 def _norm(x: Any, p: Any = None, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    if axis is not None and len(listed(axis)) == 2:
+    if axis is not None and len(as_list(axis)) == 2:
         return linalg.matrix_norm(cast(x, dtype), "fro" if p is None else p, axis, keepdim)
     if p == "nuc":
         return linalg.matrix_norm(cast(x, dtype), p, keepdim=keepdim)
@@ -44,7 +44,7 @@ def _norm(x: Any, p: Any = None, axis: Any = None, keepdim: bool = False, dtype:
 
 
 def _cov(x: Any, rowvar: bool = True, ddof: bool = True, fweights: Any = None, aweights: Any = None) -> Any:
-    fweights, aweights = (fweights if fweights is None else fweights.long()), aweights
+    fweights = fweights if fweights is None else fweights.long()
     aweights = aweights if aweights is None else aweights.to(x.dtype)
     return torch.cov(x if rowvar else x.t(), correction=int(ddof), fweights=fweights, aweights=aweights)
 
@@ -76,7 +76,7 @@ def _qr(x: Any, mode: str = "reduced") -> Any:
 
 
 def low_rank(x: Any, q: int | None, center: bool = False) -> Any:
-    """Exact, since the inputs are drawn with a rank of `q` at most."""
+    """Return the SVD cut to rank `q`. It is exact, because the inputs are drawn with a rank of at most `q`."""
     q = min(6, *x.shape[-2:]) if q is None else q
     if not 0 <= q <= min(x.shape[-2:]):
         raise ValueError("q exceeds the size of the matrix")

@@ -1,4 +1,4 @@
-"""Losses over elements and classes."""
+"""References for losses over elements and classes."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, plus, reduced, times
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, plus, reduce_loss, times
 
 
-def _picked(logs: Any, label: Any, axis: int, ignore_index: int) -> tuple[Any, Any, Any]:
-    """Each label's log-probability, the labels, and which of them count. All keep the class axis."""
+def _gather_labels(logs: Any, label: Any, axis: int, ignore_index: int) -> tuple[Any, Any, Any]:
+    """Return each label's log-probability, the labels, and a mask of those not ignored. All keep the class axis."""
     label = (label if label.ndim == logs.ndim else label.unsqueeze(axis)).long()
     counted = label != ignore_index
     if label.shape != logs.sum(axis, keepdim=True).shape:
@@ -31,18 +31,18 @@ def _cross_entropy(
 ) -> Any:
     logs, classes = input.log_softmax(axis) if use_softmax else input.log(), input.shape[axis]
     if soft_label or label_smoothing:
-        whole = label.shape == input.shape
-        target = label if whole else F.one_hot(label.long().reshape(input.shape[:-1]), classes)
+        is_soft = label.shape == input.shape
+        target = label if is_soft else F.one_hot(label.long().reshape(input.shape[:-1]), classes)
         target = target.to(input.dtype) * (1 - label_smoothing) + label_smoothing / max(classes, 1)
         loss = -(target * logs).sum(axis, keepdim=True)
-        shares = torch.ones_like(loss) if weight is None else (target.movedim(axis, -1) @ weight).reshape(loss.shape)
+        weights = torch.ones_like(loss) if weight is None else (target.movedim(axis, -1) @ weight).reshape(loss.shape)
     else:
-        picked, classes, counted = _picked(logs, label, axis, ignore_index)
-        loss, shares = -picked, counted if weight is None else weight[classes] * counted
-    loss = loss * shares
+        picked, classes, counted = _gather_labels(logs, label, axis, ignore_index)
+        loss, weights = -picked, counted if weight is None else weight[classes] * counted
+    loss = loss * weights
     if reduction == "mean":
-        return loss.sum() / shares.sum()
-    return reduced(loss if label.ndim == input.ndim else loss.squeeze(axis), reduction)
+        return loss.sum() / weights.sum()
+    return reduce_loss(loss if label.ndim == input.ndim else loss.squeeze(axis), reduction)
 
 
 def _softmax_with_cross_entropy(
@@ -55,7 +55,9 @@ def _softmax_with_cross_entropy(
     axis: int = -1,
 ) -> Any:
     logs = logits.log_softmax(axis)
-    loss = -((label * logs).sum(axis, keepdim=True) if soft_label else _picked(logs, label, axis, ignore_index)[0])
+    loss = -(
+        (label * logs).sum(axis, keepdim=True) if soft_label else _gather_labels(logs, label, axis, ignore_index)[0]
+    )
     return (loss, logs.exp().detach()) if return_softmax else loss
 
 
@@ -73,7 +75,7 @@ def _margin_cross_entropy(
     label = label.long().reshape(len(logits), 1)
     target = torch.cos(margin1 * logits.gather(1, label).acos() + margin2) - margin3
     logs = (logits.scatter(1, label, target) * scale).log_softmax(1)
-    loss = reduced(-logs.gather(1, label), reduction)
+    loss = reduce_loss(-logs.gather(1, label), reduction)
     return (loss, logs.exp().detach()) if return_softmax else loss
 
 
@@ -83,14 +85,14 @@ def _focal(
     right = logit.sigmoid() * label + (1 - logit.sigmoid()) * (1 - label)
     loss = F.binary_cross_entropy_with_logits(logit, label, reduction="none") * (1 - right) ** gamma
     loss = loss * (alpha * label + (1 - alpha) * (1 - label))
-    return reduced(loss if normalizer is None else loss / normalizer, reduction)
+    return reduce_loss(loss if normalizer is None else loss / normalizer, reduction)
 
 
 def _with_logits(logit: Any, label: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None) -> Any:
     if logit.shape != label.shape:
         raise ValueError("the labels do not fit the input")
     loss = -(times(label * F.logsigmoid(logit), pos_weight) + (1 - label) * F.logsigmoid(-logit))
-    return reduced(times(loss, weight), reduction)
+    return reduce_loss(times(loss, weight), reduction)
 
 
 def _dice(input: Any, label: Any, epsilon: float = 1e-5) -> Any:
@@ -141,7 +143,7 @@ def _multi_margin(
     input: Any, label: Any, p: int = 1, margin: float = 1.0, weight: Any = None, reduction: str = "mean"
 ) -> Any:
     loss = F.multi_margin_loss(input, label.long(), p, margin, reduction="none")
-    return reduced(loss if weight is None else loss * weight[label.long()], reduction)
+    return reduce_loss(loss if weight is None else loss * weight[label.long()], reduction)
 
 
 def _hsigmoid(
@@ -179,13 +181,13 @@ _TABLE: Table = {
     "nll_loss": lambda input, label, weight=None, ignore_index=-100, reduction="mean": F.nll_loss(
         input, label.long(), weight if weight is None else weight.detach(), None, ignore_index, None, reduction
     ),
-    "binary_cross_entropy": lambda input, label, weight=None, reduction="mean": reduced(
+    "binary_cross_entropy": lambda input, label, weight=None, reduction="mean": reduce_loss(
         times(F.binary_cross_entropy(input, label, reduction="none"), weight), reduction
     ),
     "binary_cross_entropy_with_logits": _with_logits,
     "sigmoid_focal_loss": _focal,
-    "l1_loss": lambda input, label, reduction="mean": reduced((input - label).abs(), reduction),
-    "mse_loss": lambda input, label, reduction="mean": reduced((input - label).square(), reduction),
+    "l1_loss": lambda input, label, reduction="mean": reduce_loss((input - label).abs(), reduction),
+    "mse_loss": lambda input, label, reduction="mean": reduce_loss((input - label).square(), reduction),
     "square_error_cost": lambda input, label: (input - label).square(),
     "smooth_l1_loss": _smooth_l1,
     "kl_div": lambda input, label, reduction="mean", log_target=False: F.kl_div(
@@ -200,7 +202,7 @@ _TABLE: Table = {
     "gaussian_nll_loss": lambda input, label, variance, full=False, epsilon=1e-6, reduction="mean": F.gaussian_nll_loss(
         input, label, variance, full, epsilon, reduction
     ),
-    "soft_margin_loss": lambda input, label, reduction="mean": reduced(
+    "soft_margin_loss": lambda input, label, reduction="mean": reduce_loss(
         -F.logsigmoid(input * label.to(input.dtype)), reduction
     ),
     "multi_label_soft_margin_loss": lambda input, label, weight=None, reduction="mean": F.multilabel_soft_margin_loss(
@@ -212,7 +214,7 @@ _TABLE: Table = {
     "cosine_embedding_loss": lambda input1, input2, label, margin=0, reduction="mean": F.cosine_embedding_loss(
         torch.atleast_2d(input1), torch.atleast_2d(input2), label.detach(), margin, reduction=reduction
     ),
-    "margin_ranking_loss": lambda input, other, label, margin=0.0, reduction="mean": reduced(
+    "margin_ranking_loss": lambda input, other, label, margin=0.0, reduction="mean": reduce_loss(
         F.relu(margin - label * (input - other)), reduction
     ),
     "multi_margin_loss": _multi_margin,

@@ -1,4 +1,4 @@
-"""Normalisation, and the softmax."""
+"""References for normalisation and the softmax."""
 
 from typing import Any
 
@@ -6,11 +6,19 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, cast, channels_first, listed, one, plus, times
+from pytest_fluxperf.workloads.paddle_api.references.common import (
+    Table,
+    as_list,
+    cast,
+    channels_first,
+    plus,
+    scalar,
+    times,
+)
 
 
 def _affine(x: Any, weight: Any, bias: Any) -> Any:
-    """By channel. The parameters may be wider than the input."""
+    """Scale and shift each channel. The weight and the bias may have a wider dtype than the input."""
     weight, bias = (item if item is None else item.reshape(-1, *[1] * (x.ndim - 2)) for item in (weight, bias))
     return plus(times(x, weight), bias).to(x.dtype)
 
@@ -27,10 +35,10 @@ def _batch_norm(
     data_format: str = "NCHW",
     use_global_stats: bool | None = None,
 ) -> Any:
-    own = training if use_global_stats is None else not use_global_stats
-    statistics = [None if own else item.detach() for item in (running_mean, running_var)]
+    use_batch_stats = training if use_global_stats is None else not use_global_stats
+    statistics = [None if use_batch_stats else item.detach() for item in (running_mean, running_var)]
     return channels_first(
-        x, data_format, lambda x: torch.batch_norm(x, weight, bias, *statistics, own, 0, epsilon, False)
+        x, data_format, lambda x: torch.batch_norm(x, weight, bias, *statistics, use_batch_stats, 0, epsilon, False)
     )
 
 
@@ -55,7 +63,7 @@ def _group_norm(
 
 
 def layer_norm(x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5) -> Any:
-    shape = listed(normalized_shape)
+    shape = as_list(normalized_shape)
     weight, bias = (item if item is None else item.reshape(shape) for item in (weight, bias))
     return plus(times(F.layer_norm(x, shape, eps=epsilon), weight), bias).to(x.dtype)
 
@@ -67,7 +75,7 @@ def _local_response_norm(
 
 
 _TABLE: Table = {
-    "softmax": lambda x, axis=-1, dtype=None: cast(x, dtype).softmax(one(axis)),
+    "softmax": lambda x, axis=-1, dtype=None: cast(x, dtype).softmax(scalar(axis)),
     "log_softmax": lambda x, axis=-1, dtype=None: cast(x, dtype).log_softmax(axis),
     "batch_norm": _batch_norm,
     "instance_norm": _instance_norm,

@@ -1,4 +1,4 @@
-"""Pooling. Paddle pads unevenly and keeps windows that Torch drops, so the padding is made here."""
+"""References for pooling. They do their own padding, since Paddle pads unevenly and keeps windows that Torch drops."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import (
+from pytest_fluxperf.workloads.paddle_api.references.common import (
+    NoReference,
     Table,
-    Untranslatable,
     channels_first,
     padded,
     paddings,
@@ -27,14 +27,14 @@ class _Windows:
         self.overhang = [(0, -(n + sum(pair) - k) % s if ceil_mode else 0) for n, pair, k, s in spans]
 
     def of(self, x: Any, padding: float, overhang: float) -> Any:
-        """Each window's elements, in a last axis."""
+        """Return the elements of each window in a new last axis."""
         x = padded(padded(x, self.pairs, padding), self.overhang, overhang)
         for axis, (size, step) in enumerate(zip(self.kernel, self.stride, strict=True), 2):
             x = x.unfold(axis, size, step)
         return x.flatten(-len(self.kernel))
 
 
-def _average(
+def _avg_pool(
     x: Any,
     kernel_size: Any,
     stride: Any = None,
@@ -52,7 +52,7 @@ def _average(
     return channels_first(x, data_format, apply)
 
 
-def maximum(
+def max_pool(
     x: Any,
     kernel_size: Any,
     stride: Any = None,
@@ -72,7 +72,7 @@ def maximum(
     return channels_first(x, data_format, apply)
 
 
-def _power(
+def _lp_pool(
     x: Any,
     norm_type: float,
     kernel_size: Any,
@@ -82,8 +82,8 @@ def _power(
     data_format: str = "NC",
 ) -> Any:
     if float(norm_type) == math.inf:
-        return maximum(x, kernel_size, stride, padding, False, ceil_mode, data_format)
-    return _average(x**norm_type, kernel_size, stride, padding, ceil_mode, True, 1, data_format) ** (1 / norm_type)
+        return max_pool(x, kernel_size, stride, padding, False, ceil_mode, data_format)
+    return _avg_pool(x**norm_type, kernel_size, stride, padding, ceil_mode, True, 1, data_format) ** (1 / norm_type)
 
 
 def _sizes(x: Any, output_size: Any) -> list[int]:
@@ -106,9 +106,9 @@ def _adaptive_maximum(x: Any, output_size: Any, return_mask: bool = False) -> An
 def _fractional(
     x: Any, output_size: Any, kernel_size: Any = None, random_u: float | None = None, return_mask: bool = False
 ) -> Any:
-    """Graham's pseudo-random windows, which Torch places by another formula."""
+    """Compute fractional max pooling with Graham's pseudo-random windows. Torch places them by another formula."""
     if not random_u:
-        raise Untranslatable("without random_u the windows are drawn at random")
+        raise NoReference("without random_u the windows are drawn at random")
     values, places = x, torch.arange(x.shape[2:].numel()).reshape(x.shape[2:]).expand(x.shape)
     kernels = repeated(kernel_size or 0, x.ndim - 2)
     for axis, (count, kernel) in enumerate(zip(_sizes(x, output_size), kernels, strict=True), 2):
@@ -126,6 +126,7 @@ def _fractional(
 
 
 def unpooled_sizes(shape: Any, kernel_size: Any, stride: Any, padding: Any, output_size: Any) -> list[int]:
+    """Return the spatial sizes of the result of max unpooling."""
     rank = len(shape) - 2
     if output_size is not None:
         return list(output_size[-rank:])
@@ -150,12 +151,12 @@ def _unpool(
 
 
 _TABLE: Table = {
-    "avg_pool1d": lambda x, kernel_size, stride=None, padding=0, exclusive=True, ceil_mode=False: _average(
+    "avg_pool1d": lambda x, kernel_size, stride=None, padding=0, exclusive=True, ceil_mode=False: _avg_pool(
         x, kernel_size, stride, padding, ceil_mode, exclusive
     ),
-    "avg_pool2d avg_pool3d": _average,
-    "max_pool1d max_pool2d max_pool3d": maximum,
-    "lp_pool1d lp_pool2d": _power,
+    "avg_pool2d avg_pool3d": _avg_pool,
+    "max_pool1d max_pool2d max_pool3d": max_pool,
+    "lp_pool1d lp_pool2d": _lp_pool,
     **{f"adaptive_avg_pool{rank}d": _adaptive_average(rank) for rank in (1, 2, 3)},
     "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d": _adaptive_maximum,
     "fractional_max_pool2d fractional_max_pool3d": _fractional,

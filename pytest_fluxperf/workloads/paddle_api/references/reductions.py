@@ -1,4 +1,4 @@
-"""Sums, statistics and scans along axes."""
+"""References for sums, statistics and scans along axes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_of, cast, floating, merged, one
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_float, axes_of, cast, reduce_axes, scalar
 
 
-def _over(function: Callable[..., Any]) -> Callable[..., Any]:
+def _over_axes(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, axis=None, keepdim=False: function(x, axes_of(x, axis), keepdim=keepdim)
 
 
@@ -20,7 +20,7 @@ def _sum(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _mean(x: Any, axes: list[int], keepdim: bool) -> Any:
-    return floating(x).mean(axes, keepdim).to(x.dtype)
+    return as_float(x).mean(axes, keepdim).to(x.dtype)
 
 
 def _var(x: Any, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, correction: float = 1) -> Any:
@@ -31,28 +31,30 @@ def _median(quantile: Callable[..., Any], lower: Callable[..., Any]) -> Callable
     def median(x: Any, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
         if mode == "avg":
             dtype = x.dtype if x.dtype == torch.float64 or lower is torch.nanmedian else torch.float32
-            return merged(x.double(), axis, keepdim, lambda x: quantile(x, 0.5, -1)).to(dtype)
+            return reduce_axes(x.double(), axis, keepdim, lambda x: quantile(x, 0.5, -1)).to(dtype)
         if isinstance(axis, int):
             return tuple(lower(x, axis, keepdim))
-        return merged(x, axis, keepdim, lambda x: lower(x, -1).values)
+        return reduce_axes(x, axis, keepdim, lambda x: lower(x, -1).values)
 
     return median
 
 
 def _quantile(function: Callable[..., Any]) -> Callable[..., Any]:
     def quantile(x: Any, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear") -> Any:
-        q = torch.as_tensor(one(q), dtype=torch.float64).detach()
+        q = torch.as_tensor(scalar(q), dtype=torch.float64).detach()
         q = q.reshape(()) if q.numel() == 1 else q
-        return merged(x.double(), axis, keepdim, lambda x: function(x, q, -1, interpolation=interpolation)).to(x.dtype)
+        return reduce_axes(x.double(), axis, keepdim, lambda x: function(x, q, -1, interpolation=interpolation)).to(
+            x.dtype
+        )
 
     return quantile
 
 
 def _scan(function: Callable[..., Any], x: Any, axis: Any, **keys: Any) -> Any:
-    return function(x.flatten(), 0, **keys) if axis is None else function(x, one(axis), **keys)
+    return function(x.flatten(), 0, **keys) if axis is None else function(x, scalar(axis), **keys)
 
 
-def _extremes(function: Callable[..., Any]) -> Callable[..., Any]:
+def _cumulative_extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     def scan(x: Any, axis: Any = None, dtype: Any = torch.int64) -> Any:
         values, indices = _scan(function, x, axis)
         return values, indices.to(dtype)
@@ -68,17 +70,13 @@ def _trapezoid(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _prod(x: Any, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    return merged(cast(x, dtype), axis, keepdim, lambda x: x.prod(-1, dtype=x.dtype))
+    return reduce_axes(cast(x, dtype), axis, keepdim, lambda x: x.prod(-1, dtype=x.dtype))
 
 
 def _renorm(x: Any, p: float, axis: int, max_norm: float) -> Any:
-    """Torch's own adds 1e-7 to the norm."""
+    """Compute `renorm` directly, because Torch's own version adds 1e-7 to the norm."""
     norm = torch.linalg.vector_norm(x, p, [other for other in range(x.ndim) if other != axis % x.ndim], keepdim=True)
     return x * (max_norm / norm.clamp(min=max_norm))
-
-
-def _reduce_as(x: Any, target: Any) -> Any:
-    return x.sum_to_size(target.shape)
 
 
 def _range(input: Any, min: float, max: float) -> tuple[float, float]:
@@ -105,8 +103,8 @@ def _histogramdd(x: Any, bins: Any = 10, ranges: Any = None, density: bool = Fal
 
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     if weights is None:
-        return x.bincount(minlength=one(minlength))
-    sums = x.bincount(weights.detach(), one(minlength))
+        return x.bincount(minlength=scalar(minlength))
+    sums = x.bincount(weights.detach(), scalar(minlength))
     return sums.to(torch.float32 if weights.dtype == torch.float32 else torch.float64)
 
 
@@ -114,27 +112,27 @@ _TABLE: Table = {
     "sum": _sum(torch.sum),
     "nansum": _sum(torch.nansum),
     "mean": lambda x, axis=None, keepdim=False, dtype=None: _mean(cast(x, dtype), axes_of(x, axis), keepdim),
-    "nanmean": _over(torch.nanmean),
+    "nanmean": _over_axes(torch.nanmean),
     "prod": _prod,
-    "max amax": _over(torch.amax),
-    "min amin": _over(torch.amin),
-    "all": _over(lambda x, axes, keepdim: torch.all(x.bool(), axes, keepdim)),
-    "any": _over(lambda x, axes, keepdim: torch.any(x.bool(), axes, keepdim)),
-    "logsumexp": lambda x, axis=None, keepdim=False: merged(x, axis, keepdim, lambda x: x.logsumexp(-1)),
-    "count_nonzero": _over(lambda x, axes, keepdim: (x != 0).sum(axes, keepdim)),
+    "max amax": _over_axes(torch.amax),
+    "min amin": _over_axes(torch.amin),
+    "all": _over_axes(lambda x, axes, keepdim: torch.all(x.bool(), axes, keepdim)),
+    "any": _over_axes(lambda x, axes, keepdim: torch.any(x.bool(), axes, keepdim)),
+    "logsumexp": lambda x, axis=None, keepdim=False: reduce_axes(x, axis, keepdim, lambda x: x.logsumexp(-1)),
+    "count_nonzero": _over_axes(lambda x, axes, keepdim: (x != 0).sum(axes, keepdim)),
     "var": _var,
     "std": lambda x, axis=None, unbiased=True, keepdim=False: x.std(axes_of(x, axis), unbiased, keepdim),
     "median": _median(torch.quantile, torch.median),
     "nanmedian": _median(torch.nanquantile, torch.nanmedian),
     "quantile": _quantile(torch.quantile),
     "nanquantile": _quantile(torch.nanquantile),
-    "reduce_as": _reduce_as,
+    "reduce_as": lambda x, target: x.sum_to_size(target.shape),
     "trace": lambda x, offset=0, axis1=0, axis2=1: x.diagonal(offset, axis1, axis2).sum(-1, dtype=x.dtype),
     "cumsum": lambda x, axis=None, dtype=None: _scan(torch.cumsum, x, axis, dtype=dtype),
     "cumprod": lambda x, dim=None, dtype=None: _scan(torch.cumprod, x, dim, dtype=dtype or x.dtype),
     "logcumsumexp": lambda x, axis=None, dtype=None: _scan(torch.logcumsumexp, cast(x, dtype), axis),
-    "cummax": _extremes(torch.cummax),
-    "cummin": _extremes(torch.cummin),
+    "cummax": _cumulative_extreme(torch.cummax),
+    "cummin": _cumulative_extreme(torch.cummin),
     "diff": lambda x, n=1, axis=-1, prepend=None, append=None: x.diff(n, axis, prepend, append),
     "trapezoid": _trapezoid(torch.trapezoid),
     "cumulative_trapezoid": _trapezoid(torch.cumulative_trapezoid),

@@ -1,4 +1,4 @@
-"""Pooling over regions of interest."""
+"""References for pooling over regions of interest."""
 
 import math
 from collections.abc import Callable
@@ -7,17 +7,18 @@ from typing import Any
 
 import torch
 
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, product, repeated
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, product, repeated
 
 
-def _each(x: Any, boxes: Any, boxes_num: Any, shape: list[int], pool: Callable[[Any, list[float]], Any]) -> Any:
+def _per_box(x: Any, boxes: Any, boxes_num: Any, shape: list[int], pool: Callable[[Any, list[float]], Any]) -> Any:
+    """Pool each box from its own image, and stack the results."""
     images = torch.arange(len(x)).repeat_interleave(boxes_num.long()).tolist()
     pooled = [pool(x[image], box) for image, box in zip(images, boxes.tolist(), strict=True)]
     return torch.stack(pooled) if pooled else x.new_zeros(0, *shape)
 
 
 def _bilinear_bins(start: float, extent: float, bins: int, samples: int, size: int) -> Any:
-    """[bins, size]: each bin's weight on each pixel of one axis."""
+    """Return the weight of each pixel of one axis in each bin, with the shape [bins, size]."""
     samples = samples if samples > 0 else math.ceil(extent / bins)
     if samples < 1:
         return torch.zeros(bins, size)
@@ -26,7 +27,7 @@ def _bilinear_bins(start: float, extent: float, bins: int, samples: int, size: i
     return (weights * ((places >= -1) & (places <= size))[:, None]).unflatten(0, (bins, samples)).mean(1)
 
 
-def _align(
+def _roi_align(
     x: Any,
     boxes: Any,
     boxes_num: Any,
@@ -44,7 +45,7 @@ def _align(
         across = _bilinear_bins(left, width, bins[1], sampling_ratio, x.shape[3])
         return product(product(down.to(x.dtype), image), across.to(x.dtype).T)
 
-    return _each(x, boxes, boxes_num, [x.shape[1], *bins], pool)
+    return _per_box(x, boxes, boxes_num, [x.shape[1], *bins], pool)
 
 
 def _spans(start: float, extent: float, bins: int, shift: int = 0) -> list[slice]:
@@ -57,7 +58,7 @@ def _binned(down: list[slice], across: list[slice], cell: Callable[[int, int, sl
     return torch.stack(cells, 1).unflatten(1, (len(down), len(across)))
 
 
-def _maximum(x: Any, boxes: Any, boxes_num: Any, output_size: Any, spatial_scale: float = 1.0) -> Any:
+def _roi_pool(x: Any, boxes: Any, boxes_num: Any, output_size: Any, spatial_scale: float = 1.0) -> Any:
     bins = repeated(output_size, 2)
 
     def pool(image: Any, box: list[float]) -> Any:
@@ -73,10 +74,10 @@ def _maximum(x: Any, boxes: Any, boxes_num: Any, output_size: Any, spatial_scale
         )
         return _binned(down, across, cell)
 
-    return _each(x, boxes, boxes_num, [x.shape[1], *bins], pool)
+    return _per_box(x, boxes, boxes_num, [x.shape[1], *bins], pool)
 
 
-def _position_sensitive(x: Any, boxes: Any, boxes_num: Any, output_size: Any, spatial_scale: float = 1.0) -> Any:
+def _psroi_pool(x: Any, boxes: Any, boxes_num: Any, output_size: Any, spatial_scale: float = 1.0) -> Any:
     bins = repeated(output_size, 2)
     shape = [x.shape[1] // math.prod(bins), *bins]
 
@@ -91,11 +92,11 @@ def _position_sensitive(x: Any, boxes: Any, boxes_num: Any, output_size: Any, sp
             _spans(top, max(bottom - top, 0.1), bins[0]), _spans(left, max(right - left, 0.1), bins[1]), cell
         )
 
-    return _each(x, boxes, boxes_num, shape, pool)
+    return _per_box(x, boxes, boxes_num, shape, pool)
 
 
 ROWS: Table = {
-    "vision.ops.roi_align": _align,
-    "vision.ops.roi_pool": _maximum,
-    "vision.ops.psroi_pool": _position_sensitive,
+    "vision.ops.roi_align": _roi_align,
+    "vision.ops.roi_pool": _roi_pool,
+    "vision.ops.psroi_pool": _psroi_pool,
 }

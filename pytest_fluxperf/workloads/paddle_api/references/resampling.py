@@ -1,4 +1,4 @@
-"""Interpolation and sampling grids."""
+"""References for interpolation and sampling grids."""
 
 from typing import Any
 
@@ -6,11 +6,14 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, channels_first, repeated
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, channels_first, repeated
 
 
 def _from_origin(x: Any, sizes: list[int], ratios: list[float], linear: bool) -> Any:
-    """Output `i` is read at `i * ratio`: Paddle's `align_mode=1` and its nearest modes, which Torch lacks."""
+    """Resample so that output `i` is read at `i * ratio`.
+
+    Paddle does this for `align_mode=1` and for its nearest modes. Torch has no such mode.
+    """
     dtype, x = x.dtype, x.float() if x.dtype.itemsize == 2 else x
     # The last axis is the slowest to index, so it goes first, while the tensor is small.
     for axis, (size, ratio) in reversed(list(enumerate(zip(sizes, ratios, strict=True), 2))):

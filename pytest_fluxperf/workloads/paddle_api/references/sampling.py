@@ -1,4 +1,4 @@
-"""Random APIs. Their results are compared as samples of a distribution."""
+"""References for random APIs. Their results are compared as samples of a distribution."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, listed
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_list
 
 Arguments = Mapping[str, Any]
 
@@ -19,19 +19,19 @@ def dropout(
     p, upscale = float(p), mode == "upscale_in_train"
     if not training:
         return x * (1 if upscale else 1 - p)
-    axes = range(x.ndim) if axis is None else listed(axis)
+    axes = range(x.ndim) if axis is None else as_list(axis)
     kept = torch.bernoulli(torch.full([size if axis in axes else 1 for axis, size in enumerate(x.shape)], 1 - p)).bool()
     return x * kept / (1 - p if upscale and p < 1 else 1)
 
 
-def _by_channel(x: Any, p: Any = 0.5, training: bool = True, data_format: str = "NC") -> Any:
+def _channel_dropout(x: Any, p: Any = 0.5, training: bool = True, data_format: str = "NC") -> Any:
     return dropout(x, p, [0, 1 if data_format.startswith("NC") else x.ndim - 1], training)
 
 
 def _normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None) -> Any:
     given = [item for item in (mean, std) if torch.is_tensor(item)]
     if not given:
-        return mean + std * torch.randn(listed(shape), dtype=torch.complex64 if isinstance(mean, complex) else None)
+        return mean + std * torch.randn(as_list(shape), dtype=torch.complex64 if isinstance(mean, complex) else None)
     std = std.reshape(mean.shape) if len(given) == 2 else std
     noise = torch.randn(given[0].shape, dtype=torch.result_type(given[0], mean))
     return (mean + std * noise).to(torch.result_type(given[0], mean))
@@ -50,9 +50,9 @@ def _filled(name: str, x: Any, *parameters: Any) -> Any:
 
 
 _ALWAYS: Table = {
-    "rand": lambda shape, dtype=None: torch.rand(listed(shape), dtype=dtype),
-    "randn standard_normal": lambda shape, dtype=None: torch.randn(listed(shape), dtype=dtype),
-    "uniform": lambda shape, dtype=None, min=-1.0, max=1.0: torch.empty(listed(shape), dtype=dtype).uniform_(min, max),
+    "rand": lambda shape, dtype=None: torch.rand(as_list(shape), dtype=dtype),
+    "randn standard_normal": lambda shape, dtype=None: torch.randn(as_list(shape), dtype=dtype),
+    "uniform": lambda shape, dtype=None, min=-1.0, max=1.0: torch.empty(as_list(shape), dtype=dtype).uniform_(min, max),
     "normal": _normal,
     "log_normal": lambda mean=1.0, std=2.0, shape=None: _normal(mean, std, shape).exp(),
     "randint": lambda low=0, high=None, shape=(1,), dtype=None: torch.randint(*_bounds(low, high), shape, dtype=dtype),
@@ -78,7 +78,7 @@ _ALWAYS: Table = {
 }
 _IN_TRAINING: Table = {
     "F.dropout": dropout,
-    "F.dropout2d F.dropout3d": _by_channel,
+    "F.dropout2d F.dropout3d": _channel_dropout,
     "F.alpha_dropout": lambda x, p=0.5, training=True: F.alpha_dropout(x, p, training),
     "F.feature_alpha_dropout": lambda x, p=0.5, training=True: F.feature_alpha_dropout(x, p, training),
     "F.rrelu": _rrelu,
@@ -88,7 +88,7 @@ ROWS = rows("", _ALWAYS | _IN_TRAINING)
 _RATES = ("dropout", "dropout_p", "dropout_rate", "attn_dropout_rate", "dropout1_rate", "dropout2_rate")
 _RANDOM = rows("", _ALWAYS)
 IGNORE_THEIR_INPUT = frozenset(name for name in _RANDOM if name.endswith(("_", "_like")))
-# The axes along which the draws of one call are independent, where those are not all of them.
+# For these APIs, the draws of one call are independent only along the listed axes.
 _AXES: dict[str, Callable[[Arguments], Any]] = {
     "F.dropout": lambda given: given["axis"],
     "F.dropout2d": lambda given: [0, 1 if given["data_format"].startswith("NC") else -1],
@@ -98,6 +98,7 @@ _AXES: dict[str, Callable[[Arguments], Any]] = {
 
 
 def is_random(name: str, given: Arguments) -> bool:
+    """Return whether a call gives random results. A dropout does so only in training, with a rate other than 0 or 1."""
     if name in _RANDOM or not given.get("training", True):
         return name in _RANDOM
     rates = [given.get(rate, 0) for rate in (*_RATES, *(("p",) if "dropout" in name else ()))]
@@ -105,9 +106,9 @@ def is_random(name: str, given: Arguments) -> bool:
 
 
 def independent_draws(name: str, given: Arguments, shape: tuple[int, ...]) -> int:
-    """How many a result or gradient of that shape holds."""
+    """Return the number of independent random draws in a result or gradient of this shape."""
     if name not in ROWS and name != "incubate.F.fused_dropout_add":
-        # A dropout inside a layer: its rows are mixed.
+        # This is a dropout inside a larger layer, which mixes the rows of each sample.
         return shape[0] if len(shape) > 2 else 1
     axes = _AXES[name](given) if name in _AXES else None
-    return math.prod(shape if axes is None else (shape[axis] for axis in listed(axes) if axis < len(shape)))
+    return math.prod(shape if axes is None else (shape[axis] for axis in as_list(axes) if axis < len(shape)))

@@ -1,4 +1,4 @@
-"""Sorting, and finding positions and distinct values."""
+"""References for sorting, and for finding positions and distinct values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, one
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, scalar
 
 
 def _position(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, axis=None, keepdim=False, dtype=torch.int64: function(x, one(axis), bool(keepdim)).to(dtype)
+    return lambda x, axis=None, keepdim=False, dtype=torch.int64: function(x, scalar(axis), bool(keepdim)).to(dtype)
 
 
 def _unique(
@@ -32,13 +32,13 @@ def _unique(
 def _unique_consecutive(
     x: Any, return_inverse: bool = False, return_counts: bool = False, axis: Any = None, dtype: Any = torch.int64
 ) -> Any:
-    values, inverse, counts = torch.unique_consecutive(x.detach(), True, True, None if axis == [] else one(axis))
+    values, inverse, counts = torch.unique_consecutive(x.detach(), True, True, None if axis == [] else scalar(axis))
     extras = zip((inverse.flatten(), counts), (return_inverse, return_counts), strict=True)
     return values, *(extra.to(dtype) for extra, wanted in extras if wanted)
 
 
 def _mode(x: Any, axis: int = -1, keepdim: bool = False) -> Any:
-    """The index is that of the last occurrence, which Torch leaves open."""
+    """Return the most frequent value and the index of its last occurrence. Torch does not say which index it gives."""
     found = x == x.mode(axis, keepdim=True).values
     index = (found * torch.ones_like(found).cumsum(axis)).argmax(axis, keepdim=True)
     pair = x.gather(axis, index), index

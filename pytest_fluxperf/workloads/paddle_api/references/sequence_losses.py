@@ -1,14 +1,15 @@
-"""Losses over all alignments of two sequences."""
+"""References for losses over all alignments of two sequences."""
 
 from typing import Any
 
 import torch
 from torch.nn import functional as F
 
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, reduced
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, reduce_loss
 
 
 def _scaled_gradient(x: Any, factor: Any) -> Any:
+    """Return the same values, with their gradient multiplied by `factor`."""
     return x * factor + (x * (1 - factor)).detach()
 
 
@@ -22,7 +23,7 @@ def _ctc(
     norm_by_times: bool = False,
     zero_infinity: bool = False,
 ) -> Any:
-    """Despite their name, Paddle's `log_probs` have yet to go through the softmax."""
+    """Compute the CTC loss. Despite their name, Paddle's `log_probs` have not been through the softmax yet."""
     logits = _scaled_gradient(log_probs, 1 / input_lengths[:, None].to(log_probs.dtype)) if norm_by_times else log_probs
     return F.ctc_loss(logits.log_softmax(-1), labels, input_lengths, label_lengths, blank, reduction, zero_infinity)
 
@@ -46,7 +47,7 @@ def _rnnt(
         for frame in range(1, frames):
             forward = (forward + stay[frame - 1] - emitted[frame]).logcumsumexp(0) + emitted[frame]
         losses.append(-(forward[-1] + stay[-1, -1]))
-    return reduced(torch.stack(losses), reduction)
+    return reduce_loss(torch.stack(losses), reduction)
 
 
 ROWS: Table = {"F.ctc_loss": _ctc, "F.rnnt_loss": _rnnt}

@@ -1,4 +1,4 @@
-"""Views, joins and splits: elements move, and none changes."""
+"""References for views, joins and splits, which move elements and do not change them."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,20 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_of, channels_first, listed, one, padded
+from pytest_fluxperf.workloads.paddle_api.references.common import (
+    Table,
+    as_list,
+    axes_of,
+    channels_first,
+    padded,
+    scalar,
+)
 
 
 def _reshape(x: Any, shape: Any) -> Any:
-    """A 0 copies the input's size on that axis, unless the input is empty."""
+    """Reshape a tensor. A size of 0 copies the input's size on that axis, unless the input is empty."""
     copies = x.numel() > 0
-    return x.reshape([x.shape[axis] if size == 0 and copies else size for axis, size in enumerate(listed(shape))])
+    return x.reshape([x.shape[axis] if size == 0 and copies else size for axis, size in enumerate(as_list(shape))])
 
 
 def _squeeze(x: Any, axis: Any = None) -> Any:
@@ -22,21 +29,17 @@ def _squeeze(x: Any, axis: Any = None) -> Any:
 
 
 def _unsqueeze(x: Any, axis: Any) -> Any:
-    for item in listed(axis):
+    for item in as_list(axis):
         x = x.unsqueeze(item)
     return x
 
 
 def _split(x: Any, num_or_sections: Any, axis: Any = 0) -> Any:
-    size = x.shape[one(axis)]
+    size = x.shape[scalar(axis)]
     if isinstance(num_or_sections, int):
-        return x.split([size // num_or_sections] * num_or_sections, one(axis))
+        return x.split([size // num_or_sections] * num_or_sections, scalar(axis))
     rest = size - sum(section for section in num_or_sections if section != -1)
-    return x.split([rest if section == -1 else section for section in num_or_sections], one(axis))
-
-
-def _concat(x: Any, axis: Any = 0) -> Any:
-    return torch.cat(list(x), one(axis))
+    return x.split([rest if section == -1 else section for section in num_or_sections], scalar(axis))
 
 
 def _at_least(function: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -48,11 +51,11 @@ def _at_least(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 def _roll(x: Any, shifts: Any, axis: Any = None) -> Any:
-    return x.roll(listed(shifts)) if axis is None else x.roll(listed(shifts), listed(axis))
+    return x.roll(as_list(shifts)) if axis is None else x.roll(as_list(shifts), as_list(axis))
 
 
 def _as_strided(x: Any, shape: Any, stride: Any, offset: int = 0) -> Any:
-    """The offset is in bytes."""
+    """Return a strided view. Paddle gives the offset in bytes."""
     return x.as_strided(shape, stride, offset // x.element_size())
 
 
@@ -110,11 +113,11 @@ _TABLE: Table = {
     "t": lambda input: input.t(),
     "matrix_transpose linalg.matrix_transpose": lambda x: x.mT,
     "moveaxis": lambda x, source, destination: x.movedim(source, destination),
-    "expand broadcast_to": lambda x, shape: x.expand(listed(shape)),
+    "expand broadcast_to": lambda x, shape: x.expand(as_list(shape)),
     "expand_as": lambda x, y: x.expand_as(y),
     "broadcast_tensors": lambda input: torch.broadcast_tensors(*input),
-    "tile": lambda x, repeat_times: x.tile(listed(repeat_times)),
-    "concat": _concat,
+    "tile": lambda x, repeat_times: x.tile(as_list(repeat_times)),
+    "concat": lambda x, axis=0: torch.cat(list(x), scalar(axis)),
     "stack": lambda x, axis=0: torch.stack(x, axis),
     "hstack": lambda x: torch.hstack(x),
     "vstack row_stack": lambda x: torch.vstack(x),
@@ -130,7 +133,7 @@ _TABLE: Table = {
     "unbind": lambda input, axis=0: input.unbind(axis),
     "unstack": lambda x, axis=0, num=None: x.unbind(axis),
     **{f"atleast_{rank}d": _at_least(getattr(torch, f"atleast_{rank}d")) for rank in (1, 2, 3)},
-    "flip reverse": lambda x, axis: x.flip(listed(axis)),
+    "flip reverse": lambda x, axis: x.flip(as_list(axis)),
     "rot90": lambda x, k=1, axes=(0, 1): x.rot90(k, axes),
     "roll": _roll,
     "tril": lambda x, diagonal=0: x.tril(diagonal),

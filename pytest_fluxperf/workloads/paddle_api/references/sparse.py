@@ -1,4 +1,4 @@
-"""Sparse APIs, as dense ones. A line gives dense shapes; the operands in `SPARSE` are made sparse for Paddle."""
+"""Dense references for sparse APIs. A line gives dense shapes, and Paddle gets the operands in `SPARSE` as sparse."""
 
 import math
 from collections.abc import Callable
@@ -8,26 +8,27 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, axes_of, cast, plus
 from pytest_fluxperf.workloads.paddle_api.references.convolution import convolution
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, axes_of, cast, plus
 from pytest_fluxperf.workloads.paddle_api.references.indexing import ROWS as _INDEXING
 from pytest_fluxperf.workloads.paddle_api.references.linalg import low_rank
-from pytest_fluxperf.workloads.paddle_api.references.pooling import maximum
+from pytest_fluxperf.workloads.paddle_api.references.pooling import max_pool
 
 _UNARY = "abs asin asinh atan atanh deg2rad expm1 isnan log1p neg rad2deg sin sinh sqrt square tan tanh"
 
 
-def _stored(x: Any, function: Callable[[Any], Any]) -> Any:
-    """Applies a function to the stored elements alone."""
+def _apply_to_stored(x: Any, function: Callable[[Any], Any]) -> Any:
+    """Apply a function only to the elements that a sparse tensor stores, which are those that are not 0."""
     values = function(x[x != 0])
     return values.new_zeros(x.shape).masked_scatter(x != 0, values)
 
 
 def _unary(function: Callable[[Any], Any]) -> Callable[..., Any]:
-    return lambda x: _stored(x, function)
+    return lambda x: _apply_to_stored(x, function)
 
 
 def _sites(x: Any) -> Any:
+    """Return 1 at each position where some channel is not 0, and 0 elsewhere."""
     return (x != 0).any(-1, keepdim=True).to(x.dtype)
 
 
@@ -56,7 +57,7 @@ def _convolution(rank: int, submanifold: bool) -> Callable[..., Any]:
 def _max_pool(
     x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False, data_format: str = ""
 ) -> Any:
-    pooled = maximum(x.masked_fill(_sites(x) == 0, -math.inf), kernel_size, stride, padding, False, ceil_mode, "N.C")
+    pooled = max_pool(x.masked_fill(_sites(x) == 0, -math.inf), kernel_size, stride, padding, False, ceil_mode, "N.C")
     return pooled.masked_fill(pooled.isneginf(), 0)
 
 
@@ -66,7 +67,7 @@ def _softmax(x: Any, axis: int = -1) -> Any:
 
 _TABLE: Table = {
     **{name: _unary(getattr(torch, name)) for name in _UNARY.split()},
-    "pow": lambda x, factor: _stored(x, lambda values: values**factor),
+    "pow": lambda x, factor: _apply_to_stored(x, lambda values: values**factor),
     "cast": lambda x, index_dtype=None, value_dtype=None: cast(x, value_dtype),
     "coalesce": lambda x: x.clone(),
     "add": lambda x, y: x + y,

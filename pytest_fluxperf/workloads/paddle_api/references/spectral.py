@@ -1,4 +1,4 @@
-"""Fourier transforms and windows."""
+"""References for Fourier transforms and windows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch.signal import windows
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.idioms import Table, Untranslatable, listed
+from pytest_fluxperf.workloads.paddle_api.references.common import NoReference, Table, as_list
 
 _TRANSFORMS = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 
@@ -19,11 +19,11 @@ def _transform(function: Callable[..., Any], x: Any, *settings: Any) -> Any:
     return torch.zeros_like(function(x.to("meta"), *settings), device=x.device) + x.sum().real
 
 
-def _along(function: Callable[..., Any]) -> Callable[..., Any]:
+def _one_axis(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, n=None, axis=-1, norm="backward": _transform(function, x, n, axis, norm)
 
 
-def _across(function: Callable[..., Any], default: tuple[int, int] | None) -> Callable[..., Any]:
+def _several_axes(function: Callable[..., Any], default: tuple[int, int] | None) -> Callable[..., Any]:
     return lambda x, s=None, axes=default, norm="backward": _transform(
         function, x, s, default if axes is None else axes, norm
     )
@@ -72,14 +72,14 @@ def _centred(count: int) -> Any:
     return torch.arange(count, dtype=torch.float64) - (count - 1) / 2
 
 
-def _reach(count: int) -> Any:
-    """From 0 in the middle to 1 at both ends."""
+def _radius(count: int) -> Any:
+    """Return each sample's distance from the centre of the window: 0 in the middle and 1 at both ends."""
     return _centred(count).abs() / ((count - 1) / 2)
 
 
 def _tukey(count: int, alpha: float = 0.5) -> Any:
     alpha = min(max(alpha, 1e-300), 1)
-    return (1 + torch.cos(torch.pi * (_reach(count) - 1 + alpha).clamp(min=0) / alpha)) / 2
+    return (1 + torch.cos(torch.pi * (_radius(count) - 1 + alpha).clamp(min=0) / alpha)) / 2
 
 
 def _built_in(name: str) -> Callable[[int], Any]:
@@ -95,25 +95,25 @@ _WINDOWS: Table = {
     ),
     "general_gaussian": lambda count, p, sig: torch.exp(-0.5 * (_centred(count) / sig).abs() ** (2 * p)),
     "triang": lambda count: 1 - _centred(count).abs() / ((count + count % 2) / 2),
-    "bohman": lambda count: (1 - (r := _reach(count))) * torch.cos(torch.pi * r) + torch.sin(torch.pi * r) / torch.pi,
+    "bohman": lambda count: (1 - (r := _radius(count))) * torch.cos(torch.pi * r) + torch.sin(torch.pi * r) / torch.pi,
     "tukey": _tukey,
     "taylor": _taylor,
 }
 
 
 def _window(window: Any, win_length: int, fftbins: bool = True, dtype: Any = torch.float64) -> Any:
-    name, *parameters = listed(window)
+    name, *parameters = as_list(window)
     if name not in _WINDOWS:
-        raise Untranslatable(f"no reference for the window '{name}'")
+        raise NoReference(f"no reference for the window '{name}'")
     if win_length <= 1:
         return torch.ones(win_length, dtype=dtype)
     return _WINDOWS[name](win_length + fftbins, *parameters)[:win_length].to(dtype)
 
 
 _TABLE: Table = {
-    **{f"fft.{name}": _along(getattr(torch.fft, name)) for name in _TRANSFORMS},
-    **{f"fft.{name}2": _across(getattr(torch.fft, f"{name}2"), (-2, -1)) for name in _TRANSFORMS},
-    **{f"fft.{name}n": _across(getattr(torch.fft, f"{name}n"), None) for name in _TRANSFORMS},
+    **{f"fft.{name}": _one_axis(getattr(torch.fft, name)) for name in _TRANSFORMS},
+    **{f"fft.{name}2": _several_axes(getattr(torch.fft, f"{name}2"), (-2, -1)) for name in _TRANSFORMS},
+    **{f"fft.{name}n": _several_axes(getattr(torch.fft, f"{name}n"), None) for name in _TRANSFORMS},
     "fft.fftfreq": lambda n, d=1.0, dtype=None: torch.fft.fftfreq(n, d, dtype=dtype),
     "fft.rfftfreq": lambda n, d=1.0, dtype=None: torch.fft.rfftfreq(n, d, dtype=dtype),
     "fft.fftshift": lambda x, axes=None: torch.fft.fftshift(x, axes),

@@ -1,1 +1,1 @@
-"""The processes that lines run in, and what is made of their deaths."""
+"""The processes that run the lines, and the verdicts for lines whose process crashes or hangs."""

@@ -1,4 +1,4 @@
-"""The variables that the frameworks read as they are imported."""
+"""The environment variables that the frameworks read when they are imported."""
 
 import os
 
@@ -13,12 +13,12 @@ CHECKS = {
 
 
 def set_defaults(settings: Settings) -> None:
-    """A user's own value stands. Paddle reads only the variables of the flags that its build has."""
+    """Set each variable that the user has not set. Paddle ignores the flags that its build does not have."""
     defaults = {"NVIDIA_TF32_OVERRIDE": "0", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "GLOG_minloglevel": "2"}
     if not settings.timed:
         defaults |= CHECKS
     if settings.on_device:
-        # The system allocator has no cache to keep.
+        # On the device the allocator's cache should be kept, and the system allocator has no cache.
         defaults.pop("FLAGS_use_system_allocator", None)
     for name, value in defaults.items():
         os.environ.setdefault(name, value)

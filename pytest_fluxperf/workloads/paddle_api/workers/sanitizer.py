@@ -1,4 +1,4 @@
-"""One line under compute-sanitizer, which gives its finding only as its process exits."""
+"""The check of one line under compute-sanitizer, which reports its findings only when its process exits."""
 
 import json
 import shlex
@@ -12,23 +12,26 @@ from pathlib import Path
 import psutil
 
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
-from pytest_fluxperf.workloads.paddle_api.settings import Orders
+from pytest_fluxperf.workloads.paddle_api.settings import WorkerOptions
 
-# The line's own limit is kept inside. This is for the imports, which the sanitizer slows.
-_START = 900.0
+# The inner process enforces the line's time limit. This extra time is for imports, which the sanitizer slows down.
+_START_SECONDS = 900.0
 _PROGRAM = "pytest_fluxperf.workloads.paddle_api.workers.one_line"
 
 
-def check_sanitized(line: str, orders: Orders) -> Outcome:
-    settings = orders.settings
+def check_sanitized(line: str, options: WorkerOptions) -> Outcome:
+    """Check a line in a new process under the sanitizer. A finding gives the verdict `paddle_cuda`."""
+    settings = options.settings
     plain = settings.model_copy(update={"use_compute_sanitizer": False, "generate_failed_tests": False})
-    request = json.dumps([orders.model_copy(update={"settings": plain}).model_dump_json(), line]).encode()
+    request = json.dumps([options.model_copy(update={"settings": plain}).model_dump_json(), line]).encode()
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "outcome.json")
         command = [*shlex.split(settings.sanitizer_command), sys.executable, "-m", _PROGRAM, str(answer)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
             try:
-                output = run.communicate(request, settings.timeout + _START)[0][-200_000:].decode(errors="replace")
+                output = run.communicate(request, settings.timeout + _START_SECONDS)[0][-200_000:].decode(
+                    errors="replace"
+                )
             except subprocess.TimeoutExpired:
                 wrapper = psutil.Process(run.pid)
                 for process in (*wrapper.children(recursive=True), wrapper):

@@ -1,4 +1,4 @@
-"""What `api-check` starts on a lease: takes lines from the command's socket, and answers each."""
+"""The program that `api-check` starts on a lease. It reads lines from the command's socket, and answers each."""
 
 import json
 import os
@@ -7,17 +7,17 @@ import sys
 from contextlib import closing
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.paddle_api.settings import Orders
-from pytest_fluxperf.workloads.paddle_api.workers.keeper import Keeper
+from pytest_fluxperf.workloads.paddle_api.settings import WorkerOptions
+from pytest_fluxperf.workloads.paddle_api.workers.line_checker import LineChecker
 
 
 def serve(address: str) -> None:
     with socket.socket(socket.AF_UNIX) as channel:
         channel.connect(address)
         requests = channel.makefile("rb")
-        with closing(Keeper(Orders.model_validate_json(requests.readline()))) as keeper:
+        with closing(LineChecker(WorkerOptions.model_validate_json(requests.readline()))) as checker:
             for request in requests:
-                channel.sendall(keeper.check(json.loads(request)).encode())
+                channel.sendall(checker.check(json.loads(request)).encode())
 
 
 if __name__ == "__main__":
@@ -26,5 +26,5 @@ if __name__ == "__main__":
     except FluxperfError as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
-    # The frameworks take a second to unload, and have nothing to save.
+    # Exit at once, because the frameworks take a second to unload and have nothing to save.
     os._exit(0)

@@ -1,4 +1,4 @@
-"""One line, ready to be run: its function, its reference and its data."""
+"""A line that is ready to run, with its Paddle function, its reference and its input data."""
 
 import hashlib
 import inspect
@@ -21,10 +21,10 @@ from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFEREN
 from pytest_fluxperf.workloads.paddle_api.references.sampling import is_random
 from pytest_fluxperf.workloads.paddle_api.settings import Settings
 
-# What a rule raises when the call is invalid, as with an axis that the tensor lacks.
-_INVALID = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
-_LARGEST_CACHED = 2**24
-PLAIN = frozenset(
+# An input rule raises one of these when the call is invalid, for example with an axis that the tensor lacks.
+_INVALID_CALL_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+_MAX_CACHED_ELEMENTS = 2**24
+NUMBER_PARAMETERS = frozenset(
     [
         "axis",
         "axes",
@@ -56,12 +56,12 @@ PLAIN = frozenset(
         "base",
     ]
 )
-"""Parameters that are numbers, even where a line gives them as tensors."""
+"""The parameters that are numbers, even where a line gives them as tensors."""
 
 
-class Subject:
+class PreparedLine:
     def __init__(self, line: str, settings: Settings, device: str = "cpu") -> None:
-        """`device` is where the data is kept."""
+        """Parse the line, and look up its function and its reference. Its data will be kept on `device`."""
         self.line, self._settings, self._device = line, settings, device
         self.call = with_receiver(parse(line))
         self.function = resolve(self.call.api)
@@ -71,14 +71,15 @@ class Subject:
         digest = hashlib.sha256(f"{settings.random_seed} {line}".encode(errors="replace")).digest()
         self.seed = int.from_bytes(digest[:7], "big")
         self.given: dict[str, Any] = {}
-        self.misfit = ""
-        """Why the arguments could not be named, if they could not."""
+        """The call's arguments by parameter name."""
+        self.binding_error = ""
+        """The reason why the arguments do not fit the parameters, or an empty string if they fit."""
         try:
             self.given = bind(
                 self.reference.signature if self.reference else inspect.signature(self.function), self.call
             )
         except (TypeError, ValueError) as error:
-            self.misfit = str(error)
+            self.binding_error = str(error)
         self.parameters = {spec: name for name, value in self.given.items() for spec in specs_in(value)}
         self._arrays: dict[TensorSpec, Any] = {}
         self._cotangents: dict[tuple[Any, ...], Any] = {}
@@ -89,26 +90,29 @@ class Subject:
 
     @cached_property
     def inputs(self) -> dict[TensorSpec, Any]:
-        """As Torch tensors, which have every dtype. Neither framework is handed these themselves."""
+        """Return the input data as Torch tensors, since Torch has every dtype. Each framework gets a copy."""
         rules = rules_for(self.name)
         return {
-            spec: _overlaid(spec, self._tensor(spec, rules.get(self.parameters.get(spec, "")))) for spec in self.tensors
+            spec: _with_strides(spec, self._tensor(spec, rules.get(self.parameters.get(spec, ""))))
+            for spec in self.tensors
         }
 
     def differentiable(self, spec: TensorSpec) -> bool:
+        """Return whether the gradient of this input is computed and compared."""
         name = self.parameters.get(spec, "")
         difference = DIFFERENCES.get(self.name)
-        constant = name in PLAIN or (difference is not None and name in difference.constant)
+        constant = name in NUMBER_PARAMETERS or (difference is not None and name in difference.constant)
         return spec.floating and not constant and not spec.dtype.startswith("float8")
 
     def label(self, spec: TensorSpec) -> str:
+        """Return the name of an input for messages, such as `x`, `x[1]` or `tensor 0`."""
         name = self.parameters.get(spec)
         if name is None:
             return f"tensor {self.tensors.index(spec)}"
         return name if self.given[name] is spec else f"{name}[{specs_in(self.given[name]).index(spec)}]"
 
     def cotangent(self, position: int, shape: Any, dtype: Any) -> Any:
-        """The gradient that is fed to a result. Whoever asks first sets its precision."""
+        """Return the gradient that is fed into a result. The first caller's dtype sets its precision for all."""
         key = (position, tuple(shape), dtype.is_complex)
         if key not in self._cotangents:
             generator = torch.Generator(self._device).manual_seed(self.seed + position + 1)
@@ -131,43 +135,45 @@ class Subject:
         if spec not in self._arrays:
             parameter, position = self.parameters.get(spec, ""), self.tensors.index(spec)
             rule = rules_for(self.name).get(parameter)
-            if rule is None and self._settings.use_cached_numpy and spec.size <= _LARGEST_CACHED:
-                values = _cached(spec.shape, spec.dtype, position, self._settings.random_seed)
+            if rule is None and self._settings.use_cached_numpy and spec.size <= _MAX_CACHED_ELEMENTS:
+                values = _cached_array(spec.shape, spec.dtype, position, self._settings.random_seed)
             else:
                 rng = np.random.default_rng([self.seed, position])
-                values = _drawn(Draw(spec, parameter, self.given, rng, self._array, self.seed), rule or anything)
+                values = _apply_rule(Draw(spec, parameter, self.given, rng, self._array, self.seed), rule or anything)
             self._arrays[spec] = values
         return self._arrays[spec]
 
 
-def _drawn(draw: Draw, rule: Rule) -> Any:
+def _apply_rule(draw: Draw, rule: Rule) -> Any:
+    """Return the values that a rule makes for a tensor, in the tensor's shape and dtype."""
     dtype = "float32" if draw.spec.dtype.startswith(("bfloat", "float8")) else draw.spec.dtype
     if not draw.spec.size:
         return np.zeros(draw.shape, dtype)
-    with suppress(*_INVALID):
+    with suppress(*_INVALID_CALL_ERRORS):
         values = np.asarray(rule(draw))
         values = values.reshape(draw.shape) if values.size == draw.spec.size else np.broadcast_to(values, draw.shape)
         return np.require(values.astype(dtype, copy=False), requirements="CW")
-    # Both frameworks still get the chance to refuse the call.
+    # The call is invalid. Use simple values, so that both frameworks still get the chance to refuse it.
     return np.asarray(between(0, 1)(draw)).astype(dtype)
 
 
 @lru_cache(maxsize=64)
-def _cached(shape: tuple[int, ...], dtype: str, position: int, seed: int) -> Any:
-    """Seeded by its key, so that a line's data does not depend on the lines before it."""
+def _cached_array(shape: tuple[int, ...], dtype: str, position: int, seed: int) -> Any:
+    """Return random data that lines can share. The arguments seed it, so it does not depend on earlier lines."""
     rng = np.random.default_rng([seed, position, *shape])
-    return _drawn(Draw(TensorSpec(shape, dtype), "", {}, rng, lambda spec: None, seed), anything)
+    return _apply_rule(Draw(TensorSpec(shape, dtype), "", {}, rng, lambda spec: None, seed), anything)
 
 
 def storage_of(spec: TensorSpec, values: Any) -> Any:
-    """A buffer that is just large enough, which holds the values at the tensor's strides."""
+    """Return the smallest flat buffer that holds the values at the tensor's strides."""
     steps = list(zip(spec.shape, spec.strides or (), strict=True))
     size = 1 + sum((count - 1) * stride for count, stride in steps) if spec.size else 0
     places = torch.arange(size, device=values.device).as_strided(spec.shape, spec.strides).flatten()
-    # Where strides overlap, the last value for a place stands.
+    # Where strides overlap, the last value for a position is kept.
     order = torch.arange(spec.size, device=values.device)
     return values.flatten()[order.new_zeros(size).scatter_reduce(0, places, order, "amax")]
 
 
-def _overlaid(spec: TensorSpec, values: Any) -> Any:
+def _with_strides(spec: TensorSpec, values: Any) -> Any:
+    """Return the values that the tensor really has when its strides make some elements share memory."""
     return storage_of(spec, values).as_strided(spec.shape, spec.strides).contiguous() if spec.strides else values
