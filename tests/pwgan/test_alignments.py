@@ -30,6 +30,8 @@ def read(tmp_path_factory):
         TEXT.encode("utf-16"),
         TEXT.replace("baker", "標貝億").encode("gbk"),
         TEXT.replace("|", "｜").replace(" 2", "\u3000２"),
+        TEXT.replace("baker", "標貝億").replace("|", "｜").replace(" 2", "\u3000２").encode("gbk"),
+        TEXT.replace("|", "｜").replace("0", "０").encode("gbk"),
         TEXT.replace("|", " | ").replace("k ", "k\t"),
         TEXT.replace("|baker", ".wav|baker").replace(" 12", " 12.0"),
         f"# aligned by MFA\n\n{TEXT}\n \n",
