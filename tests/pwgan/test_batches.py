@@ -56,6 +56,6 @@ def test_clip_damaged_in_the_cache_is_named(params):
     ("normalized", "message"), [(False, "are not normalized"), (True, "'sample_rate' of 24000, and the case has 16000")]
 )
 def test_features_that_do_not_fit_the_case_are_refused(params, normalized, message):
-    store.describe(params.data, store.Description(Audio(), normalized, []))
+    store.write_description(params.data, store.Description(Audio(), normalized, []))
     with pytest.raises(FluxperfError, match=message):
         batches.checked_description(params)

@@ -30,13 +30,13 @@ def test_paddle_without_the_accelerator_is_refused(monkeypatch, accelerator, fix
     monkeypatch.setattr(paddle.device, "is_compiled_with_cuda", lambda: False)
     monkeypatch.setattr(paddle.device, "get_all_custom_device_type", lambda: None)
     with pytest.raises(FluxperfError, match=fix):
-        device.take_device(accelerator, cpu_kernels=False)
+        device.select_device(accelerator, cpu_kernels=False)
 
 
 @pytest.mark.usefixtures("_accelerators")
 @pytest.mark.parametrize(("accelerator", "name", "allowed"), [("cuda", "gpu:1", False), ("npu", "npu:1", True)])
 def test_cpu_kernels_are_allowed_only_on_request(accelerator, name, allowed):
-    assert device.take_device(accelerator, allowed) == name
+    assert device.select_device(accelerator, allowed) == name
     assert paddle.get_flags(FALLBACK) == {FALLBACK: allowed}
 
 
@@ -44,15 +44,15 @@ def test_cpu_kernels_are_allowed_only_on_request(accelerator, name, allowed):
 def test_quiet_ways_to_the_cpu_are_refused(monkeypatch):
     monkeypatch.setattr(paddle, "set_device", lambda kind: None)
     with pytest.raises(FluxperfError, match="chose cpu when asked for npu"):
-        device.take_device("npu", cpu_kernels=False)
+        device.select_device("npu", cpu_kernels=False)
     monkeypatch.setenv("CUSTOM_DEVICE_BLACK_LIST", "conv2d")
     with pytest.raises(FluxperfError, match="CUSTOM_DEVICE_BLACK_LIST sends operators to the CPU"):
-        device.take_device("npu", cpu_kernels=False)
+        device.select_device("npu", cpu_kernels=False)
 
 
 def test_missing_kernel_is_named_with_the_way_round_it():
     half = paddle.ones([1, 1, 1], "float16")
-    with pytest.raises(FluxperfError, match=r"no kernel 'conv2d'.*'cpu_kernels'"), device.naming_missing_kernels():
+    with pytest.raises(FluxperfError, match=r"no kernel 'conv2d'.*'cpu_kernels'"), device.explain_missing_kernels():
         paddle.nn.functional.conv1d(half, half)
 
 
@@ -60,4 +60,4 @@ def test_missing_kernel_is_named_with_the_way_round_it():
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_mixed_precision_that_has_no_effect_is_refused(precision):
     with pytest.raises(FluxperfError, match=f"Paddle has no {precision} on cpu"):
-        device.refuse_idle_autocast(precision)
+        device.require_precision(precision)

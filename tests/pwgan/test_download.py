@@ -5,7 +5,7 @@ from importlib import import_module
 import pytest
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.pwgan.stages.source import obtained
+from pytest_fluxperf.workloads.pwgan.stages.source import verified_file
 
 pytest.importorskip("httpx")
 download = import_module("pytest_fluxperf.workloads.pwgan.stages.download")
@@ -15,7 +15,7 @@ DATA = random.Random(0).randbytes(50_000)
 @pytest.fixture
 def fetch(tmp_path, monkeypatch):
     def fetch(url, checksum=""):
-        with obtained(url, checksum, tmp_path / "output") as (path, _):
+        with verified_file(url, checksum, tmp_path / "output") as (path, _):
             return path.read_bytes()
 
     monkeypatch.setattr(download, "_PAUSES", (0, 0))
@@ -81,7 +81,7 @@ def test_file_that_changed_meanwhile_is_not_spliced(server, fetch, broken_off, t
 
 def test_download_that_was_whole_when_interrupted_is_not_repeated(server, fetch, tmp_path):
     url = server.serve("a", DATA)
-    with pytest.raises(KeyboardInterrupt), obtained(url, "", tmp_path / "output"):
+    with pytest.raises(KeyboardInterrupt), verified_file(url, "", tmp_path / "output"):
         raise KeyboardInterrupt
     assert fetch(url) == DATA
     assert server.starts == [0]

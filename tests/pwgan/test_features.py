@@ -97,7 +97,7 @@ def test_clips_that_are_left_out_stay_on_record(corpus, extract):
     (corpus / "Wave/000002.wav").rename(corpus / "Wave/000099.wav")
     (corpus / "Wave/._000001.wav").touch()
     folder = extract(skip_bad_clips=True)
-    unlisted, missing = store.description_of(folder).left_out
+    unlisted, missing = store.read_description(folder).left_out
     assert unlisted.endswith("000099.wav has no line in the durations file")
     assert "000002.wav is missing" in missing
     assert [clip.utt_id for clip in store.read_clips(folder, "train")] == ["000001", "000003", "000004"]

@@ -35,8 +35,8 @@ def test_full_size_networks_have_the_recipes_parameters_and_weight_norm():
     generator, discriminator = model.Generator(FULL), model.Discriminator(FULL)
     block = (64 * 3 + 1) * 128 + 80 * 128 + 2 * 65 * 64
     ends = 80 * 80 * 5 + (9 + 11 + 7 + 11) + 2 * 64 + 65 * 64 + 65
-    assert model.size_of(generator) == 30 * block - 65 * 64 + ends == 1_330_151
-    assert model.size_of(discriminator) == 4 * 64 + 8 * 193 * 64 + 193
+    assert model.parameter_count(generator) == 30 * block - 65 * 64 + ends == 1_330_151
+    assert model.parameter_count(discriminator) == 4 * 64 + 8 * 193 * 64 + 193
     for network in (generator, discriminator):
         assert {name.rpartition(".")[2] for name, _ in network.named_parameters()} == {"weight_g", "weight_v", "bias"}
 

@@ -31,5 +31,5 @@ def test_full_size_model_trains_on_speech(suite, tmp_path):
     name, lines, record = suite.dashboard
     assert "generator: 1330151 parameters" in "".join(lines)
     assert ["discriminator_loss" in line for line in lines if "iter:" in line] == [False, False, True]
-    # A missing baseline is no failure of the job.
+    # A missing baseline is no failure of the training.
     assert (name, record["JOB_FAIL_FLAG"]) == ("speech_pwgan_bs1_fp32_speed_1gpus", 0)

@@ -6,17 +6,17 @@ from pytest_fluxperf.workloads.pwgan.dashboard import publish
 from pytest_fluxperf.workloads.pwgan.params import Params
 
 
-def _command(job: RunSettings[Params]) -> list[str]:
-    if job.steps is None:
+def _command(run_settings: RunSettings[Params]) -> list[str]:
+    if run_settings.steps is None:
         raise FluxperfError("pwgan has no length of its own; set 'steps' in the case")
-    if job.precision == "fp8":
+    if run_settings.precision == "fp8":
         raise FluxperfError("pwgan has no fp8; set 'precision' to fp32, fp16 or bf16")
-    if job.precision != "fp32" and job.accelerator == "cpu":
+    if run_settings.precision != "fp32" and run_settings.accelerator == "cpu":
         raise FluxperfError(
-            f"Paddle has no mixed precision on the CPU, so {job.precision} would run as fp32; "
+            f"Paddle has no mixed precision on the CPU, so {run_settings.precision} would run as fp32; "
             "set 'precision' to fp32, or use --gpus or --npus"
         )
-    return ["python", "-m", f"{__name__}.trainer", job.model_dump_json()]
+    return ["python", "-m", f"{__name__}.trainer", run_settings.model_dump_json()]
 
 
 workload = PublishingWorkload(

@@ -1,4 +1,4 @@
-"""Sequences cut at random from the training clips."""
+"""The training batches, which are sequences cut at random from the training clips."""
 
 import itertools
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class TrainingSet:
             raise FluxperfError("\n".join([*self.left_out, "no training clip is left; lower 'segment_frames'"]))
 
     def batches(self, size: int, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
-        """This rank's share of an endless stream, in which each epoch has every clip once."""
+        """Yield this rank's share of an endless stream of batches. Each epoch uses every clip once."""
         draws = enumerate(self._epochs())
         while True:
             own = list(itertools.islice(draws, size * ranks))[rank * size : (rank + 1) * size]
@@ -47,7 +47,7 @@ class TrainingSet:
             yield from (self.clips[index] for index in random.permutation(len(self.clips)))
 
     def _sequence(self, number: int, clip: store.Clip) -> Batch:
-        """A draw's number seeds its cut and its noise, so they are the same on any devices."""
+        """Cut one sequence from a clip. `number` seeds the cut and the noise, so they are the same on any devices."""
         params, random = self._params, np.random.RandomState([self._params.seed, number])
         first = random.randint(clip.num_frames - self._frames + 1)
         start, length = (first + params.context_frames) * params.hop, params.segment_frames * params.hop
@@ -62,7 +62,8 @@ class TrainingSet:
 
 
 def checked_description(params: Params) -> store.Description:
-    description = store.description_of(params.data)
+    """Return the description of the features, after checking that they are normalized and match the params."""
+    description = store.read_description(params.data)
     if not description.normalized:
         raise FluxperfError(f"the features in {params.data} are not normalized; set 'data' to the stage that does so")
     for name in Audio.model_fields:
@@ -75,9 +76,9 @@ def checked_description(params: Params) -> store.Description:
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes the next item of an endless stream while this one is in use."""
+    """Yield the items of an endless stream, and make the next one in a thread while the current one is in use."""
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(items.__next__)
+        pending = reader.submit(items.__next__)
         while True:
-            item, coming = coming.result(), reader.submit(items.__next__)
+            item, pending = pending.result(), reader.submit(items.__next__)
             yield item

@@ -1,6 +1,6 @@
 """The log that PaddlePaddle's benchmark dashboards read.
 
-It is made from the case's result, since a trainer that is killed or never starts can say nothing.
+It is made from the case's result, because a trainer that is killed or never starts cannot write it.
 """
 
 import json
@@ -12,12 +12,13 @@ from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.schema import Case, slug
 from pytest_fluxperf.report.result import Result
 
-# With these the job did all its work and its speed is true. Comparing that speed is the dashboard's business.
-_JOB_DID_ITS_WORK = {"throughput", "memory", "no-baseline", "stale-baseline"}
+# After these failures the training still did all its work, so its speed is valid. The dashboard does its own comparison
+# of that speed.
+_SPEED_STILL_VALID = {"throughput", "memory", "no-baseline", "stale-baseline"}
 
 
 def publish(case: Case, result: Result | None, output: Path) -> None:
-    """Without a result the case is about to start, and counts as failed until it has ended."""
+    """Write the dashboard's log for a case. Without a result the case is about to start, and is logged as failed."""
     if not (folder := os.environ.get("LOG_PATH_INDEX_DIR")):
         return
     model = f"{slug(case.name or case.network)}{case.origin.suffix}_bs{case.batch_size}_{case.precision}"
@@ -26,7 +27,7 @@ def publish(case: Case, result: Result | None, output: Path) -> None:
     if result and result.outcome == "skipped":
         path.unlink(missing_ok=True)
         return
-    speed = result.metrics.get("throughput") if result and _JOB_DID_ITS_WORK.issuperset(result.failures) else None
+    speed = result.metrics.get("throughput") if result and _SPEED_STILL_VALID.issuperset(result.failures) else None
     record = {
         "log_file": str(path),
         "model_name": model,
@@ -47,7 +48,7 @@ def publish(case: Case, result: Result | None, output: Path) -> None:
 
 
 def _trainer_lines(result: Result, output: Path, speed: float | None) -> list[str]:
-    """Of several runs, the one nearest to the reported speed, or else the last."""
+    """Return the trainer's output from the attempt nearest to the reported speed, or else from the last attempt."""
     if not result.attempts:
         return []
     attempt = min(result.attempts, key=lambda run: abs((run.throughput or 0) - speed)) if speed else result.attempts[-1]

@@ -1,4 +1,4 @@
-"""Puts the process on its device, and refuses every way that Paddle has of quietly doing something else."""
+"""The trainer's device. These functions raise an error wherever Paddle would silently use another device or dtype."""
 
 import hashlib
 import os
@@ -13,17 +13,17 @@ from paddle import distributed, nn
 from pytest_fluxperf.errors import FluxperfError
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
-_ALLOW = "set the param 'cpu_kernels' to true and accept the lower speed"
+_ADVICE = "set the param 'cpu_kernels' to true and accept the lower speed"
 
 
-def take_device(accelerator: str, cpu_kernels: bool) -> str:
-    """Returns Paddle's name for it. Which of the visible devices it is, the launcher has said in a flag."""
+def select_device(accelerator: str, cpu_kernels: bool) -> str:
+    """Select the device and return Paddle's name for it. The launcher's flag says which visible device it is."""
     if accelerator == "cuda" and not paddle.device.is_compiled_with_cuda():
         raise FluxperfError("this Paddle is not built for CUDA; install paddlepaddle-gpu in place of paddlepaddle")
     if accelerator == "npu" and "npu" not in (paddle.device.get_all_custom_device_type() or ()):
         raise FluxperfError("this Paddle finds no NPU; install paddle-custom-npu, and source CANN's set_env.sh")
     if accelerator == "npu" and os.environ.get("CUSTOM_DEVICE_BLACK_LIST") and not cpu_kernels:
-        raise FluxperfError(f"CUSTOM_DEVICE_BLACK_LIST sends operators to the CPU; unset it, or {_ALLOW}")
+        raise FluxperfError(f"CUSTOM_DEVICE_BLACK_LIST sends operators to the CPU; unset it, or {_ADVICE}")
     kind = "gpu" if accelerator == "cuda" else accelerator
     paddle.set_device(kind)
     if not (name := str(paddle.get_device())).startswith(kind):
@@ -35,14 +35,15 @@ def take_device(accelerator: str, cpu_kernels: bool) -> str:
 
 
 @contextmanager
-def naming_missing_kernels() -> Iterator[None]:
+def explain_missing_kernels() -> Iterator[None]:
+    """Turn Paddle's error about a missing kernel into one that names the kernel and the fix."""
     try:
         yield
     except RuntimeError as error:
         if not (missing := re.search(r"kernel `(\w+)` is not registered", str(error))):
             raise
         raise FluxperfError(
-            f"{error}\nPaddle has no kernel '{missing[1]}' for {paddle.get_device()}; to run it on the CPU, {_ALLOW}"
+            f"{error}\nPaddle has no kernel '{missing[1]}' for {paddle.get_device()}; to run it on the CPU, {_ADVICE}"
         ) from error
 
 
@@ -50,8 +51,8 @@ def autocast(precision: str) -> AbstractContextManager[None]:
     return paddle.amp.auto_cast(level="O1", dtype=_DTYPES[precision]) if precision in _DTYPES else nullcontext()
 
 
-def refuse_idle_autocast(precision: str) -> None:
-    """Where the device lacks a precision, Paddle only warns and computes in fp32."""
+def require_precision(precision: str) -> None:
+    """Raise an error if the device lacks the precision. Paddle itself would only warn, and compute in fp32."""
     with autocast(precision):
         dtype = nn.functional.conv1d(paddle.ones([1, 8, 8]), paddle.ones([8, 8, 1])).dtype
     if precision in _DTYPES and dtype == paddle.float32:
@@ -59,19 +60,20 @@ def refuse_idle_autocast(precision: str) -> None:
 
 
 def wait_for(device: str) -> None:
+    """Wait until the device has finished all its queued work."""
     if device != "cpu":
         paddle.device.synchronize()
 
 
 def peak_memory(device: str) -> tuple[int, int] | None:
-    """Bytes reserved and allocated."""
+    """Return the peak bytes reserved and the peak bytes allocated, or None on the CPU."""
     if device == "cpu":
         return None
     return paddle.device.max_memory_reserved(device), paddle.device.max_memory_allocated(device)
 
 
 def ranks_that_differ(networks: Iterable[nn.Layer]) -> list[int]:
-    """Those whose weights are not the first rank's, bit for bit. Every rank must call it."""
+    """Return the ranks whose weights differ from those of rank 0 in any bit. Every rank must call this."""
     digest = hashlib.sha256()
     for network in networks:
         for weight in network.parameters():

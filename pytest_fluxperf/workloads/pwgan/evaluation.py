@@ -1,4 +1,4 @@
-"""What a trained generator makes of clips that it has not seen."""
+"""The evaluation of a trained generator on clips that it has not seen."""
 
 from pathlib import Path
 from statistics import fmean
@@ -12,14 +12,14 @@ from pytest_fluxperf.workloads.pwgan.model import Generator
 from pytest_fluxperf.workloads.pwgan.params import Params
 from pytest_fluxperf.workloads.pwgan.stages import store
 
-_MOST_DEV_CLIPS = 8
+_MAX_DEV_CLIPS = 8
 
 
 @paddle.no_grad()
 def dev_loss(generator: Generator, stft_loss: StftLoss, params: Params) -> float:
-    """The STFT loss on the first sequence of each of the first dev clips. One that is too short is repeated."""
+    """Return the mean STFT loss on the first sequence of up to 8 dev clips. A short clip is repeated."""
     losses = []
-    for clip in store.read_clips(params.data, "dev")[:_MOST_DEV_CLIPS]:
+    for clip in store.read_clips(params.data, "dev")[:_MAX_DEV_CLIPS]:
         feats = np.resize(np.load(params.data / "dev" / clip.feats), (params.segment_frames, params.mels))
         wave = np.resize(np.load(params.data / "dev" / clip.wave), (1, 1, params.segment_frames * params.hop))
         both = stft_loss(_generate(generator, feats, params), paddle.to_tensor(wave))
@@ -29,7 +29,7 @@ def dev_loss(generator: Generator, stft_loss: StftLoss, params: Params) -> float
 
 @paddle.no_grad()
 def vocode(generator: Generator, params: Params, folder: Path) -> Path:
-    """Writes the whole of the first test clip."""
+    """Generate the whole first test clip from its features, write it as a WAV file, and return the path."""
     clip = store.read_clips(params.data, "test")[0]
     wave = _generate(generator, np.load(params.data / "test" / clip.feats), params).numpy().ravel()
     path = folder / f"{clip.utt_id}.wav"

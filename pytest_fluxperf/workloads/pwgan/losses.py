@@ -12,7 +12,7 @@ _FLOOR = 1e-7
 class Spectrogram:
     """The magnitudes of a centred STFT with a Hann window, as [batch, frames, bins].
 
-    It is a product with the Fourier basis, so it needs no FFT or complex kernel, which an NPU may lack.
+    It is computed as a product with the Fourier basis, so it needs no FFT or complex kernel, which an NPU may lack.
     """
 
     def __init__(self, size: int, hop: int, window: int) -> None:
@@ -20,7 +20,7 @@ class Spectrogram:
         self._hops = -(-window // hop)
         angles = 2 * np.pi / size * np.outer(np.arange(window), np.arange(size // 2 + 1))
         basis = np.hstack([np.cos(angles), np.sin(angles)]) * np.hanning(window + 1)[:-1, None]
-        # A frame is then a whole number of hops, and framing takes only slices.
+        # Pad the basis so that a frame is a whole number of hops. Frames can then be made from slices alone.
         self._basis = paddle.to_tensor(np.pad(basis, ((0, self._hops * hop - window), (0, 0))), dtype="float32")
 
     def __call__(self, waves: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ class StftLoss:
         self._spectrograms = [Spectrogram(*resolution) for resolution in resolutions]
 
     def __call__(self, generated: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        """The spectral convergence and the log magnitude loss, each a mean over the resolutions."""
+        """Return the spectral convergence loss and the log magnitude loss, each as a mean over the resolutions."""
         convergences, distances = [], []
         for spectrogram in self._spectrograms:
             ours, theirs = spectrogram(generated.astype("float32").squeeze(1)), spectrogram(real.squeeze(1))

@@ -14,7 +14,7 @@ _LEAK = 0.2
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, bias: bool = True) -> nn.Layer:
-    """It keeps the length."""
+    """Return a weight-normalized 1D convolution whose output is as long as its input."""
     padding = kernel // 2 * dilation
     return weight_norm(
         nn.Conv1D(inputs, outputs, kernel, padding=padding, dilation=dilation, bias_attr=None if bias else False)
@@ -22,7 +22,7 @@ def _conv(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, bias: b
 
 
 class Upsampler(nn.Layer):
-    """From a value for each frame to one for each sample. It uses up the context frames at both ends."""
+    """The layers that turn one value per frame into one value per sample. They drop the context frames at both ends."""
 
     def __init__(self, params: Params) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class ResidualBlock(nn.Layer):
 
 
 class Generator(nn.Layer):
-    """Shapes noise into the speech that a mel spectrogram, [batch, mels, frames], describes."""
+    """The network that turns noise into the speech that a mel spectrogram, [batch, mels, frames], describes."""
 
     def __init__(self, params: Params) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class Generator(nn.Layer):
 
 
 class Discriminator(nn.Sequential):
-    """Scores each sample of a wave: 1 for real, 0 for generated."""
+    """The network that scores each sample of a wave: 1 for real, and 0 for generated."""
 
     def __init__(self, params: Params) -> None:
         channels, layers = params.discriminator_channels, []
@@ -92,6 +92,6 @@ class Discriminator(nn.Sequential):
         super().__init__(*layers, _conv(channels, 1, _KERNEL))
 
 
-def size_of(network: nn.Layer) -> int:
-    """Its parameters without weight norm's gains, which fold into the weights."""
+def parameter_count(network: nn.Layer) -> int:
+    """Return the number of parameters, without the gains of weight norm, which can be folded into the weights."""
     return sum(math.prod(weight.shape) for name, weight in network.named_parameters() if not name.endswith("_g"))

@@ -10,7 +10,7 @@ from pytest_fluxperf.cases.values import Model
 
 
 class Audio(Model):
-    """What the features depend on."""
+    """The settings that the features depend on."""
 
     sample_rate: PositiveInt = 24000
     n_fft: Annotated[int, Field(gt=0, multiple_of=2)] = 2048
@@ -21,7 +21,7 @@ class Audio(Model):
     fmax: PositiveFloat = 7600
 
     @model_validator(mode="after")
-    def _is_analysable(self) -> "Audio":
+    def _check_audio(self) -> "Audio":
         if self.window > self.n_fft:
             raise ValueError(f"a 'window' of {self.window} does not fit an 'n_fft' of {self.n_fft}; shorten it")
         if not self.fmin < self.fmax <= self.sample_rate / 2:
@@ -35,9 +35,9 @@ class Params(Audio):
     data: Path
     """The folder of the stage `normalize`."""
     skip_bad_clips: bool = False
-    """Leave out the clips that are damaged, missing or all but silent, where the stage `features` would fail."""
+    """Whether to leave out clips that are damaged, missing or almost silent. Otherwise the stage `features` fails."""
     segment_frames: PositiveInt = 85
-    """The length of a training sequence."""
+    """The length of a training sequence, in frames."""
 
     layers: PositiveInt = 30
     stacks: PositiveInt = 3
@@ -57,19 +57,19 @@ class Params(Audio):
         (2048, 240, 1200),
         (512, 50, 240),
     )
-    """FFT size, hop and window of each resolution of the loss."""
+    """The FFT size, hop and window of each resolution of the loss."""
     adversarial_weight: NonNegativeFloat = 4.0
     generator_lr: PositiveFloat = 1e-4
     discriminator_lr: PositiveFloat = 5e-5
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
 
     vocode: bool = False
-    """After training, turn the first test clip's features into a WAV file."""
+    """Whether to turn the first test clip's features into a WAV file after training."""
     cpu_kernels: bool = False
-    """Let Paddle run on the CPU any operator that the accelerator lacks."""
+    """Whether Paddle may run an operator on the CPU when the accelerator lacks it."""
 
     @model_validator(mode="after")
-    def _fits_together(self) -> "Params":
+    def _check_consistency(self) -> "Params":
         if (product := math.prod(self.upsampling)) != self.hop:
             raise ValueError(f"the 'upsampling' factors multiply to {product}; make that the 'hop', {self.hop}")
         if self.layers % self.stacks:

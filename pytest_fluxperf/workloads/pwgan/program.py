@@ -1,4 +1,4 @@
-"""What the stages and the trainer share as programs."""
+"""The error handling that the stages and the trainer share."""
 
 import sys
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from pytest_fluxperf.errors import FluxperfError
 
 
 def run(main: Callable[[], None]) -> NoReturn:
-    """A fault in the input or the host ends the program with its text, and no traceback."""
+    """Run `main` and exit. A problem with the input or the host is printed as a message, without a traceback."""
     try:
         main()
     except FluxperfError as error:

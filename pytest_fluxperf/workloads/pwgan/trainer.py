@@ -1,4 +1,4 @@
-"""The trainer: one process for each device, given its job as JSON."""
+"""The trainer. It runs as one process for each device, and gets its run settings as JSON."""
 
 import logging
 import sys
@@ -12,7 +12,7 @@ from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import RunSettings
 from pytest_fluxperf.workloads.pwgan import device, evaluation
 from pytest_fluxperf.workloads.pwgan.batches import Batch, TrainingSet, checked_description, read_ahead
-from pytest_fluxperf.workloads.pwgan.model import size_of
+from pytest_fluxperf.workloads.pwgan.model import parameter_count
 from pytest_fluxperf.workloads.pwgan.params import Params
 from pytest_fluxperf.workloads.pwgan.program import run
 from pytest_fluxperf.workloads.pwgan.updater import Updater
@@ -20,52 +20,56 @@ from pytest_fluxperf.workloads.pwgan.updater import Updater
 _log = logging.getLogger("pwgan")
 
 
-def train(job: RunSettings[Params]) -> None:
-    params = job.params
+def train(settings: RunSettings[Params]) -> None:
+    """Train both networks, check that all ranks end with the same weights, then save and evaluate on rank 0."""
+    params = settings.params
     description = checked_description(params)
     training = TrainingSet(params)
-    place = device.take_device(job.accelerator, params.cpu_kernels)
-    device.refuse_idle_autocast(job.precision)
+    place = device.select_device(settings.accelerator, params.cpu_kernels)
+    device.require_precision(settings.precision)
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
-    updater = Updater(params, job.precision)
+    updater = Updater(params, settings.precision)
     networks = {"generator": updater.generator.network, "discriminator": updater.discriminator.network}
 
     for line in (*description.left_out, *training.left_out):
         _log.warning(f"left out: {line}")
     if params.cpu_kernels:
         _log.warning("'cpu_kernels' is set: operators that the device lacks run on the CPU")
-    _log.info(f"rank {rank} of {ranks} on {place}, {job.precision}, {len(training.clips)} training clips")
-    _log.info(", ".join(f"{name}: {size_of(network)} parameters" for name, network in networks.items()))
+    _log.info(f"rank {rank} of {ranks} on {place}, {settings.precision}, {len(training.clips)} training clips")
+    _log.info(", ".join(f"{name}: {parameter_count(network)} parameters" for name, network in networks.items()))
 
     probe = Probe(world_size=ranks, device=place)
-    _steps(job, updater, read_ahead(training.batches(job.batch_size, rank, ranks)), place, probe)
+    _run_steps(settings, updater, read_ahead(training.batches(settings.batch_size, rank, ranks)), place, probe)
 
     if ranks > 1:
-        apart = device.ranks_that_differ(networks.values())
-        detail = f"ranks {apart} differ from rank 0" if apart else f"{ranks} ranks"
-        probe.check("ranks end with the same weights", not apart, detail)
+        differing = device.ranks_that_differ(networks.values())
+        detail = f"ranks {differing} differ from rank 0" if differing else f"{ranks} ranks"
+        probe.check("ranks end with the same weights", not differing, detail)
     if rank == 0:
         for name, network in networks.items():
-            paddle.save(network.state_dict(), str(job.output_dir / f"{name}.pdparams"))
+            paddle.save(network.state_dict(), str(settings.output_dir / f"{name}.pdparams"))
         probe.metric("dev_loss", evaluation.dev_loss(networks["generator"], updater.stft_loss, params))
         if params.vocode:
-            _log.info(f"wrote {evaluation.vocode(networks['generator'], params, job.output_dir)}")
+            _log.info(f"wrote {evaluation.vocode(networks['generator'], params, settings.output_dir)}")
 
 
-def _steps(job: RunSettings[Params], updater: Updater, batches: Iterator[Batch], place: str, probe: Probe) -> None:
-    rank, samples = distributed.get_rank(), job.batch_size * job.grad_accum
-    for step in range(1, (job.steps or 0) + 1):
+def _run_steps(
+    settings: RunSettings[Params], updater: Updater, batches: Iterator[Batch], place: str, probe: Probe
+) -> None:
+    """Run the training steps, and report the losses and times of each one to the log and the probe."""
+    rank, samples = distributed.get_rank(), settings.batch_size * settings.grad_accum
+    for step in range(1, (settings.steps or 0) + 1):
         start = time.perf_counter()
-        tensors = [[paddle.to_tensor(array) for array in next(batches)] for _ in range(job.grad_accum)]
+        tensors = [[paddle.to_tensor(array) for array in next(batches)] for _ in range(settings.grad_accum)]
         read = time.perf_counter()
         losses = updater.step(step, tensors)
         device.wait_for(place)
         reader_seconds, batch_seconds = read - start, time.perf_counter() - read
 
         memory = device.peak_memory(place)
-        # PaddleSpeech's line, which the dashboards read. Its figures are for one rank.
+        # This is the log line of PaddleSpeech, which the dashboards read. Its figures are for one rank.
         fields = [
-            f"iter: {step}/{job.steps}, Rank: {rank}",
+            f"iter: {step}/{settings.steps}, Rank: {rank}",
             *(f"{name}: {loss:.6f}" for name, loss in losses.items()),
             f"avg_reader_cost: {reader_seconds:.5f} sec, avg_batch_cost: {batch_seconds:.5f} sec",
             f"avg_samples: {samples}, avg_ips: {samples / (reader_seconds + batch_seconds):.5f} sequences/sec",
@@ -89,7 +93,7 @@ def main() -> None:
     handler.setFormatter(logging.Formatter(line, "%Y-%m-%d %H:%M:%S"))
     _log.handlers, _log.propagate = [handler], False
     _log.setLevel(logging.INFO)
-    with device.naming_missing_kernels():
+    with device.explain_missing_kernels():
         train(RunSettings[Params].model_validate_json(sys.argv[1]))
 
 

@@ -20,7 +20,10 @@ class _Scaler(paddle.amp.GradScaler):
     _scale: Tensor
 
     def update(self) -> None:
-        """After an overflow Paddle 3.3 calls float() on its scale of shape [1], which numpy 2.4 refuses."""
+        """Update the loss scale, and make it a scalar while Paddle does so.
+
+        After an overflow, Paddle 3.3 calls float() on its scale of shape [1], which numpy 2.4 refuses.
+        """
         if self.is_enable():
             self._scale = self._scale.reshape([])
             super().update()
@@ -41,7 +44,7 @@ class Learner:
         self._scaler = _Scaler(enable=precision == "fp16", init_loss_scaling=2.0**7)
 
     def step(self, losses_of: Callable[..., Losses], goal: str, batches: Sequence[Any]) -> Losses:
-        """Lowers the loss named `goal`. Returns the means over the micro-batches."""
+        """Take one optimizer step on the loss named `goal`. Return each loss as a mean over the micro-batches."""
         means: Losses = {}
         for index, batch in enumerate(batches, 1):
             unsynchronized = index < len(batches) and self.parallel is not self.network
@@ -66,6 +69,7 @@ class Updater:
         self._adversarial = False
 
     def step(self, step: int, batches: Sequence[Sequence[Tensor]]) -> dict[str, float]:
+        """Train the generator for one step, and the discriminator too once it has started. Return the losses."""
         self._adversarial = step > self._params.discriminator_start
         with _frozen(self.discriminator.network) if self._adversarial else nullcontext():
             losses = self.generator.step(self._generator_losses, "generator_loss", batches)
@@ -87,7 +91,7 @@ class Updater:
 
     def _discriminator_losses(self, noise: Tensor, mel: Tensor, wave: Tensor) -> Losses:
         with autocast(self._precision):
-            # Again, since the generator has just changed.
+            # Generate the waves again, because the generator's weights have just changed.
             with paddle.no_grad():
                 generated = self.generator.network(noise, mel).astype("float32")
             scores = self.discriminator.parallel(paddle.concat([wave, generated])).chunk(2)
@@ -97,7 +101,7 @@ class Updater:
 
 @contextmanager
 def _frozen(network: nn.Layer) -> Iterator[None]:
-    """Gradients pass through it, and none is kept for its weights or sent to other ranks."""
+    """Freeze a network's weights. Gradients still pass through it, but none is stored or sent to other ranks."""
     for weight in network.parameters():
         weight.stop_gradient = True
     try:

@@ -1,4 +1,4 @@
-"""Reads the speech of one clip."""
+"""The reader of the speech in one clip."""
 
 from pathlib import Path
 
@@ -14,11 +14,11 @@ _SLACK_SECONDS = 0.1
 
 
 class BadClip(Exception):
-    """The text says what is wrong with it."""
+    """The error for a clip that cannot be used. Its message says what is wrong with the clip."""
 
 
 def read_speech(path: Path, alignment: Alignment, frame_seconds: float, audio: Audio) -> np.ndarray:
-    """In one channel, without the silence at its ends, and at the features' rate."""
+    """Return a clip's speech in one channel, without the silence at its ends, at the sample rate of the features."""
     try:
         with path.open("rb") as file:
             channels, rate = soundfile.read(file, always_2d=True)
@@ -27,7 +27,7 @@ def read_speech(path: Path, alignment: Alignment, frame_seconds: float, audio: A
     except soundfile.LibsndfileError as error:
         raise BadClip(f"is damaged: {error.error_string}") from error
     start, end, seconds = alignment.start * frame_seconds, alignment.end * frame_seconds, len(channels) / rate
-    # libsndfile reads what there is of a file that was cut off, and says nothing.
+    # libsndfile reads the remaining part of a truncated file without any error.
     if end > seconds + _SLACK_SECONDS:
         raise BadClip(f"is cut off: it lasts {seconds:.2f} s, and by its durations the speech ends at {end:.2f} s")
     wave = channels[round(start * rate) : round(end * rate)].mean(axis=1)

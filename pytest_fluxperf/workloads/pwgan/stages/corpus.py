@@ -6,29 +6,30 @@ from pathlib import Path
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.pwgan.program import run
 from pytest_fluxperf.workloads.pwgan.stages.archive import unpack
-from pytest_fluxperf.workloads.pwgan.stages.source import is_url, local_path, obtained, source_parser
+from pytest_fluxperf.workloads.pwgan.stages.source import is_url, local_path, source_parser, verified_file
 
 
 def provide(source: str, checksum: str, output: Path) -> None:
-    """Leaves `Wave` in `output`, as a link, and `durations.txt` if the corpus has one."""
+    """Create a link `Wave` in `output`, and a link `durations.txt` if the corpus has that file."""
     if not source:
         raise FluxperfError("no corpus was named; give its folder, its archive or the archive's URL")
     if not is_url(source) and (folder := local_path(source)).is_dir():
         if checksum:
             raise FluxperfError(f"{folder} is a folder, which has no checksum; give none, or name the archive")
-        waves = _waves_in(folder, str(folder))
+        waves = _find_wave_folder(folder, str(folder))
     else:
         folder = output / "unpacked"
-        with obtained(source, checksum, output) as (archive, name):
+        with verified_file(source, checksum, output) as (archive, name):
             unpack(archive, name, folder)
-        waves = _waves_in(folder, name)
+        waves = _find_wave_folder(folder, name)
     durations = [place / "durations.txt" for place in (waves.parent, folder)]
     for name, target in [("Wave", waves), *[(file.name, file) for file in durations if file.is_file()][:1]]:
-        # A link within the stage is relative, so that it holds wherever the cache is mounted.
+        # A link within the stage's folder is relative, so that it works wherever the cache is mounted.
         (output / name).symlink_to(os.path.relpath(target, output) if target.is_relative_to(output) else target)
 
 
-def _waves_in(folder: Path, name: str) -> Path:
+def _find_wave_folder(folder: Path, name: str) -> Path:
+    """Return the one folder named `Wave` in a corpus. It may be up to three levels down."""
     if folder.name == "Wave":
         return folder
     for pattern in ("Wave", "*/Wave", "*/*/Wave"):

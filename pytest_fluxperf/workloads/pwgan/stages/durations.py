@@ -1,4 +1,4 @@
-"""The stage that finds or fetches the durations file, which is published apart from the corpus."""
+"""The stage that finds or fetches the durations file, which is published separately from the corpus."""
 
 import shutil
 from pathlib import Path
@@ -6,20 +6,20 @@ from pathlib import Path
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.pwgan.program import run
 from pytest_fluxperf.workloads.pwgan.stages.alignments import read_alignments
-from pytest_fluxperf.workloads.pwgan.stages.source import is_url, obtained, source_parser
+from pytest_fluxperf.workloads.pwgan.stages.source import is_url, source_parser, verified_file
 
 
 def provide(source: str, checksum: str, corpus: Path, output: Path) -> None:
-    """Leaves `durations.txt` in `output`."""
+    """Check the durations file, and put it in `output` as `durations.txt`."""
     own = corpus / "durations.txt"
     if not source and not own.exists():
         raise FluxperfError("the corpus has no durations.txt; name the file or its URL (PWGAN_DURATIONS in the suite)")
-    with obtained(source or str(own.resolve()), checksum, output) as (path, name):
+    with verified_file(source or str(own.resolve()), checksum, output) as (path, name):
         print(f"{name} has the durations of {len(read_alignments(path, name))} clips")
         if is_url(source):
             shutil.copyfile(path, output / own.name)
         else:
-            # A link, so that the next stage reads the user's correction to a line that it has refused.
+            # Use a link, so that the next stage sees the correction when the user fixes a line that it refused.
             (output / own.name).symlink_to(path)
 
 

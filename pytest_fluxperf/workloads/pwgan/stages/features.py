@@ -19,8 +19,8 @@ from pytest_fluxperf.workloads.pwgan.stages.clips import BadClip, read_speech
 from pytest_fluxperf.workloads.pwgan.stages.mel import LogMel
 
 FRAME_SECONDS = 0.0125
-"""The unit of the published durations, whatever hop the features have."""
-_MOST_WORKERS = 32
+"""The length of a frame in the published durations. It does not depend on the hop of the features."""
+_MAX_WORKERS = 32
 
 
 def extract(
@@ -31,13 +31,15 @@ def extract(
     frame_seconds: float = FRAME_SECONDS,
     skip_bad_clips: bool = False,
 ) -> None:
+    """Write the features and the wave of every usable clip to `output`, divided into train, dev and test."""
     alignments, log_mel = read_alignments(durations, str(durations.resolve())), LogMel(audio)
     folder = (corpus / "Wave").resolve()
     files = {path.stem: path for path in folder.iterdir() if path.suffix.lower() == ".wav" and path.name[0] != "."}
     for split in store.SPLITS:
         (output / split).mkdir()
 
-    def one(name: str) -> store.Clip | str:
+    def extract_clip(name: str) -> store.Clip | str:
+        """Save the arrays of one clip and return its record, or return the reason why it cannot be used."""
         if name not in files:
             return f"{folder}/{name}.wav is missing, though the durations file lists it"
         try:
@@ -51,9 +53,9 @@ def extract(
         np.save(output / "train" / clip.wave, wave)
         return clip
 
-    # Threads do: the decoder, the resampler and the FFT all let go of the interpreter's lock.
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS)) as pool:
-        outcomes = list(_with_progress(pool.map(one, sorted(alignments)), len(alignments)))
+    # Threads are enough, because the decoder, the resampler and the FFT all release the interpreter's lock.
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_WORKERS)) as pool:
+        outcomes = list(_with_progress(pool.map(extract_clip, sorted(alignments)), len(alignments)))
     bad = [outcome for outcome in outcomes if isinstance(outcome, str)]
     left_out = [
         *(f"{files[name]} has no line in the durations file" for name in sorted(files - alignments.keys())),
@@ -67,7 +69,7 @@ def extract(
             "the durations file, or set the param 'skip_bad_clips' to true"
         )
     _split([outcome for outcome in outcomes if isinstance(outcome, store.Clip)], output)
-    store.describe(output, store.Description(audio, normalized=False, left_out=left_out))
+    store.write_description(output, store.Description(audio, normalized=False, left_out=left_out))
 
 
 def _with_progress(outcomes: Iterator[store.Clip | str], total: int) -> Iterator[store.Clip | str]:
@@ -78,15 +80,18 @@ def _with_progress(outcomes: Iterator[store.Clip | str], total: int) -> Iterator
 
 
 def _split(clips: Sequence[store.Clip], output: Path) -> None:
-    """The last two hundredths are dev and test, which for Baker is the recipe's 9800, 100 and 100."""
+    """Split the clips in order: 98% for train, 1% for dev and 1% for test.
+
+    For Baker this gives 9800, 100 and 100 clips, as in PaddleSpeech's recipe.
+    """
     if len(clips) < len(store.SPLITS):
         raise FluxperfError(f"the corpus has {counted(len(clips), 'usable clip')}; train, dev and test each need one")
     held = max(len(clips) // 100, 1)
-    for split, own in zip(store.SPLITS, (clips[: -2 * held], clips[-2 * held : -held], clips[-held:]), strict=True):
-        for name in (name for clip in own for name in (clip.feats, clip.wave)):
+    for split, part in zip(store.SPLITS, (clips[: -2 * held], clips[-2 * held : -held], clips[-held:]), strict=True):
+        for name in (name for clip in part for name in (clip.feats, clip.wave)):
             (output / "train" / name).rename(output / split / name)
-        store.write_clips(output, split, own)
-        print(f"{split}: {counted(len(own), 'clip')}")
+        store.write_clips(output, split, part)
+        print(f"{split}: {counted(len(part), 'clip')}")
 
 
 def main() -> None:

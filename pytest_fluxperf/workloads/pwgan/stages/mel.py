@@ -8,7 +8,7 @@ from pytest_fluxperf.workloads.pwgan.params import Audio
 
 
 def hann(length: int) -> np.ndarray:
-    """The periodic window."""
+    """Return the periodic Hann window."""
     return np.hanning(length + 1)[:-1]
 
 
@@ -20,7 +20,7 @@ class LogMel:
         self._filters = _filters(audio)
 
     def __call__(self, wave: np.ndarray) -> np.ndarray:
-        """Frames by mels. Frame n is centred on sample n * hop."""
+        """Return the features with the shape [frames, mels]. Frame n is centred on sample n * hop."""
         size = self._audio.n_fft
         padded = np.pad(wave, size // 2, mode="reflect")
         frames = np.lib.stride_tricks.sliding_window_view(padded, size)[:: self._audio.hop]

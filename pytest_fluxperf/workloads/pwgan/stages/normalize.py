@@ -13,7 +13,8 @@ from pytest_fluxperf.workloads.pwgan.stages import store
 
 
 def normalize(features: Path, output: Path) -> None:
-    description = store.description_of(features)
+    """Write normalized copies of the features to `output`, together with the statistics that were used."""
+    description = store.read_description(features)
     mean, deviation = statistics(features)
     np.save(output / "feats_stats.npy", np.stack([mean, deviation]))
     for split in store.SPLITS:
@@ -23,17 +24,17 @@ def normalize(features: Path, output: Path) -> None:
             feats = np.load(features / split / clip.feats)
             np.save(output / split / clip.feats, ((feats - mean) / deviation).astype(np.float32))
             try:
-                # The waves are most of the data, and do not change.
+                # Use a hard link where possible, because the waves are most of the data and do not change.
                 os.link(features / split / clip.wave, output / split / clip.wave)
             except OSError:
                 shutil.copyfile(features / split / clip.wave, output / split / clip.wave)
         store.write_clips(output, split, clips)
         print(f"normalized {split}")
-    store.describe(output, replace(description, normalized=True))
+    store.write_description(output, replace(description, normalized=True))
 
 
 def statistics(features: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Of each mel band over all training frames, with one clip in memory at a time."""
+    """Return the mean and the deviation of each mel band over all training frames. One clip is loaded at a time."""
     count, sums, squares = 0, 0.0, 0.0
     for clip in store.read_clips(features, "train"):
         feats = np.load(features / "train" / clip.feats).astype(np.float64)

@@ -20,15 +20,17 @@ class Clip:
     num_frames: int
     feats: str
     wave: str
-    """Both are .npy files in the split's folder."""
+    """`feats` and `wave` are the names of .npy files in the split's folder."""
 
 
 @dataclass(frozen=True)
 class Description:
+    """The content of `features.json`."""
+
     audio: Audio
     normalized: bool
     left_out: list[str]
-    """A line for each clip of the corpus that is in no split."""
+    """One message for each clip of the corpus that is in no split."""
 
 
 def write_clips(folder: Path, split: str, clips: Iterable[Clip]) -> None:
@@ -39,12 +41,12 @@ def read_clips(folder: Path, split: str) -> list[Clip]:
     return [Clip(**json.loads(line)) for line in (folder / split / "metadata.jsonl").read_bytes().splitlines()]
 
 
-def describe(folder: Path, description: Description) -> None:
+def write_description(folder: Path, description: Description) -> None:
     tree = {"version": _VERSION, **vars(description), "audio": description.audio.model_dump()}
     write_atomically(folder / "features.json", json.dumps(tree, indent=1) + "\n")
 
 
-def description_of(folder: Path) -> Description:
+def read_description(folder: Path) -> Description:
     path = folder / "features.json"
     try:
         tree = json.loads(path.read_bytes())

@@ -10,17 +10,18 @@ from pytest_fluxperf.workloads.pwgan.program import run
 
 _RATE = 48000
 _FRAME = 600
-# The first three formants, in Hz.
+# These are the first three formants of each vowel, in Hz.
 _VOWELS: dict[str, tuple[int, ...]] = {
     "a": (750, 1200, 2600),
     "e": (500, 1800, 2500),
     "i": (300, 2300, 3000),
     "u": (330, 850, 2300),
 }
-_HISSES = {"s": (5000, 6500), "sh": (2700, 4000)}
+_FRICATIVES = {"s": (5000, 6500), "sh": (2700, 4000)}
 
 
 def synthesize(output: Path, clips: int) -> None:
+    """Write `clips` synthetic clips to `output/Wave`, and their durations to `output/durations.txt`."""
     (output / "Wave").mkdir()
     lines = []
     for number in range(1, clips + 1):
@@ -28,23 +29,23 @@ def synthesize(output: Path, clips: int) -> None:
         random = np.random.RandomState(number)
         phones = [("sil", random.randint(4, 12))]
         for _ in range(random.randint(2, 5)):
-            phones.append((str(random.choice(list(_HISSES))), random.randint(3, 7)))
+            phones.append((str(random.choice(list(_FRICATIVES))), random.randint(3, 7)))
             phones.append((str(random.choice(list(_VOWELS))), random.randint(10, 20)))
         phones.append(("sil", random.randint(4, 12)))
         wave = np.concatenate([_sound(phone, frames * _FRAME, random) for phone, frames in phones])
-        room = random.normal(scale=0.002, size=len(wave))
-        soundfile.write(output / "Wave" / f"{number:06}.wav", wave + room, _RATE, subtype="PCM_16")
+        background = random.normal(scale=0.002, size=len(wave))
+        soundfile.write(output / "Wave" / f"{number:06}.wav", wave + background, _RATE, subtype="PCM_16")
         lines.append(f"{number:06}|synthetic|{' '.join(f'{phone} {frames}' for phone, frames in phones)}\n")
     (output / "durations.txt").write_text("".join(lines), encoding="utf-8")
 
 
 def _sound(phone: str, length: int, random: np.random.RandomState) -> np.ndarray:
-    """A source, of pulses at a gliding pitch or of noise, through the resonances of a mouth."""
+    """Return the sound of one phone: pulses at a gliding pitch, or noise, filtered by the resonances of a mouth."""
     if phone in _VOWELS:
         cycles = np.cumsum(np.linspace(*random.uniform(150, 300, size=2), length)) / _RATE
         source, peaks, width, level = np.diff(np.floor(cycles), prepend=0), _VOWELS[phone], 80, 0.4
-    elif phone in _HISSES:
-        source, peaks, width, level = random.normal(size=length), _HISSES[phone], 600, 0.1
+    elif phone in _FRICATIVES:
+        source, peaks, width, level = random.normal(size=length), _FRICATIVES[phone], 600, 0.1
     else:
         return np.zeros(length)
     hertz = np.fft.rfftfreq(length, 1 / _RATE)
