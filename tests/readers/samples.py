@@ -5,13 +5,14 @@ from itertools import pairwise
 
 from pytest_fluxperf.cases.schema import Measure, ReaderChoice
 from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.log import LogParser
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    save()\nOSError: no save\n'
 
 
-def read(log, devices=1, cut_short=False, **choice):
-    reading = LogParser(ReaderChoice(**choice), devices)
+def read(log, cut_short=False, name="auto", pattern=None, **options):
+    reading = LogParser(ReaderChoice(pattern=pattern) if pattern else ReaderChoice(name=name), ReadOptions(**options))
     reading.feed(log.encode() if isinstance(log, str) else log)
     reading.finish(cut_short)
     return reading
@@ -53,12 +54,13 @@ def evaluation(total=5, nested=True):
     return "".join("\n" * nested + frame(count, total, count, label="") + end for count in range(total + 1)) + "\n"
 
 
-def trainer(last=30, total=30, every=10, buffered=False, evaluate_at=None, nested=True, scale=1):
+def trainer(last=30, total=30, every=10, buffered=False, evaluate_at=None, nested=True, scale=1, loss=None):
     log, held = frame(0, total, 0, label=""), ""
     for step in range(1, last + 1):
         log += (bar := frame(step, total, 2 * step, label=""))
         if step % every == 0:
-            record = f"{ {'loss': scale * step / 100, 'grad_norm': 1.5, 'epoch': round(3 * step / total, 2)} }\n"
+            value = loss(step) if loss else scale * step / 100
+            record = f"{ {'loss': value, 'grad_norm': 1.5, 'epoch': round(3 * step / total, 2)} }\n"
             held += record * buffered
             log += f"\r{' ' * 40}\r{'' if buffered else record}{bar}"
         if step == evaluate_at:
@@ -108,11 +110,12 @@ def mllog(value, key="tracked_stats", **metadata):
 def state(reading):
     found = reading.readings
     kept = {name: (one.steps, one.values.tobytes()) for name, one in found.series.items()}
-    return reading.reader, found.steps, kept, found.total, found.world_size, found.printed_rates, found.problems
+    notes = found.problems, found.warnings, repr(found.non_finite_loss)
+    return reading.reader, found.steps, kept, found.total, found.world_size, found.printed_rates, notes
 
 
-def in_pieces(log, cuts):
-    reading = LogParser(ReaderChoice())
+def in_pieces(log, cuts, **options):
+    reading = LogParser(ReaderChoice(), ReadOptions(**options))
     for start, end in pairwise([0, *sorted(cuts), len(log)]):
         reading.feed(log[start:end])
     reading.finish()

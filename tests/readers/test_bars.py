@@ -152,6 +152,4 @@ def test_bar_for_each_epoch_counts_on(labels, total):
 def test_printed_rates_are_readings_in_steps_a_second():
     log = diffusers(last=300, total=300).encode()
     assert read(log).readings.printed_rates == [0.5] * 400
-    reading = LogParser(ReaderChoice(), rates=550)
-    reading.feed(log)
-    assert len(reading.readings.printed_rates) == 550
+    assert len(read(log, rates=550).readings.printed_rates) == 550

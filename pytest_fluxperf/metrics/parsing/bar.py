@@ -87,6 +87,8 @@ class Bar:
                 self._count, self._step, self._is_late = count, self.offset + step, True
                 self._loss_text = self._postfix if self.loss_first else postfix
                 self._is_stale = postfix == self._postfix
+            if postfix != self._postfix and "n" in postfix.lower():
+                self._note_loss(postfix)
             self._postfix, self.last = postfix, frame
             if self._rates:
                 self._keep_rate(rate)
@@ -124,7 +126,7 @@ class Bar:
             return
         self.launch, self.offset = self._on_first_step()
         self._timer = BarTimer(self.launch, self.offset, self.start if self._opened else None, frame)
-        self.start = self._timer.start
+        self.start, self.launch.readings.has_gaps_by_design = self._timer.start, True
         if self.loss_first is None and not (self._early_losses and step == self.start + 1):
             self.loss_first = bool(self._early_losses)
         self.highest, self._count, self._step, self._elapsed = step, count, self.offset + step, elapsed
@@ -154,6 +156,12 @@ class Bar:
         else:
             self._steps.append(self._step)
             self._loss_texts.append(self._loss_text)
+
+    def _note_loss(self, postfix: str) -> None:
+        """Remember a loss that is not finite, even if a later frame replaces it before the step ends."""
+        if self.launch and postfixes.is_non_finite(postfix):
+            # If the loss turns out to be this step's own, it is noted again for this step, and the earlier step counts.
+            self.launch.note_loss(self._step + 1, postfixes.values_of(postfix).get("loss") or 0)
 
     def _keep_rate(self, printed: str) -> None:
         if self.launch and (rate := rate_of(printed)):

@@ -27,6 +27,7 @@ _PERCENT = re.compile(r"\d{1,3}%(?:\||\s*$)")
 _CURSOR_UP = "\x1b[A"
 _PREFIX = re.compile(r"(?:\s*(?:\[[^\]]*\](?:<\w+>)?:?|\([^)]*pid=[^)]*\)|(?!(?i:ep))(?=\S*\d)\S+(?=\s|$)))*")
 _LOSS = re.compile(r"([\w/]*loss\w*) ?[:=]? ?([-+]?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf))", re.IGNORECASE)
+_NORM = re.compile(r"\b(grad[ _]?norm) ?[:=]? ?([-+]?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf))", re.IGNORECASE)
 _EPOCH = re.compile(r"epoch\W{0,3}(\d{1,9})(?: ?/ ?(\d{1,9}))?", re.IGNORECASE)
 
 
@@ -38,7 +39,7 @@ class Label(NamedTuple):
     epoch: int | None = None
     epochs: int | None = None
     postfix: str = ""
-    """The losses that the label shows, written as a postfix."""
+    """The losses and the gradient norm that the label shows, written as a postfix."""
 
 
 class FrameGroup(NamedTuple):
@@ -113,7 +114,8 @@ def _label(printed: str) -> Label:
         return Label(())
     if text.rstrip(": ").endswith("Steps"):
         return Label(("steps",))
-    postfix = "".join(f", {name}={value}" for name, value in _LOSS.findall(text))
+    losses = _LOSS.findall(text)
+    postfix = "".join(f", {name}={value}" for name, value in losses + (_NORM.findall(text) if losses else []))
     words = re.findall(r"[^\W\d_]+", _PREFIX.sub("", _LOSS.sub("", text), count=1).lower())
     found = _EPOCH.search(text)
     epoch, epochs = (int(found[1]), int(found[2] or 0) or None) if found else (None, None)

@@ -1,17 +1,25 @@
 """The steps of one launch of a training, and the base class of the objects that find launches in a log."""
 
+import math
+import re
 from abc import ABC, abstractmethod
 from array import array
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
 from pytest_fluxperf.metrics.parsing.announcements import CRASH, SAMPLES, world_size
 from pytest_fluxperf.metrics.readings import Readings, Series
 
 DEFAULT_RATES = 400
 _MOST_SERIES = 64
-_ALWAYS_KEPT = ("loss", "seconds", "samples", "peak_memory_bytes")
+_ALWAYS_KEPT = ("loss", "seconds", "samples", "peak_memory_bytes", "grad_norm", "loss_scale")
+# The gate finds a dead run by these two series, so a series that goes by another usual name gets theirs as well.
+_OTHER_NAMES = {
+    "grad_norm": re.compile(r"(?!.*(?:max|clip))(?:.*[/_.])?(?:grad(?:ient)?s?_?norm|g_?norm|total_norm)(?:_step)?"),
+    "loss_scale": re.compile(r"(?!.*(?:min|max|init))(?:.*[/_.])?(?:loss_?scal(?:e|er|ing)|(?:amp|grad)_scaler?)"),
+}
 # If rounding to whole seconds could make the time wrong by more than this share, the run has no speed.
 _MOST_ROUNDING = 1 / 8
 
@@ -26,13 +34,23 @@ class ReadOptions:
     """How many printed rates to keep."""
     is_named: bool = False
     """Whether the user chose the reader, so that the log is known to be of its kind."""
+    method: Method = CURRENT
+    grad_accum: int = 1
+    steps: int | None = None
+    stop_after: int | None = None
+
+    @property
+    def is_first_release(self) -> bool:
+        """Return whether steps and their times must be read as the first release read them."""
+        return self.method.version <= FIRST_RELEASE.version
 
 
 class Launch:
     """The readings of one start of the training. A log has several launches if the script was started again."""
 
-    def __init__(self, first_line: int, is_training: bool = True) -> None:
-        self.readings = Readings()
+    def __init__(self, follower: "Follower", first_line: int, is_training: bool = True) -> None:
+        self.readings, self.options = Readings(), follower.options
+        self.note_loss = follower.all_launches.note_loss
         self.first_line = first_line
         """The number of the log's line at which the launch began."""
         self.is_training = is_training
@@ -64,6 +82,8 @@ class Launch:
                 if name == "loss":
                     self.readings.unreadable_loss = max(step, self.readings.unreadable_loss or 0)
             elif (series := self._series(name)) is not None:
+                if name == "loss":
+                    self.note_loss(step, value)
                 index = bisect_left(series.steps, step)
                 self.readings.rewinds += name == "loss" and index < len(series) - 1
                 if index < len(series) and series.steps[index] == step:
@@ -77,6 +97,9 @@ class Launch:
         if (series := self._series(name)) is not None:
             series.steps.extend(steps)
             series.values.extend(values)
+        if name == "loss" and not math.isfinite(sum(values)):
+            for step, loss in zip(steps, values, strict=True):
+                self.note_loss(step, loss)
 
     def add_timing(self, seconds: float, rounding: float) -> None:
         """Count seconds that a coarse clock has measured, and by how many they may be wrong."""
@@ -92,6 +115,9 @@ class Launch:
         """Drop step times that are too coarse to use, and report a loss that was never a number."""
         readings = self.readings
         self.add_announced_samples()
+        for name, pattern in _OTHER_NAMES.items():
+            if other := next(filter(pattern.fullmatch, readings.series), None):
+                readings.series.setdefault(name, readings.series[other])
         if self.rounding > self.timed_seconds * _MOST_ROUNDING or not readings.series.get("seconds"):
             readings.series.pop("seconds", None)
         if readings.unreadable_loss is not None and not readings.series.get("loss"):
@@ -116,6 +142,8 @@ class Follower(ABC):
         self.announced: dict[str, int] = {}
         """The announcements that have not been applied to a launch yet, by kind."""
         self.crashes = 0
+        self.all_launches = Readings()
+        """This keeps the earliest loss that was not finite, in any launch."""
         self.is_finished = False
         """Whether the whole log has been read."""
 

@@ -17,7 +17,8 @@ def values_of(postfix: str) -> dict[str, float | None]:
 
 def is_non_finite(postfix: str) -> bool:
     """Return whether the postfix shows a loss that is NaN or infinite."""
-    return ("nan" in postfix or "inf" in postfix) and not math.isfinite(values_of(postfix).get("loss") or 0)
+    lower = postfix.lower()
+    return ("nan" in lower or "inf" in lower) and not math.isfinite(values_of(postfix).get("loss") or 0)
 
 
 def record(launch: Launch, steps: Sequence[int], postfixes: Sequence[str]) -> None:

@@ -63,12 +63,14 @@ class Records:
             self._place_waiting(max(count, reached) if self._immediate else reached or count)
 
     def end(self, closing: dict[str, str]) -> None:
-        """Take the closing dictionary, which gives the last epoch. Its `train_loss` is a mean, and is not used."""
+        """Take the closing dictionary, which gives the last epoch. Its `train_loss` is only a mean."""
         readings = self._launch.readings
         if not self._bar.last and (total := readings.total or _steps_in(closing)):
             readings.total = total
             self._launch.add_step(total)
         if readings.last_step:
+            # The mean is NaN if any loss was, including one after the last dictionary.
+            self._launch.note_loss(readings.last_step, number(closing.get("train_loss", "")) or 0)
             self._place_waiting(readings.last_step, number(closing.get("epoch", "")))
 
     def finish(self) -> None:
@@ -85,6 +87,8 @@ class Records:
             self._put(1, waiting.pop(0))
         start = 0 if start == 1 and reached > len(waiting) + 1 else start
         room = reached - start
+        for record in waiting[: -max(room, 1)]:
+            self._launch.note_loss(reached, number(record["loss"]) or 0)
         waiting = waiting[-max(room, 1) :]
         if not (count := len(waiting)):
             return

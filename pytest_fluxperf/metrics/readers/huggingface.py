@@ -18,11 +18,11 @@ _CLUES = (b"loss'", b'loss"', b"train_runtime", b"eval_", b"    \n")
 class _Candidate:
     """An unlabelled bar, which may be a launch's training or an evaluation."""
 
-    def __init__(self, total: int | None, line: int, rates: int, after_crash: bool, nested: bool = False) -> None:
+    def __init__(self, launch: Launch, total: int | None, after_crash: bool = False, nested: bool = False) -> None:
         self.total, self.after_crash, self.nested = total, after_crash, nested
-        self.launch = Launch(line, is_training=False)
+        self.launch = launch
         self.launch.readings.total = total
-        self.bar = Bar(lambda: (self.launch, 0), rates)
+        self.bar = Bar(lambda: (self.launch, 0), launch.options.rates)
         self.records = Records(self.launch, self.bar)
         self.confirmed = self.ended = False
         """Whether the bar is known to be the training, and whether the closing dictionary has come."""
@@ -104,7 +104,7 @@ class TrainerFollower(Follower):
     def _open(self, frame: Frame, group: FrameGroup, line: int) -> _Candidate:
         self._promote_if_relaunched()
         crashed = self._main is not None and self.crashes > self._crashes
-        candidate = self._newer = _Candidate(group.total, line, self.options.rates, crashed, group.nested)
+        candidate = self._newer = _Candidate(Launch(self, line, is_training=False), group.total, crashed, group.nested)
         candidate.bar.take([frame])
         is_announced = self.announced.get(TOTAL) == group.total
         if self._main is None or is_announced:
@@ -126,7 +126,7 @@ class TrainerFollower(Follower):
         if main and newer and (not is_late or _replaces(newer, main)):
             self._promote()
         elif main is None or (main.ended and main.total is None):
-            self._newer = _Candidate(None, line, 0, False)
+            self._newer = _Candidate(Launch(self, line, is_training=False), None)
             self._promote()
         assert self._main
         self._confirm(self._main)

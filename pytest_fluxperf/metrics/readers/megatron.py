@@ -33,7 +33,8 @@ class MegatronReader(Reader):
         cells = cells if cells[-1][0] in ("lm loss", "loss", *_TIMES) else cells[:-1]
         printed = {key.strip(): value.strip() for key, _, value in reversed(cells)}
         values = series_of({key: value for key, value in printed.items() if not key.startswith(_COUNTERS)})
-        if "loss" not in values and number(printed.get("number of nan iterations", "")):
+        # The loss on a line is the mean of the other iterations since the line before, so it does not show the NaN.
+        if number(printed.get("number of nan iterations", "")):
             values["loss"] = math.nan
         values["samples"] = number(printed.get("global batch size", ""))
         seconds = next((time / unit for key, unit in _TIMES.items() if (time := number(printed.get(key, "")))), None)

@@ -122,7 +122,7 @@ class _BarSequence:
             offset = before.offset + before.highest
             self.bar.loss_first = before.loss_first
         else:
-            self.launch = Launch(self._line, is_training=self.is_training)
+            self.launch = Launch(follower, self._line, is_training=self.is_training)
             self.launch.apply_announcements(follower.announced)
             if self.is_training:
                 follower.announced.clear()

@@ -65,7 +65,7 @@ class LineFollower(Follower):
         ranks = self._ranks
         crashed, self.crashes = bool(self.crashes), 0
         if ranks is None or ranks.is_new_launch(step.number, rank, bool(self.announced), crashed):
-            ranks = self._ranks = _Ranks(Launch(line), self.options.devices)
+            ranks = self._ranks = _Ranks(Launch(self, line), self.options.devices)
             ranks.launch.apply_announcements(self.announced)
         self.announced.clear()
         ranks.take(step, rank)

@@ -1,12 +1,13 @@
 """Reads steps from a log, piece by piece. Every reader is tried, and the one that found the training is used."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from pytest_fluxperf import registry
 from pytest_fluxperf.cases.schema import ReaderChoice
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.parsing.announcements import announcements, possible_kinds
-from pytest_fluxperf.metrics.parsing.launch import DEFAULT_RATES, Follower, Launch, ReadOptions
+from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Lines
 from pytest_fluxperf.metrics.readers import Reader
 from pytest_fluxperf.metrics.readings import Readings
@@ -20,16 +21,20 @@ EXAMPLE_PATTERN = r"step (?P<step>\d+) loss (?P<loss>\S+) took (?P<seconds>\S+)"
 
 
 class LogParser:
-    def __init__(self, choice: ReaderChoice, devices: int = 1, rates: int = DEFAULT_RATES) -> None:
-        """Start reading. `devices` is for logs that count samples per device. `rates` printed rates are kept."""
+    """Reads one log. It gives the lines to a follower for each reader."""
+
+    def __init__(self, choice: ReaderChoice, options: ReadOptions | None = None) -> None:
         self.readings = Readings()
-        self.reader: str | None = None
-        """The name of the reader that found steps."""
         self._choice = choice
-        self._options = ReadOptions(devices, max(rates, DEFAULT_RATES), is_named=choice != ReaderChoice())
+        self._options = replace(options or ReadOptions(), is_named=choice != ReaderChoice())
         self._lines, self._line = Lines(), 0
         self._is_training = False
         self._load_errors: list[str] = []
+
+    @property
+    def reader(self) -> str | None:
+        """Return the name of the reader that found steps."""
+        return self.readings.reader
 
     @property
     def looked_for(self) -> str:
@@ -62,7 +67,7 @@ class LogParser:
 
     def went_on(self, after_traceback: str) -> bool:
         """Return whether training carried on after a traceback, given what the log holds after it."""
-        later = LogParser(self._choice)
+        later = LogParser(self._choice, self._options)
         later.feed(after_traceback.encode())
         later.finish()
         # One step does not show that it carried on, since a bar prints its last frame again as it closes.
@@ -109,11 +114,19 @@ class LogParser:
         found = [(name, launch) for name, follower in self._followers.items() if (launch := follower.launch)]
         if not found:
             return None
-        name, launch = max(found, key=lambda pair: (pair[1].has_loss, pair[1].is_training, pair[1].first_line))
+        name, launch = max(found, key=lambda pair: self._priority(*pair))
         if launch.readings is not self.readings:
             launch.readings.rewinds = self.readings.rewinds + bool(self.reader)
-        self.reader, self.readings, self._is_training = name, launch.readings, launch.is_training or launch.has_loss
+        self.readings, self._is_training = launch.readings, launch.is_training or launch.has_loss
+        self.readings.reader = name
+        for follower in self._followers.values():
+            if non_finite := follower.all_launches.non_finite_loss:
+                self.readings.note_loss(*non_finite)
         return launch
+
+    def _priority(self, name: str, launch: Launch) -> tuple[bool, bool, bool, int]:
+        """Return a key to sort by. The baseline's reader comes first, so that a new dialect cannot replace it."""
+        return name == self._options.method.reader, launch.has_loss, launch.is_training, launch.first_line
 
 
 def _load_follower(name: str, options: ReadOptions) -> Follower:
