@@ -1,0 +1,1 @@
+"""The checks of `fluxperf doctor`. Start reading at `checklist`, which puts them in order."""
