@@ -31,7 +31,11 @@ def describe_torch(probe: Probe, accelerator: str, count_devices: bool) -> None:
     version_file = os.path.join(os.path.dirname(_file_of("torch") or ""), "version.py")
     if os.path.exists(version_file):
         probe.output("cuda", runpy.run_path(version_file).get("cuda") or "")
-    import torch
+    try:
+        import torch
+    except RuntimeError as error:
+        # torch says only that it failed to load torch_npu. The error behind that says why.
+        raise error.__cause__ or error from None
 
     probe.output("version", str(torch.__version__))
     probe.output("cuda", torch.version.cuda or "")

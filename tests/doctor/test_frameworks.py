@@ -21,6 +21,7 @@ def test_cuda_build_beside_torch_npu_is_named_as_the_cause_of_the_failed_import(
     checks = doctor("--npus", 8)
     assert checks.failed == ["torch import", "torch build"]
     assert "Two accelerators cannot be used at the same time" in checks["torch import"]["detail"]
+    assert "Failed to load the backend extension" not in checks["torch import"]["detail"]
     assert "torch==2.7.1+cpu" in checks["torch import"]["fix"]
     assert "built for CUDA 12.6" in checks["torch build"]["detail"]
     assert not left_behind()

@@ -46,7 +46,7 @@ def test_both_frameworks_give_the_losses_of_plain_python_alone_and_together(doct
 def test_core_that_gets_one_element_wrong_is_named(doctor):
     checks = doctor("wrong_element")
     assert checks.failed == [f"torch on cpu {CORES[1]}"]
-    assert f"cpu {CORES[1]} computes wrongly" in checks.text(checks.failed[0])
+    assert f"cpu {CORES[1]} computes wrongly: at step 1, outputs that should be equal" in checks.text(checks.failed[0])
 
 
 def test_slow_core_is_named(doctor, monkeypatch):

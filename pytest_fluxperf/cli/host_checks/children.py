@@ -86,9 +86,10 @@ def children_of(python: str | None) -> Iterator[Children]:
 def fault_text(run: MeasuredRun) -> str:
     """Return how a run that is not sound went wrong, with the lines of its log that show it."""
     fault = (*run.faults, *run.gaps)[0]
-    if fault.failure == "timeout":
-        return f"hung, and was ended after {duration(run.case.timeout or 0)}\n{fault.detail}".strip()
-    return f"{fault.headline}\n{fault.detail}".strip()
+    hung = f"hung, and was ended after {duration(run.case.timeout or 0)}"
+    # The frames of Python's own import machinery would fill half of a traceback.
+    lines = [line for line in fault.detail.splitlines() if 'File "<frozen ' not in line and line.strip(" ^~")]
+    return "\n".join([hung if fault.failure == "timeout" else fault.headline, *lines])
 
 
 class _ImpatientObserver(Observer):
