@@ -68,6 +68,7 @@ def _figures(saved: Saved) -> dict[str, Any]:
         # A log does not show how its run exited.
         "crash": crash and {"failure": crash.failure, "cause": crash.headline.removeprefix("exited with 0, but ")},
         "problems": readings.problems,
+        "warnings": readings.warnings,
     }
 
 
@@ -99,5 +100,6 @@ def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
         *((name, number(value)) for name, value in figures["metrics"].items()),
         ("crash", figures["crash"] and figures["crash"]["cause"]),
         *(("problem", problem) for problem in figures["problems"]),
+        *(("warning", warning) for warning in figures["warnings"]),
     ]
     return rows + [(name, str(value)) for name, value in further if value is not None]

@@ -3,6 +3,8 @@ import math
 import pytest
 
 from pytest_fluxperf.cases.schema import ReaderChoice
+from pytest_fluxperf.metrics.method import FIRST_RELEASE
+from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.log import LogParser
 from readers.samples import TRACEBACK, diffusers, evaluation, figures, frame, read, series
 
@@ -104,13 +106,14 @@ def test_validation_bar_with_a_loss_is_not_training():
     assert read(diffusers(label="Validation")).reader is None
 
 
-def test_bar_that_says_nothing_counts_only_if_alone_and_only_at_the_end():
-    reading = LogParser(ReaderChoice())
+@pytest.mark.parametrize("options", [ReadOptions(steps=5), ReadOptions(method=FIRST_RELEASE)])
+def test_bar_that_says_nothing_counts_only_if_alone_and_only_at_the_end(options):
+    reading = LogParser(ReaderChoice(), options)
     reading.feed(evaluation(nested=False).encode())
     assert reading.reader is None
     reading.finish()
     assert reading.readings.last_step == 5
-    assert read(evaluation(nested=False) * 2).reader is None
+    assert read(evaluation(nested=False) * 2, steps=options.steps, method=options.method).reader is None
     assert read(evaluation(nested=False) * 2, name="tqdm").reader == "tqdm"
 
 

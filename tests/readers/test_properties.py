@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.method import FIRST_RELEASE
 from pytest_fluxperf.metrics.parsing.lines import LONGEST_LINE, Lines
 from pytest_fluxperf.metrics.readers import number
 from readers import samples
@@ -25,18 +26,23 @@ LOGS = [
     samples.torchtitan(1, "01") + samples.torchtitan(2, "09"),
     samples.mmengine(1, 50) + samples.mmengine(2, 50),
     samples.mllog({"train_step_time": 2.0, "loss": 1}, step=3, samples_count=8),
+    "".join(samples.frame(n, 9, n, f"loss={min(n, 6)}, v_num=0", label="Epoch 0") for n in range(10)),
+    "".join(samples.frame(n, 3, n, label="Validating") for n in range(4)),
+    diffusers(3, 3, loss=lambda step: "nan"),
+    "\r      \r{'eval_loss': 1.0, 'eval_runtime': 1.5}\n",
     samples.TRACEBACK,
     "Num processes: 2\nTotal optimization steps = 9\n",
     "{'train_runtime': 3.5, 'train_steps_per_second': 2.0, 'epoch': 1}\n",
 ]
 FRAGMENTS = [part for log in LOGS for part in log.splitlines(keepends=True)]
 mixed = st.lists(st.sampled_from(LOGS) | st.sampled_from(FRAGMENTS), max_size=8).map("".join).map(str.encode)
+options = st.sampled_from([{}, {"method": FIRST_RELEASE}, {"grad_accum": 2}, {"grad_accum": 3, "steps": 3}])
 
 
 @settings(max_examples=150)
-@given(log=mixed, size=st.integers(7, 400))
-def test_where_the_pieces_split_makes_no_difference(log, size):
-    assert state(in_pieces(log, range(0, len(log), size))) == state(read(log))
+@given(log=mixed, size=st.integers(7, 400), options=options)
+def test_where_the_pieces_split_makes_no_difference(log, size, options):
+    assert state(in_pieces(log, range(0, len(log), size), **options)) == state(read(log, **options))
 
 
 @pytest.mark.parametrize("index", range(len(LOGS)))
@@ -48,6 +54,7 @@ def test_log_may_come_byte_by_byte(index):
 @settings(max_examples=200)
 @given(
     log=mixed,
+    options=options,
     edits=st.lists(
         st.tuples(
             st.integers(0, 3000),
@@ -57,11 +64,11 @@ def test_log_may_come_byte_by_byte(index):
         max_size=8,
     ),
 )
-def test_damaged_log_gives_ordered_steps_and_never_an_error(log, edits):
+def test_damaged_log_gives_ordered_steps_and_never_an_error(log, edits, options):
     for start, length, text in edits:
         start %= len(log) + 1
         log = log[:start] + text + log[start + length % 20 :]
-    readings = read(log).readings
+    readings = read(log, **options).readings
     for steps in (readings.steps, *(one.steps for one in readings.series.values())):
         assert all(earlier < later for earlier, later in pairwise(steps))
     assert not any("failed with" in problem for problem in readings.problems)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_fluxperf.cli import main
-from readers.samples import in_pieces, state
+from readers.samples import in_pieces, read, state
 
 READERS = {"diffusers": "tqdm", "hf": "huggingface"}
 
@@ -34,3 +34,7 @@ def test_real_logs_read_the_same_in_small_pieces(logs):
     for path, _ in logs:
         log = path.read_bytes()
         assert state(in_pieces(log, range(0, len(log), 997))) == state(in_pieces(log, [])), path.name
+
+
+def test_real_log_whose_only_named_bar_scans_a_data_set_is_refused(real_data):
+    assert read((real_data / "more-logs" / "yolo_c.log").read_bytes()).reader is None

@@ -3,18 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from pytest_fluxperf.metrics.parsing import postfix as postfixes
-from pytest_fluxperf.metrics.parsing.clock import Clock, seconds_of
-from pytest_fluxperf.metrics.parsing.fields import number
+from pytest_fluxperf.metrics.parsing.bar_timer import BarTimer, rate_of
+from pytest_fluxperf.metrics.parsing.clock import seconds_of
 from pytest_fluxperf.metrics.parsing.frames import Frame, is_opening
 from pytest_fluxperf.metrics.parsing.launch import Launch
 
 NO_STEP = "the log's last launch opened its bar and reported no step; see the end of the log for why"
 OnFirstStep = Callable[[], tuple[Launch, int]]
 """A function that returns the launch that a bar belongs to, and the number of steps in the epochs before the bar."""
-# If the clock's error is a larger share of the time than the first figure, the closing rate is tried instead.
-# Above the second figure, that rate is used even if the bar closed a second after its last step.
-_LOW_ERROR = 0.01
-_HIGH_ERROR = 0.1
 
 
 class Bar:
@@ -94,6 +90,20 @@ class Bar:
                 self._keep_rate(rate)
         return None
 
+    def pause(self, seconds: float | None = None) -> None:
+        """Leave an evaluation out of the step times. `seconds` is how long it took, if the log says that."""
+        if self._timer:
+            self._timer.pause(self.last, seconds)
+
+    def follow_evaluation(self, frames: Iterable[Frame]) -> None:
+        """Estimate how long an evaluation takes from the frames of its own bar."""
+        estimates = self._timer.clock.estimates if self._timer else []
+        for frame in frames:
+            if is_opening(frame):
+                estimates.append(0.0)
+            elif estimates and (rate := rate_of(frame[4])):
+                estimates[-1] = int(frame[2] or frame[1]) / rate
+
     def flush(self) -> None:
         """Write the steps that have ended to the launch."""
         if self.launch:
@@ -170,70 +180,3 @@ class Bar:
                 rates.append(rate)
             else:
                 self._rates = 0
-
-
-class BarTimer:
-    """Works out the step times of one bar, from its clock or from its closing rate."""
-
-    def __init__(self, launch: Launch, offset: int, start: int | None, first: Frame) -> None:
-        """Start at `first`, the frame of the first step. `start` is the opening count, if the log shows it."""
-        self._launch, self._offset, self._opened_at, self._first = launch, offset, start, first
-        step, time = int(first[1]), seconds_of(first[3])
-        # A bar that jumps ahead after a long wait has resumed from a checkpoint.
-        if start is None or (step > start + 1 and time > 1):
-            self.start, self.clock = step - 1, Clock(launch, offset + step, time)
-        else:
-            self.start, self.clock = start, Clock(launch, offset + start, 0)
-            self.clock.tick(offset + step, time)
-
-    def restart(self, step: int, time: int) -> None:
-        """Forget the times so far, and measure from this step on."""
-        self._launch.readings.of("seconds").forget_from(self._offset + 1)
-        self.clock, self._opened_at = Clock(self._launch, step, time), None
-
-    def close(self, last: Frame, highest: int, reached_at: int) -> None:
-        """End the timing. `last` is the last frame, and `reached_at` is when the highest count was first shown."""
-        timed_seconds, rounding = self.clock.measured()
-        share = rounding / timed_seconds if timed_seconds else 1.0
-        # A bar that was closed later than its last step has also timed a save or a validation.
-        is_prompt = seconds_of(last[3]) - reached_at <= (share > _HIGH_ERROR)
-        is_complete = last[1] == last[2] == str(highest)
-        if not (share > _LOW_ERROR and is_prompt and is_complete and self._use_average(last, share)):
-            self._launch.add_timing(timed_seconds, rounding)
-
-    def _use_average(self, last: Frame, share: float) -> bool:
-        """Replace the step times by their average if that is more precise, and return whether it was.
-
-        The first and the closing rate are not smoothed: each is a count over the time since the bar opened.
-        """
-        early, whole = self._time_by_rate(self._first), self._time_by_rate(last)
-        if not whole or not early:
-            return False
-        first, final = int(self._first[1]), int(last[1])
-        time, rounding = (whole[0] - early[0], whole[1] + early[1]) if final > first else whole
-        if not rounding < time * share:
-            return False
-        series = self._launch.readings.of("seconds")
-        series.forget_from(self._offset + 1)
-        if self.start == self._opened_at:
-            series.put(self._offset + first, early[0] / (first - self.start))
-        if final > first:
-            series.put(self._offset + final, time / (final - first))
-        self._launch.add_timing(time, rounding)
-        return True
-
-    def _time_by_rate(self, frame: Frame) -> tuple[float, float] | None:
-        """Return a frame's time as its rate gives it, and the possible error. Return None if the clock disagrees."""
-        rate = rate_of(frame[4])
-        if not rate or self._opened_at is None:
-            return None
-        time = (int(frame[1]) - self._opened_at) / rate
-        # A rate has two decimals, in the unit in which it is above 1.
-        rounding = time * 0.005 / max(rate, 1 / rate)
-        return (time, rounding) if -rounding <= time - seconds_of(frame[3]) < 1 + rounding else None
-
-
-def rate_of(printed: str) -> float | None:
-    """Return a printed rate, such as `2.00s/it`, in steps a second."""
-    value = number(printed)
-    return (value if printed.endswith("/s") else 1 / value) if value else None

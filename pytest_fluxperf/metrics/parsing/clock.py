@@ -1,11 +1,14 @@
 """Works out step times from a clock that counts whole seconds."""
 
+import math
 from bisect import bisect_right
 
 from pytest_fluxperf.metrics.parsing.launch import Launch
 
 # Once a run has this many steps, an entry spans several, so that a million steps give some 30,000 entries.
 _STEPS_WITH_OWN_ENTRY = 5000
+# If evaluations follow each other closely, an entry ends after this many, although not at the start of a second.
+_MOST_WAITS = 10
 
 
 class Clock:
@@ -23,7 +26,23 @@ class Clock:
         self._merged = False
         self.next_step = step + 1
         """The earliest step at which the next entry may end."""
+        self._is_quick = True
+        """Whether the latest entry took one second, so that a step may take less."""
+        self._evaluation: float | None = None
+        """The seconds of evaluation in the entry that has not ended yet. None if it has no evaluation."""
+        self._is_unknown = self._just_paused = False
+        self.estimates: list[float] = []
+        """How long the evaluations in that entry took by their own bars, which do not time their start and end."""
+        self._waits = 0
+        self._excluded_seconds = self._dropped_steps = self._dropped_entries = 0.0
+        """What was left out for evaluations, after the first entry."""
         launch.readings.resolution = 1.0
+
+    def pause(self, seconds: float | None) -> None:
+        """Leave an evaluation out of the current entry. If its length is not known, leave out the whole entry."""
+        # A length that is reported belongs to the evaluation whose start was reported before it.
+        self._evaluation, self._is_unknown = (self._evaluation or 0) + (seconds or 0), seconds is None
+        self._just_paused = True
 
     def tick(self, step: int, time: int) -> None:
         """Take the time that the clock showed at a step, and end an entry there if the second is new."""
@@ -31,8 +50,12 @@ class Clock:
         last_step, last_time = ends[-1]
         if time <= last_time or step < self.next_step:
             return
+        if self._evaluation is not None:
+            self._tick_after_pause(step, time, math.inf if self._is_unknown else self._evaluation)
+            return
         # A slow step ends anywhere within a second. If quick ones follow, the rest of that second goes with it.
-        quick = time - last_time == 1 and step - last_step > 1
+        self._is_quick = time - last_time == 1
+        quick = self._is_quick and step - last_step > 1
         self._merged = quick and not self._merged and len(ends) > 1 and last_time - ends[-2][1] > 1
         if self._merged:
             series.forget_from(last_step)
@@ -43,6 +66,26 @@ class Clock:
         self._first = self._first or (step, time)
         self.next_step = step + 1 + (step - self._origin) // _STEPS_WITH_OWN_ENTRY
 
+    def _tick_after_pause(self, step: int, time: int, evaluation: float) -> None:
+        steps, seconds = step - self._ends[-1][0], time - self._ends[-1][1]
+        just_paused, self._just_paused = self._just_paused, False
+        # An evaluation ends anywhere within a second, so quick steps wait for the start of the next one.
+        if ((just_paused and self._is_quick) or -1 < seconds - evaluation <= 0) and self._waits < _MOST_WAITS:
+            self._waits += 1
+            return
+        if seconds > evaluation:
+            self._launch.readings.of("seconds").put(step, (seconds - evaluation) / steps)
+            self._excluded_seconds += evaluation if self._first else 0
+        else:
+            estimate = sum(self.estimates)
+            self._launch.left_out.append((step, steps, seconds - estimate if estimate < seconds else seconds))
+            if self._first:
+                self._excluded_seconds += seconds
+                self._dropped_steps += steps
+                self._dropped_entries += 1
+        self._ends, self._first = [(step, time)], self._first or (step, time)
+        self._evaluation, self.estimates, self._waits = None, [], 0
+
     def measured(self) -> tuple[float, float]:
         """Return the seconds that a speed would be taken from, and by how many seconds they may be wrong."""
         if self._first is None:
@@ -51,7 +94,10 @@ class Clock:
         if first == last:
             return end - self._ends[0][1], 1.0
         steps = self._launch.readings.steps
-        return end - start, min(1.0, (end - start) / (bisect_right(steps, last) - bisect_right(steps, first)))
+        shown = (bisect_right(steps, last) - bisect_right(steps, first)) * (1 - self._dropped_steps / (last - first))
+        seconds = end - start - self._excluded_seconds
+        # Each entry that was left out adds an error of its own. Such errors partly cancel each other.
+        return seconds, min(1.0, seconds / shown) * math.sqrt(1 + self._dropped_entries) if shown else 1.0
 
 
 def seconds_of(clock: str) -> int:

@@ -40,6 +40,8 @@ class Label(NamedTuple):
     epochs: int | None = None
     postfix: str = ""
     """The losses and the gradient norm that the label shows, written as a postfix."""
+    text: str = ""
+    """All the words, joined by spaces."""
 
 
 class FrameGroup(NamedTuple):
@@ -49,6 +51,11 @@ class FrameGroup(NamedTuple):
     total: int | None
     nested: bool
     frames: list[Frame]
+
+    @property
+    def opens_a_bar(self) -> bool:
+        # The first test is much quicker, and nearly always enough.
+        return "00:00" in map(itemgetter(3), self.frames) and any(map(is_opening, self.frames))
 
 
 def may_hold_frames(data: bytes) -> bool:
@@ -113,10 +120,10 @@ def _label(printed: str) -> Label:
     if not text.endswith(":"):
         return Label(())
     if text.rstrip(": ").endswith("Steps"):
-        return Label(("steps",))
+        return Label(("steps",), text="steps")
     losses = _LOSS.findall(text)
     postfix = "".join(f", {name}={value}" for name, value in losses + (_NORM.findall(text) if losses else []))
     words = re.findall(r"[^\W\d_]+", _PREFIX.sub("", _LOSS.sub("", text), count=1).lower())
     found = _EPOCH.search(text)
     epoch, epochs = (int(found[1]), int(found[2] or 0) or None) if found else (None, None)
-    return Label(tuple(words[:3]), epoch, epochs, postfix)
+    return Label(tuple(words[:3]), epoch, epochs, postfix, " ".join(words))

@@ -21,7 +21,7 @@ _OTHER_NAMES = {
     "loss_scale": re.compile(r"(?!.*(?:min|max|init))(?:.*[/_.])?(?:loss_?scal(?:e|er|ing)|(?:amp|grad)_scaler?)"),
 }
 # If rounding to whole seconds could make the time wrong by more than this share, the run has no speed.
-_MOST_ROUNDING = 1 / 8
+MOST_ROUNDING = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ class Launch:
         """Whether these steps are known to be training, and not evaluation or other work."""
         self.timed_seconds = self.rounding = 0.0
         """The seconds that a coarse clock has measured, and by how many they may be off."""
+        self.left_out: list[tuple[int, int, float]] = []
+        """The intervals that had an evaluation of unknown length, each as its last step, its steps and its seconds.
+        They are used only if too little time is left without them."""
+        self.includes_evaluation = False
         self._samples = 0
 
     @property
@@ -106,6 +110,22 @@ class Launch:
         self.timed_seconds += seconds
         self.rounding += rounding
 
+    def forget_times_from(self, step: int) -> None:
+        self.readings.of("seconds").forget_from(step)
+        while self.left_out and self.left_out[-1][0] >= step:
+            self.left_out.pop()
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.readings.warnings:
+            self.readings.warnings.append(warning)
+
+    def warn_of_new_rule(self, old_way: str) -> None:
+        """Tell the user that this log is read in a way that a new baseline would correct."""
+        self.warn(
+            f"the log is read as it was for its baseline, by an older method that {old_way}; "
+            "record the baseline again with --update-baselines"
+        )
+
     def add_announced_samples(self) -> None:
         """Use the announced batch size as the samples of a step, unless the steps give their own."""
         if self._samples and self.readings.steps and "samples" not in self.readings.series:
@@ -118,13 +138,31 @@ class Launch:
         for name, pattern in _OTHER_NAMES.items():
             if other := next(filter(pattern.fullmatch, readings.series), None):
                 readings.series.setdefault(name, readings.series[other])
-        if self.rounding > self.timed_seconds * _MOST_ROUNDING or not readings.series.get("seconds"):
+        # The first entry is warm-up, so a speed needs a second one.
+        if self.left_out and (self._is_too_coarse or len(readings.of("seconds")) < 2):
+            self._restore_left_out()
+        if self._is_too_coarse or not readings.series.get("seconds"):
             readings.series.pop("seconds", None)
+        elif self.includes_evaluation:
+            self.warn(
+                "the speed may include evaluation, since the log shows too little training time without it; "
+                "evaluate less often, print the steps more often, or report them with the probe"
+            )
         if readings.unreadable_loss is not None and not readings.series.get("loss"):
             readings.problems.append(
                 f"no loss in the log is a number, up to step {readings.unreadable_loss}; "
                 "print it as one, or give the case a 'reader' with a pattern that captures the number alone"
             )
+
+    @property
+    def _is_too_coarse(self) -> bool:
+        return self.rounding > self.timed_seconds * MOST_ROUNDING
+
+    def _restore_left_out(self) -> None:
+        for step, steps, seconds in self.left_out:
+            self.put(step, {"seconds": seconds / steps})
+            self.timed_seconds += seconds
+        self.includes_evaluation = True
 
     def _series(self, name: str) -> Series | None:
         """Return the series of this name, or None if there are too many series to add another."""
@@ -144,8 +182,8 @@ class Follower(ABC):
         self.crashes = 0
         self.all_launches = Readings()
         """This keeps the earliest loss that was not finite, in any launch."""
-        self.is_finished = False
-        """Whether the whole log has been read."""
+        self.line_count: int | None = None
+        """The number of the log's lines, once it has been read to its end."""
 
     def note_announcement(self, kind: str, value: int) -> None:
         if kind == CRASH:

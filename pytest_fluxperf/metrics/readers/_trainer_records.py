@@ -12,6 +12,7 @@ _ENTRY = re.compile(r"['\"]([^'\"]{1,80})['\"]: *([^,}]*)")
 _STEP = re.compile(r"['\"]?(\d{1,15})(?:/\d+)?['\"]?")
 _STEP_KEYS = ("step", "global_step", "global_step/max_steps")
 _MOST_WAITING = 20_000
+_MOST_GUESSES = 1000
 _ROUND_NUMBERS = [factor * 10**power for power in range(7, -1, -1) for factor in (5, 1)]
 
 
@@ -81,6 +82,11 @@ class Records:
         """Give the waiting dictionaries steps up to `reached`, at the roundest fixed interval that fits."""
         waiting, self._waiting = self._waiting, []
         epochs = [number(record.get("epoch", "")) or 0.0 for record in waiting]
+        if waiting and not self._step and (steps := self._steps_after_resume(epochs, reached)):
+            for step, record in zip(steps, waiting, strict=True):
+                self._put(step, record)
+            self._interval = steps.step
+            return
         start = self._step or self._bar.start
         if not start and len(epochs) > 2 and epochs[0] * 2 < epochs[2] - epochs[1] and reached > len(epochs):
             # With the option `logging_first_step`, the first dictionary belongs to step 1.
@@ -101,6 +107,26 @@ class Records:
         interval = self._interval if low < self._interval <= high else _roundest(low, high) or room // count
         for index, record in enumerate(waiting, 1):
             self._put(start + index * max(interval, 0), record)
+
+    def _steps_after_resume(self, epochs: list[float], reached: int) -> range | None:
+        """Return the steps of the first dictionaries of a resumed run, or None if it is not known to be one.
+
+        They are multiples of the logging interval, wherever the checkpoint was.
+        """
+        shown, count = self._launch.readings.steps, len(epochs)
+        if self._launch.options.is_first_release or not shown or not 1 < shown[0] <= reached:
+            return None
+        # A quick resume looks like quick steps, but then more than one interval lies before the first dictionary.
+        starts_late = count > 1 and epochs[0] > 1.5 * (epochs[-1] - epochs[0]) / (count - 1) + 0.02
+        if not (self._bar.start or starts_late):
+            return None
+        start = shown[0] - 1
+        low, high = (reached - start) // (count + 1), (reached - start) // max(count - 1, 1)
+        for unit in _ROUND_NUMBERS:
+            for interval in range(high // unit * unit, low, -unit)[:_MOST_GUESSES]:
+                if len(steps := range((start // interval + 1) * interval, reached + 1, interval)) == count:
+                    return steps
+        return None
 
     def _put(self, step: int, record: dict[str, str]) -> None:
         self._interval, self._step = step - self._step, step

@@ -1,10 +1,12 @@
 """Reads the Hugging Face Trainer. One of its unlabelled bars has the steps, and its dictionaries have the losses."""
 
+import math
 from itertools import dropwhile
 
 from pytest_fluxperf.metrics.parsing import frames
 from pytest_fluxperf.metrics.parsing.announcements import TOTAL
 from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
+from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.parsing.frames import Frame, FrameGroup, is_opening
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import contains
@@ -13,6 +15,8 @@ from pytest_fluxperf.metrics.readers._trainer_records import Records, record_in
 _LABELS = ((), ("train",), ("training",))
 # The last clue is the blanks that clear a bar before a dictionary is written.
 _CLUES = (b"loss'", b'loss"', b"train_runtime", b"eval_", b"    \n")
+# A launcher or Slurm may print this many lines after it has killed a run.
+_LINES_AFTER_A_KILL = 10
 
 
 class _Candidate:
@@ -26,6 +30,7 @@ class _Candidate:
         self.records = Records(self.launch, self.bar)
         self.confirmed = self.ended = False
         """Whether the bar is known to be the training, and whether the closing dictionary has come."""
+        self.last_line = launch.first_line
 
     @property
     def is_full(self) -> bool:
@@ -43,12 +48,13 @@ class TrainerFollower(Follower):
         self._earlier: Launch | None = None
         """The last launch with steps before that of the main bar."""
         self._crashes, self._cleared_line = 0, -2
+        self._full_totals: set[int | None] = set()
+        """The totals of earlier bars that ran to their end. Many scripts draw a bar for each epoch."""
 
     @property
     def launch(self) -> Launch | None:
         main = self._main
-        # A launch that died before its first dictionary is read from its bar alone.
-        if main and main.launch.readings.steps and (main.confirmed or (self.is_finished and not main.is_full)):
+        if main and main.launch.readings.steps and (main.confirmed or self._is_read_from_its_bar(main)):
             return main.launch
         return self._earlier
 
@@ -76,9 +82,30 @@ class TrainerFollower(Follower):
             again = newer and not newer.bar.highest and (newer.total == main.total or newer.after_crash)
             if (launch := self.launch) and (again or launch is not main.launch):
                 launch.readings.problems.append(NO_STEP)
+            if not (main.confirmed or self._has_died(main)):
+                main.launch.warn_of_new_rule("takes a bar for training without evidence that it is")
+
+    def _is_read_from_its_bar(self, main: _Candidate) -> bool:
+        """Return whether a bar counts although no dictionary came, as in a launch that died before the first one."""
+        is_unfinished = self.line_count is not None and not main.is_full
+        return is_unfinished and (self.options.is_first_release or self._has_died(main))
+
+    def _has_died(self, main: _Candidate) -> bool:
+        """Return whether an unfinished bar is a Trainer that died. A data set's bar may also lack its last frame."""
+        options = self.options
+        if options.is_named or self._earlier or main.total == options.steps:
+            return True
+        # A case that sets its own end could pass on the count of a data set's bar.
+        is_last_output = (self.line_count or 0) - main.last_line <= _LINES_AFTER_A_KILL
+        was_killed = is_last_output and not (options.steps or options.stop_after)
+        return main.total not in self._full_totals and (was_killed or self.crashes > self._crashes)
 
     def _take_frames(self, group: FrameGroup, line: int) -> None:
         main, newer, total = self._main, self._newer, group.total
+        if main and (group.nested > main.nested or total != main.total) and group.opens_a_bar:
+            main.bar.pause()
+        if main and group.nested > main.nested:
+            main.bar.follow_evaluation(group.frames)
         if group.nested and not (main and main.nested) and (main or not is_opening(group.frames[0])):
             return
         rest = iter(group.frames)
@@ -94,7 +121,7 @@ class TrainerFollower(Follower):
             candidate = self._open(first, group, line)
         while True:
             before = candidate.bar.highest
-            opening = candidate.bar.take(rest)
+            opening, candidate.last_line = candidate.bar.take(rest), line + len(group.frames)
             if candidate is self._main and candidate.bar.highest > before:
                 self._newer, self._crashes = None, self.crashes
             if opening is None:
@@ -102,6 +129,7 @@ class TrainerFollower(Follower):
             candidate = self._open(opening, group, line)
 
     def _open(self, frame: Frame, group: FrameGroup, line: int) -> _Candidate:
+        self._full_totals |= {one.total for one in (self._main, self._newer) if one and one.is_full}
         self._promote_if_relaunched()
         crashed = self._main is not None and self.crashes > self._crashes
         candidate = self._newer = _Candidate(Launch(self, line, is_training=False), group.total, crashed, group.nested)
@@ -116,9 +144,8 @@ class TrainerFollower(Follower):
     def _take_record(self, record: dict[str, str], line: int) -> None:
         is_end = "train_runtime" in record
         if not is_end and not ("loss" in record and record.keys() & {"epoch", "learning_rate"}):
-            is_evaluation = any(key.startswith("eval_") for key in record)
-            if is_evaluation and self._newer and self._main and self._main.confirmed and not self._newer.after_crash:
-                self._newer = self._newer if self._newer.total == self._main.total else None
+            if any(key.startswith("eval_") for key in record):
+                self._take_evaluation(record, line)
             return
         main, newer = self._main, self._newer
         # Buffered lines may come after the bar of the last evaluation.
@@ -129,12 +156,36 @@ class TrainerFollower(Follower):
             self._newer = _Candidate(Launch(self, line, is_training=False), None)
             self._promote()
         assert self._main
+        if not is_end and self._is_another_bar(self._main):
+            if self.options.is_first_release:
+                self._main.launch.warn_of_new_rule("takes a bar for training without evidence that it is")
+            else:
+                self._main = _Candidate(Launch(self, line, is_training=False), None)
         self._confirm(self._main)
         if is_end:
             self._main.ended = True
             self._main.records.end(record)
         else:
             self._main.records.add(record, is_immediate=self._cleared_line == line - 1)
+
+    def _take_evaluation(self, record: dict[str, str], line: int) -> None:
+        if not (main := self._main):
+            return
+        if self._newer and main.confirmed and not self._newer.after_crash and self._newer.total != main.total:
+            self._newer = None
+        # A buffered dictionary may be of an earlier evaluation. Then only the evaluation's bar says when it was.
+        if self._cleared_line == line - 1:
+            # With several evaluation sets, the key is `eval_NAME_runtime`.
+            seconds = next((number(text) for key, text in record.items() if key.endswith("_runtime")), None)
+            main.bar.pause(seconds if seconds is not None and 0 <= seconds < math.inf else None)
+
+    def _is_another_bar(self, main: _Candidate) -> bool:
+        """Return whether a bar had ended before the first loss was logged, as a data set's bar has.
+
+        The Trainer clears its bar for each dictionary, even if a buffer delivers the dictionary later.
+        """
+        was_cleared = self._cleared_line > main.launch.first_line
+        return not main.confirmed and main.is_full and not was_cleared and main.total != self.options.steps
 
     def _promote_if_relaunched(self) -> None:
         """Make the newer bar the main one if it is a new launch, although no dictionary has said so.

@@ -3,13 +3,17 @@
 import re
 
 from pytest_fluxperf.metrics.parsing import frames
+from pytest_fluxperf.metrics.parsing.announcements import TOTAL
 from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
-from pytest_fluxperf.metrics.parsing.frames import FrameGroup
+from pytest_fluxperf.metrics.parsing.batches import MID_STEP, ValidationBatches, in_steps
+from pytest_fluxperf.metrics.parsing.frames import Frame, FrameGroup
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
+from pytest_fluxperf.metrics.readers import _bar_evidence as evidence
 
-_EVALUATION = re.compile(r"\b(?:val\b|valid|eval|test|sanity|predict|infer)")
-_OTHER_WORK = re.compile(r"load|generat|sampl|cach|map|tokeniz|fetch|sav|writ|process|prepar|convert|encod|denois")
-_TRAINING = re.compile(r"\b(?:steps?|train|training|epochs?|iter|iters|iterations?)\b")
+# Lightning draws a bar without a total, or past its total, as "Epoch 1: |    | 16/? [".
+_NO_TOTAL = re.compile(r"\|[^|\n]{0,200}\| (\d{1,15})/\? \[")
+# A bar's postfix says what it counts, and may be missing from its first frames.
+_FRAMES_TO_DECIDE = 3
 _MOST_BARS = 16
 
 
@@ -22,16 +26,15 @@ class BarFollower(Follower):
         """The number of announcements and crashes so far, and the number of bars that had steps."""
         self._sequences: dict[tuple[tuple[str, ...], int | None], _BarSequence] = {}
         self._latest: _BarSequence | None = None
+        self.is_lightning = False
 
     @property
     def launch(self) -> Launch | None:
         sequence = max(self._sequences.values(), key=_BarSequence.priority, default=None)
         if sequence is None or sequence.launch is None:
             return None
-        # A bar without a label or a loss could be a download. Only at the end is it known to be the only bar.
-        is_alone = self.is_finished and self.bar_count == 1 and not sequence.label.words and sequence.is_full
-        is_training = sequence.is_training or sequence.launch.has_loss
-        return sequence.launch if is_training or self.options.is_named or is_alone else None
+        is_trusted = self._has_evidence(sequence) or (self.options.is_first_release and self._is_alone(sequence))
+        return sequence.launch if is_trusted or sequence.is_training else None
 
     def note_announcement(self, kind: str, value: int) -> None:
         super().note_announcement(kind, value)
@@ -41,16 +44,46 @@ class BarFollower(Follower):
         return frames.may_hold_frames(data)
 
     def feed(self, text: str, line: int) -> None:
+        if "?" in text and "/? [" in text and not self.options.is_first_release:
+            text = _NO_TOTAL.sub(r"\1it [", text)
         for index, item in frames.parse(text):
-            if isinstance(item, FrameGroup) and not _EVALUATION.search(" ".join(item.label.words)):
-                self._latest = self._sequence_of(item)
-                self._latest.take(item, line + index)
+            if isinstance(item, FrameGroup):
+                self._take(item, line + index)
         for sequence in self._sequences.values():
             sequence.bar.flush()
 
     def finish(self, cut_short: bool) -> None:
         for sequence in self._sequences.values():
             sequence.close(cut_short)
+            if sequence.launch and not self._has_evidence(sequence):
+                sequence.launch.warn_of_new_rule("takes a bar for training without evidence that it is")
+
+    def _take(self, group: FrameGroup, line: int) -> None:
+        if evidence.is_evaluation(group.label):
+            for sequence in self._sequences.values():
+                sequence.take_evaluation(group.frames)
+            return
+        # Lightning opens its bar with this label and no total, and then names the epoch.
+        self.is_lightning |= group.label.words == ("training",) and group.total is None
+        self._latest = self._sequence_of(group)
+        # A bar without a label that opens within another is an evaluation, such as a diffusers pipeline's.
+        if not group.label.words and group.opens_a_bar:
+            for sequence in self._sequences.values():
+                if sequence is not self._latest:
+                    sequence.bar.pause()
+        self._latest.take(group, line)
+
+    def _has_evidence(self, sequence: "_BarSequence") -> bool:
+        """Return whether the log or the case shows that these bars are training."""
+        if sequence.has_evidence or self.options.is_named or (sequence.launch and sequence.launch.has_loss):
+            return True
+        return self._is_alone(sequence) and bool(
+            sequence.launch and sequence.launch.readings.total == self.options.steps
+        )
+
+    def _is_alone(self, sequence: "_BarSequence") -> bool:
+        """Return whether the log has ended, and had no bar other than one full bar without a label."""
+        return self.line_count is not None and self.bar_count == 1 and not sequence.label.words and sequence.is_full
 
     def _sequence_of(self, group: FrameGroup) -> "_BarSequence":
         """Return the sequence that these frames belong to, and start one if there is none."""
@@ -77,8 +110,19 @@ class _BarSequence:
 
     def __init__(self, follower: BarFollower, group: FrameGroup) -> None:
         self._follower, self.label, self._total, self._line = follower, group.label, group.total, 0
-        name = " ".join(self.label.words)
-        self.is_training = bool(_TRAINING.search(name)) and not _OTHER_WORK.search(name)
+        self._options, self._announced_steps = follower.options, follower.announced.get(TOTAL)
+        is_announced = self._announced_steps and self._announced_steps == group.total
+        self.has_evidence = evidence.names_training(self.label) or bool(
+            is_announced and self.label.words and not evidence.names_data_work(self.label)
+        )
+        """Whether these bars are training even if they show no loss."""
+        self.is_training = self.has_evidence
+        if self._options.is_first_release:
+            self.is_training = evidence.named_training_in_first_release(self.label)
+        self._validation = ValidationBatches()
+        self._unit: str | None = None if self._options.grad_accum > 1 else "steps"
+        """What the bars count. It is None until their first frames, which wait in `_first_frames`, have shown that."""
+        self._first_frames: list[Frame] = []
         self.is_replaced, self.event_count = False, follower.event_count
         self.bar = Bar(self._on_first_step, follower.options.rates)
         self.launch: Launch | None = None
@@ -99,16 +143,73 @@ class _BarSequence:
 
     def take(self, group: FrameGroup, line: int) -> None:
         self.label, self._total, self._line, self.is_replaced = group.label, group.total, line, False
-        rest = iter(group.frames)
-        while opening := self.bar.take(rest):
-            self.bar.close()
-            self.bar = Bar(self._on_first_step, self._follower.options.rates)
-            self.bar.take([opening])
+        self._read(self._validation.take(group.frames))
+
+    def take_evaluation(self, evaluation: list[Frame]) -> None:
+        for frame in () if self._options.is_first_release else evaluation:
+            self._read(self._validation.take_evaluation(frame))
+        self.bar.pause()
+        self.bar.follow_evaluation(evaluation)
 
     def close(self, cut_short: bool) -> None:
+        self._read(self._validation.release(), is_last=True)
         self.bar.close(cut_short)
         if self.launch and not self.bar.launch and not self._is_next_epoch():
             self.launch.readings.problems.append(NO_STEP)
+        if self.launch:
+            self._report_unit(self.launch)
+
+    def _read(self, ready: list[Frame], is_last: bool = False) -> None:
+        if self._unit is None:
+            ready = self._decide_unit(ready, is_last)
+        if self._unit == "micro-batches" and not self._options.is_first_release:
+            ready = [in_steps(frame, self._options.grad_accum) for frame in ready]
+        rest = iter(ready)
+        while True:
+            opening = self.bar.take(rest)
+            self._update_total()
+            if not opening:
+                return
+            self.bar.close()
+            self.bar = Bar(self._on_first_step, self._options.rates)
+            self.bar.take([opening])
+
+    def _decide_unit(self, new: list[Frame], is_last: bool) -> list[Frame]:
+        """Decide what the bars count as soon as their frames allow it, and return the frames that can be read now."""
+        every = self._first_frames + new
+        start = next((index for index, frame in enumerate(every) if frame[1] != "0"), len(every))
+        first = every[start : start + _FRAMES_TO_DECIDE]
+        postfix = next((frame[5] for frame in first if frame[5]), "")
+        if not (postfix or len(first) == _FRAMES_TO_DECIDE or (first and is_last)):
+            self._first_frames = first
+            return every[:start]
+        total, is_lightning = int(first[0][2] or 0), self._follower.is_lightning
+        self._unit = evidence.counted_unit(
+            self.label, total, postfix, self._options, announced=self._announced_steps, is_lightning=is_lightning
+        )
+        return every
+
+    def _report_unit(self, launch: Launch) -> None:
+        options, counted = self._options, launch.readings.last_step or 0
+        if options.is_first_release:
+            if self._unit == "micro-batches":
+                launch.warn_of_new_rule("counts micro-batches as steps")
+        elif self._unit == "unknown" and not options.steps:
+            launch.warn(
+                f"the log does not show whether its bar counts steps or micro-batches ('grad_accum' is "
+                f"{options.grad_accum}), so each count is taken as a step; set 'steps' in the case to settle it"
+            )
+        elif self._unit == "unknown" and options.steps and counted > options.steps:
+            launch.readings.problems.append(
+                f"the bar counted {counted}, but the case has 'steps: {options.steps}', so the bar may count "
+                "micro-batches; correct 'steps', label the bar like 'Epoch 1/3', or report the steps with the probe"
+            )
+
+    def _update_total(self) -> None:
+        """Take the total of the bar's latest frame, which leaves out micro-batches and validation batches."""
+        if self.bar.launch and not self._options.is_first_release and (total := self.bar.last[2]):
+            self._length = int(total)
+            self.bar.launch.readings.total = self._run_total(self.bar.offset)
 
     def _is_next_epoch(self) -> bool:
         if self.label.epoch is not None and self._epoch is not None:
@@ -119,7 +220,8 @@ class _BarSequence:
         """Start a launch or its next epoch. Return the launch, and the steps of its earlier epochs."""
         follower, before, offset = self._follower, self._counted, 0
         if self.launch and self._is_next_epoch():
-            offset = before.offset + before.highest
+            # The batches that were left over at the end of an epoch made a step too.
+            offset = before.offset + before.highest + (before.last[6] == MID_STEP)
             self.bar.loss_first = before.loss_first
         else:
             self.launch = Launch(follower, self._line, is_training=self.is_training)
@@ -134,11 +236,11 @@ class _BarSequence:
 
     def _run_total(self, offset: int) -> int | None:
         """Return the step at which the run is to end, if the bar shows it."""
-        epoch, epochs = self.label.epoch, self.label.epochs
-        if self._total is None or epoch is None:
-            return self._total and offset + self._total
+        epoch, epochs = self._epoch, self.label.epochs
+        if self._length is None or epoch is None:
+            return self._length and offset + self._length
         # The total of one epoch is not the run's, which may end within it.
-        return offset + self._total * max(epochs - epoch + 1, 1) if epochs and epoch else None
+        return offset + self._length * max(epochs - epoch + 1, 1) if epochs and epoch else None
 
 
 reader = BarFollower

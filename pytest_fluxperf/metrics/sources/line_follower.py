@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 
 from pytest_fluxperf.metrics.parsing.clock import Clock
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
@@ -12,6 +11,9 @@ from pytest_fluxperf.metrics.readers import Reader, Step
 # These are the prefixes that torchrun, srun and mpirun put before a line.
 _RANK = re.compile(r"\[(?:rank|default) ?(\d{1,6})\]|^ *(\d{1,6}): |^\[\d+,(\d{1,6})\]<std")
 _NON_NEGATIVE = ("seconds", "samples", "samples_per_device", "peak_memory_bytes")
+_EVALUATION = re.compile(
+    r"(?<![a-z])(?:eval|evaluat(?:e|ing|ion)|val|validat(?:e|ing|ion)|valid(?=[ _/]loss))(?![a-z])", re.IGNORECASE
+)
 # If several ranks print the same steps without a prefix, one of them may be this many lines late.
 _MOST_LINES_LATE = 3
 
@@ -32,16 +34,22 @@ class LineFollower(Follower):
         return self._ranks.launch if self._ranks else None
 
     def wants(self, data: bytes) -> bool:
-        return any(contains(data, clue.encode()) for clue in self._clues)
+        return self._uses_a_clock or any(contains(data, clue.encode()) for clue in self._clues)
 
     def feed(self, text: str, line: int) -> None:
-        for index, content in self._lines(text):
+        lines, after_step = text.split("\n"), 0
+        indices = {index for clue in self._clues for index, content in enumerate(lines) if clue in content}
+        for index in sorted(indices):
+            content = lines[index]
             try:
-                if step := self._reader.read(content):
+                if step := content and self._reader.read(content):
+                    self._look_for_evaluation(lines[after_step:index])
+                    after_step = index + 1
                     self._take(step, content, line + index)
             except Exception as error:
                 name = type(self._reader).__name__
                 self._failure = self._failure or f"{name} failed with {error!r} at this line: {content[:200]}"
+        self._look_for_evaluation(lines[after_step:])
 
     def finish(self, cut_short: bool) -> None:
         if self._ranks:
@@ -50,11 +58,15 @@ class LineFollower(Follower):
         elif self._failure:
             self.example += f" ({self._failure})"
 
-    def _lines(self, text: str) -> Iterator[tuple[int, str]]:
-        """Return the lines that contain one of the reader's clues, each with its index."""
-        lines = text.split("\n")
-        indices = {index for clue in self._clues for index, content in enumerate(lines) if clue in content}
-        return ((index, lines[index]) for index in sorted(indices) if lines[index])
+    @property
+    def _uses_a_clock(self) -> bool:
+        return bool(self._ranks and self._ranks.last_clock)
+
+    def _look_for_evaluation(self, lines: list[str]) -> None:
+        """Note an evaluation in these lines, which are no steps. A clock runs on during an evaluation."""
+        if self._ranks and self._uses_a_clock:
+            # Each of the words has "val" in it, and this search is much quicker than the pattern.
+            self._ranks.has_evaluated |= any("val" in line.lower() and _EVALUATION.search(line) for line in lines)
 
     def _take(self, step: Step, content: str, line: int) -> None:
         if not 0 <= step.number < 2**53:
@@ -81,7 +93,10 @@ class _Ranks:
         self._main_rank = math.inf
         """The lowest rank that gives a loss. Its values are used, whichever rank prints first."""
         self._steps_repeat = False
-        self._last_clock: tuple[int, float] | None = None
+        self.last_clock: tuple[int, float] | None = None
+        """The last step that gave the time of its line, and that time."""
+        self.has_evaluated = False
+        """Whether the log has mentioned an evaluation since that step."""
         self._clock: Clock | None = None
 
     def is_new_launch(self, number: int, rank: int | None, was_announced: bool, crashed: bool) -> bool:
@@ -127,9 +142,19 @@ class _Ranks:
 
     def _time(self, number: int, clock: float) -> None:
         """Work out step times from the time at which a step's line was printed."""
-        before, self._last_clock = self._last_clock, (number, clock)
+        before, self.last_clock = self.last_clock, (number, clock)
+        has_evaluated, self.has_evaluated = self.has_evaluated, False
+        if has_evaluated and self.launch.options.is_first_release:
+            self.launch.warn_of_new_rule("counts the time of evaluations as training")
+            has_evaluated = False
         if isinstance(clock, int):
             self._clock = self._clock or Clock(self.launch, number, clock)
+            if has_evaluated:
+                self._clock.pause(None)
             self._clock.tick(number, clock)
         elif before and 0 <= clock - before[1] < math.inf:
-            self.launch.put(number, {"seconds": (clock - before[1]) / (number - before[0])})
+            steps, seconds = number - before[0], clock - before[1]
+            if has_evaluated:
+                self.launch.left_out.append((number, steps, seconds))
+            else:
+                self.launch.put(number, {"seconds": seconds / steps})

@@ -44,6 +44,7 @@ class LogParser:
         else:
             rows = [(f"  {name}", follower.example) for name, follower in self._followers.items()]
             sought = ["Looked in the log for lines like these:", *table(rows, "<<")]
+            sought.append("A bar needs a loss or a label such as 'Steps'. To trust any bar, write 'reader: tqdm'.")
         fix = [
             "For other lines, give the case a pattern with named groups:",
             f"  reader: {{pattern: '{EXAMPLE_PATTERN}'}}",
@@ -60,7 +61,7 @@ class LogParser:
         """Read the rest. `cut_short` says that the run was ended from outside, perhaps in the middle of a step."""
         self._read_lines(self._lines.feed(b"\n"))
         for follower in self._followers.values():
-            follower.is_finished = True
+            follower.line_count = self._line
             follower.finish(cut_short)
         if launch := self._choose():
             launch.finish()
