@@ -159,6 +159,11 @@ def test_bar_that_counts_steps_is_not_divided(log, steps):
     assert (readings.last_step, readings.problems, readings.warnings) == (400, [], [])
 
 
+def test_epochs_that_show_only_their_last_frame_count_on():
+    log = "".join(frame(31, 31, 150, label=f"Epoch {epoch}/4") for epoch in range(1, 5))
+    assert list(read(log, grad_accum=4, steps=124).readings.steps) == [31, 62, 93, 124]
+
+
 def test_bar_that_may_count_either_is_reported():
     assert "set 'steps' in the case" in read(epochs(), grad_accum=4).readings.warnings[0]
     assert "counted 400, but the case has" in read(epochs(total=100), grad_accum=4, steps=100).readings.problems[0]

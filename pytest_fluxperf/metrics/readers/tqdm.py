@@ -142,6 +142,9 @@ class _BarSequence:
         return self.launch.has_loss, self.is_training, not self.is_replaced, len(self.launch.readings.steps)
 
     def take(self, group: FrameGroup, line: int) -> None:
+        if self._unit is None and group.label.epoch != self.label.epoch:
+            # Frames that still wait must be read under their own epoch.
+            self._read([], is_last=True)
         self.label, self._total, self._line, self.is_replaced = group.label, group.total, line, False
         self._read(self._validation.take(group.frames))
 
@@ -161,7 +164,9 @@ class _BarSequence:
 
     def _read(self, ready: list[Frame], is_last: bool = False) -> None:
         if self._unit is None:
-            ready = self._decide_unit(ready, is_last)
+            decided = self._decide_unit(ready, is_last)
+            # The first release's reading does not depend on the unit, so it holds no frame back.
+            ready = ready if self._options.is_first_release else decided
         if self._unit == "micro-batches" and not self._options.is_first_release:
             ready = [in_steps(frame, self._options.grad_accum) for frame in ready]
         rest = iter(ready)
