@@ -52,7 +52,9 @@ def register(commands: Any) -> None:
 
 
 def _accept(arguments: Namespace) -> None:
-    results = [result for result in read_results(arguments.output) if result.outcome != "skipped"]
+    results = [
+        result for result in read_results(arguments.output) if result.outcome != "skipped" and not result.never_ran
+    ]
     known = {name for result in results for name in (result.id, result.case)}
     if unknown := next((name for name in arguments.ids if name not in known), None):
         raise FluxperfError(f"{shown(arguments.output)} has no run of '{unknown}'; {suggest(unknown, known)}")

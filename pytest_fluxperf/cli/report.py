@@ -40,6 +40,7 @@ def run(arguments: Namespace) -> int:
     lines = [
         *(line for line, _ in terminal.result_table(results)),
         *terminal.scaling_table(results),
+        *terminal.unfinished_lines(results),
         *(f"history: {line}" for line in shift_lines(trends)),
         overview.outcome_counts(results),
         *(f"wrote {shown(path)}" for path in written if path),

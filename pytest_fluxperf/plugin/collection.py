@@ -7,7 +7,7 @@ import pytest
 
 from pytest_fluxperf.cases.loader import is_case_file
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.plugin.exchange import Exchange, Planned
+from pytest_fluxperf.plugin.exchange import Planned
 from pytest_fluxperf.plugin.items import CaseFile, CaseItem
 from pytest_fluxperf.plugin.reporting.controller import Controller
 from pytest_fluxperf.plugin.tester import Tester
@@ -16,11 +16,10 @@ from pytest_fluxperf.report.summary_log import summary_name
 
 
 class Collection:
-    def __init__(
-        self, config: pytest.Config, tester: Tester, exchange: Exchange, controller: Controller | None
-    ) -> None:
-        """Set up the hooks. In an xdist worker `controller` is None, and the `exchange` reaches it instead."""
-        self._exchange, self._controller = exchange, controller
+    def __init__(self, config: pytest.Config, tester: Tester, controller: Controller | None) -> None:
+        """Set up the hooks. In an xdist worker `controller` is None, and the exchange reaches it instead."""
+        self._exchange, self._controller = tester.exchange, controller
+        self._is_selected = False
         self._tester, self._setup, options = tester, tester.setup, tester.setup.options
         others = (options.store.folder, options.output, options.cache, config.rootpath / RESULTS_FOLDER)
         self._not_cases = [folder.resolve() for folder in others]
@@ -34,9 +33,25 @@ class Collection:
                 return CaseFile.from_parent(parent, path=file_path, tester=self._tester)
         return None
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
+        """Keep a case only once, even with `--keep-duplicates`, since it has one result and one folder."""
+        yield
+        seen, kept, repeated = set[str](), list[pytest.Item](), list[pytest.Item]()
+        for item in items:
+            (repeated if isinstance(item, CaseItem) and item.nodeid in seen else kept).append(item)
+            seen.add(item.nodeid)
+        if repeated:
+            items[:] = kept
+            config.hook.pytest_deselected(items=repeated)
+        self._is_selected = True
+
     # This runs first, so that a worker has written its plan before xdist tells the controller that it has collected.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # pytest calls this hook after an interrupted collection too, with only some of the tests.
+        if not self._is_selected:
+            return
         refusal = self._refusal(session.items)
         if self._controller is None:
             if refusal:
@@ -60,10 +75,6 @@ class Collection:
                 path, line, _ = item.reportinfo()
                 report.longrepr = str(path), line + 1, report.longrepr[2]
         return report
-
-    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        if isinstance(item, CaseItem) and self._tester.observer.cancelled():
-            item.session.shouldstop = "interrupted"
 
     def _plan(self, items: list[pytest.Item], timed: bool) -> list[Planned]:
         """Return the selected cases. With `timed`, each has the duration that its baseline holds."""

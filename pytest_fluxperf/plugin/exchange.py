@@ -1,5 +1,6 @@
 """A private folder through which the processes of one pytest run tell each other what xdist cannot carry."""
 
+import hashlib
 import os
 import time
 from collections.abc import Iterator
@@ -44,11 +45,21 @@ class Exchange:
         if not (self.folder / "plan").exists():
             write_atomically(self.folder / "plan", TypeAdapter(list[Planned]).dump_json(plan).decode())
 
-    def plan(self) -> list[Planned]:
+    def plan(self) -> list[Planned] | None:
+        """Return the plan, or None if no worker has finished its collection."""
         try:
             return TypeAdapter(list[Planned]).validate_json((self.folder / "plan").read_bytes())
         except FileNotFoundError:
-            return []
+            return None
+
+    def claim(self, node_id: str) -> bool:
+        """Note that a test is starting. Return False if any process of this run has started it before."""
+        path = self.folder / f"started-{hashlib.sha256(node_id.encode(errors='replace')).hexdigest()}"
+        if path.exists():
+            return False
+        with suppress(OSError):
+            path.touch()
+        return True
 
     def refuse(self, error: str) -> None:
         """Pass a usage error to the controller. If a worker raised it, only that worker would stop."""

@@ -15,8 +15,8 @@ from pytest_fluxperf.plugin import xdist_api
 from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
-from pytest_fluxperf.report.result import Result, Subject
-from pytest_fluxperf.report.text import explain
+from pytest_fluxperf.report.result import Outcome, Result, Subject
+from pytest_fluxperf.report.text import excuse, explain
 from pytest_fluxperf.runner.parts import PartsGate
 from pytest_fluxperf.runner.variant import dry_run
 
@@ -51,6 +51,7 @@ class CaseItem(pytest.Item):
         self.result: Result | None = None
         self.commands: str | None = None
         """The commands that a dry run prints."""
+        self._outcome: tuple[Outcome, str] | None = None
 
     @property
     def subject(self) -> Subject:
@@ -61,18 +62,30 @@ class CaseItem(pytest.Item):
         if setup.dry_run:
             self.commands = dry_run(self.case, setup.executor, setup.options.cache, setup.options.output / self.case.id)
             pytest.skip("dry run")
+        # A plugin such as pytest-rerunfailures may call this again. A second run could hide the first one's failure.
+        if self._outcome is None:
+            self._outcome = self._run_once()
+        outcome, message = self._outcome
+        if outcome == "skipped":
+            pytest.skip(message)
+        if outcome == "xfailed":
+            pytest.xfail(message)
+        if outcome == "failed":
+            raise CaseFailed(message)
+
+    def _run_once(self) -> tuple[Outcome, str]:
+        """Run the case, and return its outcome with the text that pytest shows for it."""
+        setup = self.tester.setup
+        if not self.tester.exchange.claim(self.nodeid):
+            return "failed", f"{self.subject.id}: its first run in this pytest run broke off, and it is not run again"
         with self.tester.observer.running(self.subject.id):
             self.result = result = self.run()
         self.user_properties += junit.properties(result)
-        if result.outcome == "skipped":
-            pytest.skip(result.headline)
-        if result.outcome == "xfailed":
-            pytest.xfail(f"{self.case.xfail} ({result.headline})")
         if result.outcome == "failed":
             target = shlex.quote(f"{shown(self.path)}::{result.id}")
-            raise CaseFailed(
-                explain(result, setup.options.output, f"pytest {target} --update-baselines {setup.flags}".strip())
-            )
+            record = f"pytest {target} --update-baselines {setup.flags}".strip()
+            return "failed", explain(result, setup.options.output, record)
+        return result.outcome, excuse(result) if result.outcome == "xfailed" else result.headline
 
     def run(self) -> Result:
         return self.tester.gate.run(self.case, self.subject)

@@ -38,10 +38,10 @@ def register(config: pytest.Config) -> None:
     setup = replace(setup, options=replace(setup.options, output=output))
     observer = ExchangeObserver(exchange, xdist_api.own_name(config), os.getppid() if sent else None)
     controller = None if sent else Controller(config, setup, exchange)
-    collection = Collection(config, Tester(config, setup, observer), exchange, controller)
-    plugins: list[object] = [collection, Interrupts(exchange, observer, is_worker=bool(sent))]
+    collection = Collection(config, Tester(config, setup, exchange, observer), controller)
+    plugins: list[object] = [collection, Interrupts(config, exchange, observer, is_worker=bool(sent))]
     if controller:
-        plugins += [controller, *_other_reporters(config, setup, controller)]
+        plugins += [controller, controller.ending, *_other_reporters(config, setup, controller)]
         if config.pluginmanager.hasplugin("xdist"):
             plugins.append(_XdistController(controller, setup, exchange))
     else:
@@ -52,7 +52,7 @@ def register(config: pytest.Config) -> None:
 
 def _other_reporters(config: pytest.Config, setup: Setup, controller: Controller) -> Iterator[object]:
     if setup.trains and config.getoption("xmlpath", None):
-        yield JUnit(config, controller)
+        yield JUnit(config, setup.options.output, controller)
     if setup.trains and benchmark.is_asked_for(config):
         yield benchmark.Benchmark(setup.options.output, controller)
 
@@ -62,7 +62,6 @@ class _XdistController:
 
     def __init__(self, controller: Controller, setup: Setup, exchange: Exchange) -> None:
         self._controller, self._setup, self._exchange = controller, setup, exchange
-        self._begun = False
 
     def pytest_configure_node(self, node: Any) -> None:
         folders = {"fluxperf_output": str(self._setup.options.output), "fluxperf_exchange": str(self._exchange.folder)}
@@ -74,14 +73,22 @@ class _XdistController:
         packs = config.getoption("dist") == "load"
         return PackingScheduler(config, log, lambda: self._controller.plan) if packs else None
 
-    def pytest_xdist_node_collection_finished(self) -> None:
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         if refusal := self._exchange.refusal():
             raise pytest.UsageError(refusal)
-        if not self._begun:
-            self._begun = True
-            self._controller.begin(self._exchange.plan())
+        if self._controller.is_collected or (plan := self._exchange.plan()) is None:
+            return
+        if plan and node.config.getoption("dist") == "each":
+            raise pytest.UsageError(
+                "--dist each would run every case once in each worker, and a case has one result and one folder; "
+                "use --dist load, or --baseline-runs N to record several runs"
+            )
+        self._controller.begin(plan)
 
-    def pytest_testnodedown(self, node: Any) -> None:
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        # A worker that `pytest.exit` has stopped ends the run. The case that xdist then blames has not crashed.
+        if xdist_api.was_stopped(error):
+            self._exchange.cancel()
         self._exchange.clear_status(xdist_api.name_of_worker(node))
 
 

@@ -8,14 +8,14 @@ from pytest_fluxperf.cases.loader import refuse_duplicates
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.launch.command import request_for
-from pytest_fluxperf.plugin.exchange import ExchangeObserver
+from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver
 from pytest_fluxperf.plugin.settings.setup import Setup
 from pytest_fluxperf.runner.gated import Gate
 
 
 class Tester:
-    def __init__(self, config: pytest.Config, setup: Setup, observer: ExchangeObserver) -> None:
-        self._config, self.setup, self.observer = config, setup, observer
+    def __init__(self, config: pytest.Config, setup: Setup, exchange: Exchange, observer: ExchangeObserver) -> None:
+        self._config, self.setup, self.exchange, self.observer = config, setup, exchange, observer
         self.gate = Gate(setup.executor, setup.options, observer)
         self._files: dict[Path, list[Case]] = {}
         self._by_id: dict[str, Case] = {}
@@ -25,6 +25,8 @@ class Tester:
         """Return the cases of a file. It is loaded once, since pytest may collect it twice."""
         if path not in self._files:
             cases = self.setup.loader.load(path)
+            if self._config.getoption("runxfail", False):
+                cases = [case.model_copy(update={"xfail": None}) for case in cases]
             refuse_duplicates(cases, self._by_id)
             self._files[path] = cases
         return self._files[path]

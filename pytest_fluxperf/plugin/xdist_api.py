@@ -25,3 +25,8 @@ def send_to_worker(node: Any, values: Mapping[str, str]) -> None:
 
 def name_of_worker(node: Any) -> str:
     return str(node.gateway.id)
+
+
+def was_stopped(error: object) -> bool:
+    """Return whether the `error` of `pytest_testnodedown` means Ctrl-C or `pytest.exit`, and not a crash."""
+    return error == "keyboard-interrupt"

@@ -12,9 +12,11 @@ from statistics import median
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import unit_of
-from pytest_fluxperf.errors import Fault
+from pytest_fluxperf.devices.families import accelerator_of
+from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt, counted_attempts, final_verdict, slow_runs
 from pytest_fluxperf.gate.baselines.store import Store
+from pytest_fluxperf.gate.metric_rules import directions_of
 from pytest_fluxperf.gate.recording.candidate import candidate_of, noise_warnings
 from pytest_fluxperf.gate.recording.writing import Change, provenance_of, record
 from pytest_fluxperf.gate.verdict import Check, Verdict
@@ -23,8 +25,6 @@ from pytest_fluxperf.report.plots import plots_of
 from pytest_fluxperf.report.result import AttemptResult, Recorded, Result, Subject
 from pytest_fluxperf.wording import counted, printable
 
-# `xfail` never excuses these failures, since they only say that the case was not tried.
-_NEVER_EXPECTED = {"interrupted", "no-devices"}
 _MOST_STATUSES = 20
 
 
@@ -61,14 +61,22 @@ def result_of(
     noisy = bool(slow) and not failures
     warnings = [*verdict.warnings, *_run_warnings(attempts)]
     warnings += [f"noisy: it was too slow in {slow} of {timed} runs"] if noisy else []
-    warnings += [f"it passed, though it is expected to fail: {case.xfail}"] if case.xfail and not failures else []
+    excused = bool(case.xfail and failures and case.xfail.excuses(failures))
+    if case.xfail and not excused:
+        what = (
+            f"its xfail does not excuse {', '.join(failures)}"
+            if failures
+            else "it passed, though it is expected to fail"
+        )
+        warnings.append(f"{what}: {case.xfail}")
     candidate = None if halt else candidate_of(case, attempts)
     if candidate and attempts[-1].purpose == "record":
         warnings += noise_warnings(candidate, attempts)
-    expected = case.xfail and not _NEVER_EXPECTED & set(failures)
+    metrics = _metrics(counted_attempts(attempts))
     result = Result.of(
         subject,
-        outcome="passed" if not failures else "xfailed" if expected else "failed",
+        outcome="passed" if not failures else "xfailed" if excused else "failed",
+        xfail=printable(str(case.xfail)) if excused else None,
         failures=failures,
         headline=printable("; ".join(list(dict.fromkeys(headlines))[:3])),
         details=[printable(fault.detail.strip()) for fault in faults if fault.detail.strip()],
@@ -77,23 +85,27 @@ def result_of(
         machine=platform.machine(),
         folder=str(folder.relative_to(output)),
         attempts=[_attempt_result(attempt, output) for attempt in attempts],
-        metrics=_metrics(counted_attempts(attempts)),
+        metrics=metrics,
+        directions=directions_of(case, [name for name, value in metrics.items() if value is not None]),
+        chosen_platform=chosen_platform,
         checks=verdict.checks,
         not_gated=verdict.not_gated,
         recipe=_recipe(case),
         candidate=candidate,
-        **(_run_fields(case, counted_attempts(attempts)[0], chosen_platform) if attempts else {}),
+        **(_run_fields(case, counted_attempts(attempts)[0]) if attempts else {}),
     )
     return _redacted(result, case)
 
 
-def _run_fields(case: Case, attempt: Attempt, chosen_platform: str | None) -> dict[str, object]:
+def _run_fields(case: Case, attempt: Attempt) -> dict[str, object]:
     """Return the result's fields that say where an attempt ran and what it was compared with."""
     run, lease, match = attempt.run, attempt.run.lease, attempt.match
     statuses = Counter(printable(status.value)[:60] for status in run.measurement.item_statuses.values())
     return {
         "accelerator": lease.accelerator,
-        "platform": chosen_platform or lease.platform,
+        "platform": lease.platform,
+        "baseline_platform": match.judged_by,
+        "baseline_digest": match.figures and _digest(match.figures.model_dump(mode="json", exclude_defaults=True)),
         "devices": lease.devices,
         "versions": run.versions,
         "baseline": match.judged_by and f"{match.judged_by}/{case.id}.yaml",
@@ -106,8 +118,11 @@ def _run_fields(case: Case, attempt: Attempt, chosen_platform: str | None) -> di
 
 def _recipe(case: Case) -> str:
     """Return a digest of the settings that the id leaves out, apart from the run's length and its nodes."""
-    settings = [case.workload, case.grad_accum, case.definition.get("params"), unit_of(case)]
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+    return _digest([case.workload, case.grad_accum, case.definition.get("params"), unit_of(case)])
+
+
+def _digest(tree: object) -> str:
+    return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _changed_versions(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
@@ -119,6 +134,8 @@ def _changed_versions(old: Mapping[str, str], new: Mapping[str, str]) -> list[st
 
 
 def _headline(check: Check, slow: int, timed: int) -> str:
+    if check.headline:
+        return check.headline
     if check.failure == "throughput":
         return f"slower than its baseline, in {slow} of {counted(timed, 'run')}"
     if check.metric.endswith("_curve"):
@@ -187,10 +204,14 @@ def _metrics(attempts: Sequence[Attempt]) -> dict[str, float | int | None]:
 def _redacted(result: Result, case: Case) -> Result:
     """Hide secrets in the result's free text. Names are left alone, since a secret may be a common word."""
     redact = redactor_for(case)
-    checks = [replace(check, detail=redact(printable(check.detail))) for check in result.checks]
+    checks = [
+        replace(check, detail=redact(printable(check.detail)), headline=redact(check.headline))
+        for check in result.checks
+    ]
     return result.model_copy(
         update={
             "headline": redact(result.headline),
+            "xfail": result.xfail and redact(result.xfail),
             "details": [redact(detail) for detail in result.details],
             "warnings": [redact(warning) for warning in result.warnings],
             "checks": checks,
@@ -208,4 +229,10 @@ def record_results(store: Store, results: Sequence[Result], reason: str | None, 
     ran = max(results, key=lambda result: bool(result.versions))
     update = {"platform": platform} if platform else {}
     candidates = {result.part: result.candidate.model_copy(update=update) for result in results if result.candidate}
-    return record(store, ran.case, candidates, provenance_of(ran.commit, reason, ran.versions))
+    for candidate in candidates.values():
+        if ran.accelerator and (named := accelerator_of(candidate.platform)) not in (None, ran.accelerator):
+            raise FluxperfError(
+                f"{ran.case} ran on {ran.accelerator}, and the platform {candidate.platform} is for {named}; "
+                "name another with --baseline-platform, or run the case on that hardware"
+            )
+    return record(store, ran.case, candidates, provenance_of(ran.commit, reason, ran.versions, ran.dirty))

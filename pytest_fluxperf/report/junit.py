@@ -1,6 +1,5 @@
 """JUnit XML: completes pytest's own file from the results, or makes a file from the results alone."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +12,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report import overview
 from pytest_fluxperf.report.overview import clipped, period
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
-from pytest_fluxperf.report.text import check_table, explain, first_line, main_figures, title
+from pytest_fluxperf.report.text import check_table, excuse, explain, first_line, main_figures, title
 
 _BUILT_IN = ("throughput", "final_loss", "last_loss", "step_seconds", "peak_memory_bytes", "wall_seconds")
 _MOST_OTHER_METRICS = 50
@@ -27,6 +26,7 @@ def properties(result: Result) -> list[tuple[str, str]]:
     values: dict[str, object] = {
         "id": result.id,
         "platform": result.platform,
+        "baseline_platform": result.baseline_platform,
         "devices": ",".join(map(str, result.devices)),
         "failures": ",".join(result.failures),
         "unit": result.unit if result.metrics.get("throughput") is not None else None,
@@ -62,8 +62,8 @@ def output_of(result: Result) -> str:
     return "\n".join(lines) + "\n"
 
 
-def complete_junit(path: Path, results: Sequence[Result], prefix: str | None) -> None:
-    """Add the properties and the figures to the file that pytest has written.
+def complete_junit(path: Path, output: Path, results: Sequence[Result], prefix: str | None) -> None:
+    """Add the properties, the figures and the cases that did not run to the file that pytest has written.
 
     pytest has no public way to give properties to a suite under xdist, or to a test whose worker has crashed.
     """
@@ -72,50 +72,71 @@ def complete_junit(path: Path, results: Sequence[Result], prefix: str | None) ->
     except (OSError, ElementTree.ParseError) as error:
         raise FluxperfError(f"{shown(path)} cannot be read: {error}") from error
     for suite in root.iter("testsuite"):
-        _complete(suite, results, prefix)
+        _complete(suite, output, results, prefix)
     _write(path, root)
+
+
+def holds_cases(path: Path) -> bool:
+    """Return whether a JUnit file holds results of ours."""
+    return b'<property name="id" ' in path.read_bytes()
 
 
 def write_junit(path: Path, output: Path, results: Sequence[Result]) -> None:
     """Write a JUnit file from the results alone."""
-    counts, (start, end) = Counter(result.outcome for result in results), period(results) or (0.0, 0.0)
+    start, end = period(results) or (0.0, 0.0)
     root = Element("testsuites", name="pytest tests")
-    totals = {"failures": counts["failed"], "skipped": counts["skipped"] + counts["xfailed"], "tests": len(results)}
-    suite = SubElement(root, "testsuite", name="pytest", errors="0", time=f"{end - start:.3f}")
-    suite.attrib.update({name: str(count) for name, count in totals.items()})
+    totals = dict.fromkeys(("errors", "failures", "skipped", "tests"), "0")
+    suite = SubElement(root, "testsuite", totals, name="pytest", time=f"{end - start:.3f}")
     if start:
         suite.set("timestamp", datetime.fromtimestamp(start).astimezone().isoformat())
-    for result in results:
-        classname, name = _address(result, None)
-        # The time includes the wait for devices, as pytest's does. `_complete_case` subtracts it.
-        seconds = result.waited_seconds + sum(attempt.seconds for attempt in result.attempts)
-        case = SubElement(suite, "testcase", classname=classname, name=name, time=f"{seconds:.3f}")
-        if result.outcome == "failed":
-            SubElement(case, "failure", message=first_line(result)).text = explain(result, output)
-        elif result.outcome != "passed":
-            kind = "pytest.skip" if result.outcome == "skipped" else "pytest.xfail"
-            SubElement(case, "skipped", type=kind, message=result.headline)
-    _complete(suite, results, None)
+    _complete(suite, output, results, None)
     _write(path, root)
 
 
-def _complete(suite: Element, results: Sequence[Result], prefix: str | None) -> None:
-    by_id = {result.id: index for index, result in enumerate(results)}
-    by_address = {_address(result, prefix): index for index, result in enumerate(results)}
-    ours: dict[int, int] = {}
-    for place, case in enumerate(suite):
+def _complete(suite: Element, output: Path, results: Sequence[Result], prefix: str | None) -> None:
+    """Give the suite a test for each result, in the order of collection, after any other kinds of test."""
+    by_address = {_address(result, prefix): result.id for result in results}
+    ours: dict[str, list[Element]] = {result.id: [] for result in results}
+    others = []
+    for case in suite:
         # A case that ran has its id among its properties. One that was skipped, or whose worker died, has none.
         named = next((node.get("value", "") for node in case.iterfind("properties/property[@name='id']")), "")
-        index = by_address.get((case.get("classname", ""), case.get("name", "")))
-        if index is None and named in by_id and case.get("name", "") in named:
-            index = by_id[named]
-        if index is not None:
-            ours[place] = index
-            _complete_case(case, results[index])
-    # Put the cases in the order of collection, whichever worker finished first.
-    for place, case in zip(ours, [suite[place] for place in sorted(ours, key=ours.__getitem__)], strict=True):
-        suite[place] = case
+        if found := by_address.get((case.get("classname", ""), case.get("name", ""))):
+            ours[found].append(case)
+        elif named in ours and case.get("name", "") in named:
+            ours[named].append(case)
+        # For a test that was interrupted, pytest writes an element with no name, which reads as a pass.
+        elif case.tag != "testcase" or case.get("name"):
+            others.append(case)
+    suite[:] = others
+    for result in results:
+        # A rerun also leaves an element that reads as a pass.
+        written = [case for case in ours[result.id] if result.outcome == "passed" or _has_an_outcome(case)]
+        for case in written or [_new_case(suite, output, result, prefix)]:
+            _complete_case(case, result)
+            suite.append(case)
     _set_properties(suite, suite_properties(results))
+
+
+def _has_an_outcome(case: Element) -> bool:
+    return any(node.tag in ("failure", "error", "skipped") for node in case)
+
+
+def _new_case(suite: Element, output: Path, result: Result, prefix: str | None) -> Element:
+    """Return the element for a result that pytest has not written, and add it to the suite's totals."""
+    classname, name = _address(result, prefix)
+    # The time includes the wait for devices, as pytest's does. `_complete_case` subtracts it.
+    seconds = result.waited_seconds + sum(attempt.seconds for attempt in result.attempts)
+    case, totals = Element("testcase", classname=classname, name=name, time=f"{seconds:.3f}"), ["tests"]
+    if result.outcome == "failed":
+        SubElement(case, "failure", message=first_line(result)).text = explain(result, output)
+        totals.append("failures")
+    elif result.outcome != "passed":
+        kind = "pytest.skip" if result.outcome == "skipped" else "pytest.xfail"
+        SubElement(case, "skipped", type=kind, message=excuse(result))
+        totals.append("skipped")
+    suite.attrib.update({total: str(int(suite.get(total, 0)) + 1) for total in totals})
+    return case
 
 
 def _complete_case(case: Element, result: Result) -> None:

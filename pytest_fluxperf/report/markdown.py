@@ -22,8 +22,8 @@ _MARKS = {"failed": "❌", "passed": "✅", "xfailed": "⚠️"}
 def summary_text(output: Path, results: Sequence[Result], trends: Mapping[str, Trend]) -> str:
     ordered = overview.failures_first(results)
     failed = [result for result in ordered if result.outcome == "failed"]
-    mark = _MARKS["passed" if not failed and any(result.outcome != "skipped" for result in results) else "failed"]
-    facts = [f"{name} {_escaped(value)}" for name, value in overview.run_facts(results).items()]
+    mark = _MARKS[overview.run_outcome(results)]
+    facts = [f"{name} {_escaped(value)}" for name, value in overview.shown_facts(results).items()]
     rows = sorted(terminal.result_rows(results), key=lambda row: overview.OUTCOMES.index(row[1]))
     shifts = (f"- {_escaped(line)}" for line in shift_lines(trends))
     notes = (f"- {_escaped(line)}" for line in (*terminal.warning_lines(results), *terminal.skip_lines(results)))
@@ -31,6 +31,7 @@ def summary_text(output: Path, results: Sequence[Result], trends: Mapping[str, T
         f"## {mark} fluxperf: {overview.outcome_counts(results)}",
         ", ".join(facts),
         _section("Failures", (_failure(result, output, trends.get(result.id)) for result in failed), _FOR_FAILURES),
+        _section("Expected failures", (f"- {_escaped(line)}" for line in terminal.xfail_lines(results)), _FOR_OTHERS),
         _section("Changes over time", shifts, _FOR_OTHERS),
         _section("Cases", _table(terminal.HEADING, rows, terminal.ALIGN), _FOR_CASES),
         _section("Scaling", _table(scaling.HEADING, scaling.rows(results), scaling.ALIGN), _FOR_OTHERS),

@@ -8,6 +8,7 @@ from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.wording import printable
 
 OUTCOMES = ("failed", "xfailed", "passed", "skipped")
+UNCOMMITTED = " with uncommitted changes"
 
 
 def failures_first(results: Iterable[Result]) -> list[Result]:
@@ -19,13 +20,38 @@ def outcome_counts(results: Sequence[Result]) -> str:
     """Return the count of each outcome as text, such as `1 failed, 3 passed`."""
     counts = Counter[str](result.outcome for result in results)
     text = ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if counts[outcome])
-    return f"nothing was checked ({text or 'no results'})" if counts.keys() <= {"skipped"} else text
+    if counts.keys() <= {"skipped"}:
+        return f"nothing was checked ({text or 'no results'})"
+    is_excused = counts.keys() <= {"skipped", "xfailed"} and not any(result.measured for result in results)
+    return f"nothing was measured ({text})" if is_excused else text
+
+
+def run_outcome(results: Sequence[Result]) -> str:
+    """Return the outcome that colours the whole run. It is `passed` only if a case passed and none failed."""
+    outcomes = {result.outcome for result in results}
+    return next((outcome for outcome in ("failed", "passed", "xfailed") if outcome in outcomes), "failed")
 
 
 def run_facts(results: Sequence[Result]) -> dict[str, str]:
     """Return the platform and the commit. Where the cases differ, every value is named."""
-    facts = {"platform": _joined(r.platform for r in results), "commit": _joined(r.commit for r in results)}
+    facts = {
+        "platform": _joined(result.platform for result in results),
+        "baseline_platform": _joined(result.baseline_platform for result in results),
+        "commit": _joined(result.commit for result in results),
+        "dirty": "true" if any(result.dirty for result in results) else "",
+    }
     return {name: value for name, value in facts.items() if value}
+
+
+def shown_facts(results: Sequence[Result]) -> dict[str, str]:
+    """Return the run's facts in the form in which people read them."""
+    facts = run_facts(results)
+    shown = {
+        "platform": facts.get("platform"),
+        "judged by": facts.get("baseline_platform") if facts.get("baseline_platform") != facts.get("platform") else "",
+        "commit": facts.get("commit", "")[:10] + (UNCOMMITTED if "dirty" in facts else ""),
+    }
+    return {name: value for name, value in shown.items() if value}
 
 
 def versions(results: Sequence[Result]) -> dict[str, str]:

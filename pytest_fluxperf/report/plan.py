@@ -1,6 +1,7 @@
 """The plan: the cases that a pytest run has selected. Without it, a killed run would look green."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -13,19 +14,22 @@ from pytest_fluxperf.report.result import VERSION, Data, Result, Subject
 
 PLAN = "plan.jsonl"
 """The file that holds the plan, then each result without a folder. It goes once results.json holds every case."""
+SESSION = "pytest-session"
+"""The id of the result that stands for the whole run. It exists only if the run was cut short outside any case."""
+_KILLED = "pytest was killed, or is still running"
 
 
 class _Plan(Data):
     version: int = VERSION
     started: float
     commit: str | None
+    dirty: bool = False
     cases: list[Subject]
 
 
-def write_plan(output: Path, subjects: Iterable[Subject], started: float, commit: str | None) -> None:
-    write_atomically(
-        output / PLAN, _Plan(started=started, commit=commit, cases=list(subjects)).model_dump_json() + "\n"
-    )
+def write_plan(output: Path, subjects: Iterable[Subject], started: float, commit: str | None, dirty: bool) -> None:
+    plan = _Plan(started=started, commit=commit, dirty=dirty, cases=list(subjects))
+    write_atomically(output / PLAN, plan.model_dump_json() + "\n")
 
 
 def note_result(output: Path, result: Result) -> None:
@@ -34,8 +38,34 @@ def note_result(output: Path, result: Result) -> None:
         file.write(result.model_dump_json() + "\n")
 
 
-def not_run(subject: Subject) -> Result:
+def left_out(subject: Subject) -> Result:
+    """Return the result of a case that `-x` kept from running, because another case had failed."""
     return Result.of(subject, outcome="skipped", headline="pytest stopped before this case")
+
+
+def interrupted(subject: Subject, headline: str) -> Result:
+    return Result.of(subject, outcome="failed", failures=["interrupted"], headline=headline)
+
+
+def session_results(results: Iterable[Result], reason: str | None) -> list[Result]:
+    """Return a failed result for the run itself, if it was cut short for a `reason` and no case's result shows that.
+
+    This is an entry among the cases, so that every program that reads results.json or JUnit sees a failure.
+    """
+    if reason is None or any("interrupted" in result.failures for result in results):
+        return []
+    subject = Subject(
+        id=SESSION,
+        case=SESSION,
+        node_id="pytest",
+        network=SESSION,
+        batch_size=0,
+        precision="",
+        device_count=0,
+        accelerators=[],
+        unit="",
+    )
+    return [interrupted(subject, f"is not complete: {reason}")]
 
 
 def read_all_results(output: Path) -> list[Result]:
@@ -44,13 +74,17 @@ def read_all_results(output: Path) -> list[Result]:
         return read_results(output)
     plan, noted = _read_plan(output / PLAN)
     if (output / RESULTS).exists():
+        # The first release left the cases that did not run out of results.json, and kept the plan beside it.
         listed = {result.id: result for result in read_results(output)}
-        return [listed.get(subject.id) or not_run(subject) for subject in plan.cases]
+        is_red = any(result.outcome == "failed" for result in listed.values())
+        missing = left_out if is_red else partial(interrupted, headline="was not run: pytest stopped before it")
+        return [*listed.values(), *(missing(subject) for subject in plan.cases if subject.id not in listed)]
     # An output folder that is used again still holds the earlier run's results.
     own = {
         result.id: result for result in (*read_case_results(output), *noted) if (result.finished or 0) >= plan.started
     }
-    return [own.get(subject.id) or _unfinished(subject, plan, output) for subject in plan.cases]
+    results = [own.get(subject.id) or _unfinished(subject, plan, output) for subject in plan.cases]
+    return results + session_results(results, _KILLED if results else f"no case began, or {_KILLED}")
 
 
 def _unfinished(subject: Subject, plan: _Plan, output: Path) -> Result:
@@ -61,9 +95,10 @@ def _unfinished(subject: Subject, plan: _Plan, output: Path) -> Result:
         subject,
         outcome="failed",
         failures=["interrupted"],
-        headline="has no result: pytest was killed, or is still running",
+        headline=f"has no result: {_KILLED}",
         folder=folder.name if emptied and subject.part is None else None,
         commit=plan.commit,
+        dirty=plan.dirty,
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.cases.values import Accelerator, Direction
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.attempts import Purpose
 from pytest_fluxperf.gate.recording.candidate import Candidate
@@ -47,6 +47,7 @@ class Recorded(Data):
 
     date: str
     commit: str | None = None
+    dirty: bool = False
     reason: str | None = None
 
 
@@ -90,24 +91,37 @@ class Result(Subject):
     failures: list[Failure] = Field(default_factory=list)
     headline: str = ""
     """What went wrong, or why the case was skipped."""
+    xfail: str | None = None
+    """The reason that excuses the failure, where the outcome is `xfailed`."""
     details: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     noisy: bool = False
     """Whether it passed although one of its runs was too slow."""
     accelerator: Accelerator | None = None
     platform: str | None = None
+    """The platform that it ran on."""
+    baseline_platform: str | None = None
+    """The platform whose baseline it was compared with. That may be a whole accelerator, such as `cpu`."""
+    chosen_platform: str | None = None
+    """The name that `--baseline-platform` gave. The history keeps the result under it."""
     machine: str | None = None
     devices: list[int] = Field(default_factory=list)
     folder: str | None = None
     """Its folder, relative to the output folder."""
     attempts: list[AttemptResult] = Field(default_factory=list)
     metrics: dict[str, float | int | None] = Field(default_factory=dict)
+    directions: dict[str, Direction] = Field(default_factory=dict)
+    """For each metric, whether `higher` or `lower` is better. None means that a change either way counts."""
     checks: list[Check] = Field(default_factory=list)
     not_gated: dict[str, str] = Field(default_factory=dict)
     commit: str | None = None
+    dirty: bool = False
+    """Whether the working tree had uncommitted changes when pytest started."""
     versions: dict[str, str] = Field(default_factory=dict)
     baseline: str | None = None
     """The file that it was judged by, below the baselines folder."""
+    baseline_digest: str | None = None
+    """A digest of the figures that it was compared with. It tells the history when a change was accepted."""
     changed: list[str] = Field(default_factory=list)
     """The software that differs from the baseline's."""
     recorded: Recorded | None = None
@@ -132,6 +146,11 @@ class Result(Subject):
         """Return whether the case ran soundly to its end, so that its figures compare with those of other runs."""
         cut_short = any(attempt.ended_by == "loss" for attempt in self.attempts)
         return bool(self.attempts) and set(self.failures) <= _FAILURES_OF_SOUND_RUNS and not cut_short
+
+    @property
+    def never_ran(self) -> bool:
+        """Return whether pytest stopped before the case had made a run."""
+        return self.failures == ["interrupted"] and not self.attempts
 
     @classmethod
     def of(cls, subject: Subject, **fields: object) -> "Result":

@@ -9,7 +9,7 @@ from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.recording.writing import Change
 from pytest_fluxperf.report import scaling
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
-from pytest_fluxperf.report.text import figure, label
+from pytest_fluxperf.report.text import excuse, figure, label
 from pytest_fluxperf.wording import change, counted, duration, number, table
 
 HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
@@ -25,7 +25,7 @@ def result_table(results: Sequence[Result]) -> list[tuple[str, str]]:
 
 
 def result_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
-    """Yield a row for each case that ran. The parts of a case that passed share one row."""
+    """Yield a row for each case that ran. The parts of a case that passed share a row, as do those never run."""
     ran = sorted(
         (result for result in results if result.outcome != "skipped"), key=lambda result: result.id.split("::")
     )
@@ -34,7 +34,9 @@ def result_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
         if passed := [result for result in members if result.part is not None and result.outcome == "passed"]:
             seconds = sum(result.metrics.get("wall_seconds") or 0 for result in passed)
             yield case, "passed", "", "", "", "", "", duration(seconds), _parts_note(passed)
-        yield from (result_row(result) for result in members if result.part is None or result.outcome != "passed")
+        if never_ran := [result for result in members if result.part is not None and result.never_ran]:
+            yield case, "failed", "", "", "", "", "", "", f"interrupted, {counted(len(never_ran), 'part')}"
+        yield from (result_row(r) for r in members if r.part is None or not (r.outcome == "passed" or r.never_ran))
 
 
 def scaling_table(results: Sequence[Result]) -> list[str]:
@@ -46,7 +48,26 @@ def lines_below_the_table(results: Sequence[Result], changes: Sequence[Change]) 
     """Return the tables of scaling and of recorded baselines, with blank lines around them, and the skipped cases."""
     tables = filter(None, (scaling_table(results), change_table(changes) if changes else []))
     lines = [line for one in tables for line in ("", *one)]
-    return [*lines, *([""] if lines else []), *skip_lines(results)]
+    excused = (f"xfailed {line}" for line in xfail_lines(results))
+    return [*lines, *([""] if lines else []), *excused, *unfinished_lines(results), *skip_lines(results)]
+
+
+def xfail_lines(results: Sequence[Result]) -> Iterator[str]:
+    """Yield a line for each expected failure, which says what was excused and why."""
+    for result in results:
+        if result.outcome == "xfailed":
+            kinds = ", ".join(result.failures) + ("" if result.measured else ", so nothing was checked")
+            yield f"{result.id}: {kinds}; excused by: {excuse(result)}"
+
+
+def unfinished_lines(results: Sequence[Result]) -> Iterator[str]:
+    """Yield a line for each reason why cases did not run. pytest itself shows no failure for them."""
+    ids: dict[str, list[str]] = {}
+    for result in results:
+        if result.never_ran:
+            ids.setdefault(result.headline, []).append(result.id)
+    for headline, (first, *others) in ids.items():
+        yield f"{first} {headline}" + (f"; the same holds for {len(others)} more" if others else "")
 
 
 def skip_lines(results: Sequence[Result]) -> Iterator[str]:

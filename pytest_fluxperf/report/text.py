@@ -15,12 +15,22 @@ _MOST_ROWS = 25
 
 def label(metric: str, unit: str) -> str:
     """Return the name under which reports show a metric."""
-    names = {"throughput": unit, "final_loss": "final loss", "peak_memory_bytes": "peak memory"}
+    names = {
+        "throughput": unit,
+        "final_loss": "final loss",
+        "peak_memory_bytes": "peak memory",
+        "wall_seconds": "whole run",
+        "samples_per_step": "samples a step",
+    }
+    if metric.endswith("_last"):
+        return f"last {metric.removesuffix('_last')}"
     return names.get(metric, f"{metric.removesuffix('_curve')} curve" if metric.endswith("_curve") else metric)
 
 
 def figure(metric: str, value: float | None) -> str:
     """Return a metric's value as text."""
+    if metric == "wall_seconds" and value is not None:
+        return duration(value)
     return size(value) if metric.endswith("_bytes") else number(value)
 
 
@@ -31,7 +41,11 @@ def main_figures(result: Result) -> list[tuple[str, str]]:
 
 
 def title(result: Result) -> str:
-    return f"{result.id} on {result.platform}" if result.platform else result.id
+    """Return the id with the platform that the case ran on, and the one that `--baseline-platform` named."""
+    if not result.platform:
+        return result.id
+    is_other = result.chosen_platform not in (None, result.platform) and result.baseline_platform
+    return f"{result.id} on {result.platform}" + (f", judged by {result.baseline_platform}" if is_other else "")
 
 
 def first_line(result: Result) -> str:
@@ -43,6 +57,11 @@ def first_line(result: Result) -> str:
         if not c.passed and c.baseline is not None
     ]
     return f"{title(result)}: {result.headline}" + (f" ({'; '.join(figures[:2])})" if figures else "")
+
+
+def excuse(result: Result) -> str:
+    """Return the reason why a case was expected to fail, and how it failed."""
+    return f"{result.xfail} ({result.headline})" if result.xfail else result.headline
 
 
 def explain(result: Result, output: Path, record_command: str = "") -> str:

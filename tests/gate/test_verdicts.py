@@ -76,7 +76,7 @@ def test_failure_says_what_by_how_much_what_changed_and_what_to_do(project):
     done = project.run("--baseline-platform", "lab", SECONDS=0.625)
     done.stdout.fnmatch_lines(
         [
-            "net_bs2_fp32_1p on lab: slower than its baseline, in 2 of 2 runs*",
+            "net_bs2_fp32_1p on cpu-*, judged by lab: slower than its baseline, in 2 of 2 runs*",
             "* measured * baseline * change * limit",
             "  images/s * 3.2 * 4 * -20.0% * -5% * FAIL",
             "  final loss * +0.0% * ±2% * ok",

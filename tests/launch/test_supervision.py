@@ -94,8 +94,9 @@ def test_interrupt_ends_the_children_and_writes_results_and_junit(project, npus,
     assert process.wait(60) == pytest.ExitCode.INTERRUPTED
     assert not survivors(project)
     outcomes = {name[:6]: (result["outcome"], result["failures"]) for name, result in project.results().items()}
-    assert outcomes == {"a-done": ("passed", []), "b-hung": ("failed", ["interrupted"])}
-    assert 'failures="1"' in (project.path / "junit.xml").read_text()
+    interrupted = ("failed", ["interrupted"])
+    assert outcomes == {"a-done": ("passed", []), "b-hung": interrupted, "c-neve": interrupted}
+    assert 'failures="2"' in (project.path / "junit.xml").read_text()
     assert [path.name for path in project.baselines] == ["a-done_bs1_fp32_2p.yaml"]
 
 

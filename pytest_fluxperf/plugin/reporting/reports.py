@@ -1,7 +1,7 @@
 """The history and the reports of a pytest run, in the controller."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,12 +9,14 @@ import pytest
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.plugin.reporting.tree import Tree
 from pytest_fluxperf.report import plan
 from pytest_fluxperf.report.files import RESULTS
 from pytest_fluxperf.report.history.findings import failing_text, shift_lines
 from pytest_fluxperf.report.history.store import nights_of, open_history
 from pytest_fluxperf.report.history.trends import TRENDS, Trend, trends_of, write_trends
 from pytest_fluxperf.report.html.page import PAGE
+from pytest_fluxperf.report.junit import JUNIT, holds_cases
 from pytest_fluxperf.report.markdown import SUMMARY
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.report.writing import warn_on_error, write_reports
@@ -23,11 +25,10 @@ _MOST_FINDINGS = 10
 
 
 class Reports:
-    """The reports of one pytest run. The controller calls `begin`, `note` for each result, `finish` and `show`."""
+    """The reports of one pytest run. The controller calls the methods in the order in which they are written."""
 
     def __init__(self, output: Path, history: Path | None) -> None:
         self._output, self._history = output, history
-        self._subjects: Sequence[Subject] = ()
         self._trends: dict[str, Trend] = {}
         self._has_plan = self._has_page = False
         self._warnings: list[str] = []
@@ -35,13 +36,20 @@ class Reports:
     def warn(self, text: str) -> None:
         self._warnings.append(text)
 
-    def begin(self, subjects: Sequence[Subject], commit: str | None) -> None:
-        """Write down which cases are to be trained. A run that trains none has no reports."""
-        self._subjects = subjects
-        # If this run is killed, the files of an earlier run must not be taken for its own.
+    def start(self) -> None:
+        """Remove an earlier run's reports, and note that this run has begun, in case it is killed."""
         self._remove(RESULTS, PAGE, SUMMARY, TRENDS)
+        # A JUnit file in this folder may also be that of the project's unit tests.
+        with suppress(OSError):
+            if holds_cases(self._output / JUNIT):
+                self._remove(JUNIT)
+        with suppress(FluxperfError):
+            plan.write_plan(self._output, [], time.time(), None, False)
+
+    def begin(self, subjects: Sequence[Subject], tree: Tree) -> None:
+        """Write down which cases are to be trained."""
         with warn_on_error(self.warn, "had this run been killed, its unfinished cases would have gone unreported"):
-            plan.write_plan(self._output, subjects, time.time(), commit)
+            plan.write_plan(self._output, subjects, time.time(), tree.commit, tree.dirty)
             self._has_plan = True
 
     def note(self, result: Result) -> None:
@@ -50,23 +58,22 @@ class Reports:
             with suppress(FluxperfError):
                 plan.note_result(self._output, result)
 
-    def finish(self, results: Mapping[str, Result]) -> None:
-        """Add the results, which are given by node id, to the history, and write the reports."""
-        whole = len(results) == len(self._subjects) and (self._output / RESULTS).exists()
-        if self._has_plan and (whole or not results):
+    def finish(self, results: Sequence[Result]) -> None:
+        """Add the results to the history, and write the reports."""
+        # If no case ran, the empty plan stays beside an earlier run's results, so that they are not taken for new.
+        if (self._output / RESULTS).exists() or not (results or any(self._output.glob("*/*"))):
             self._remove(plan.PLAN)
-        if not (results and self._subjects):
+        if not results:
             return
-        every = [results.get(subject.node_id) or plan.not_run(subject) for subject in self._subjects]
-        if self._history and (nights := list(nights_of(every))):
+        if self._history and (nights := list(nights_of(results))):
             consequence = f"the history was not updated (to do so later: fluxperf history add {shown(self._output)})"
             with warn_on_error(self.warn, consequence), open_history(self._history, create=True) as history:
-                self._trends = trends_of(every, history)
+                self._trends = trends_of(results, history)
                 history.add(nights)
         if self._trends:
             with warn_on_error(self.warn, f"{TRENDS} was not written"):
                 write_trends(self._output, self._trends)
-        self._has_page = bool(write_reports(self._output, every, self._trends, self.warn))
+        self._has_page = bool(write_reports(self._output, results, self._trends, self.warn))
 
     def show(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._has_page:

@@ -14,20 +14,20 @@ from pytest_fluxperf.report.result import Result
 class Updates:
     def __init__(self, setup: Setup, reason: str | None, arguments: Sequence[str]) -> None:
         self._setup, self._reason, self._arguments = setup, reason, arguments
-        self._parts: dict[str, list[Result]] = {}
         self.changes: list[Change] = []
 
     def take(self, result: Result) -> None:
-        """Record a case that has passed. Parts are kept until the end, since they share one file."""
-        if result.outcome == "passed" and result.candidate:
-            if result.part is None:
-                self._record([result])
-            else:
-                self._parts.setdefault(result.case, []).append(result)
+        """Record a case that has passed. Parts are recorded at the end, since they share one file."""
+        if result.part is None and _is_recordable(result):
+            self._record([result])
 
     def finish(self, results: Sequence[Result]) -> Iterator[str]:
         """Record the parts, and yield each reason why the update has failed."""
-        for parts in self._parts.values():
+        by_case: dict[str, list[Result]] = {}
+        for result in results:
+            if result.part is not None and _is_recordable(result):
+                by_case.setdefault(result.case, []).append(result)
+        for parts in by_case.values():
             try:
                 self._record(parts)
             except FluxperfError as error:
@@ -47,6 +47,10 @@ class Updates:
 
     def _record(self, results: Sequence[Result]) -> None:
         self.changes.append(record_results(self._setup.options.store, results, self._reason))
+
+
+def _is_recordable(result: Result) -> bool:
+    return result.outcome == "passed" and result.candidate is not None
 
 
 def _without_pool(arguments: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
 from pytest_fluxperf.cases.values import ACCELERATORS
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.devices.families import FAMILIES, accelerator_of
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
 from pytest_fluxperf.launch.executor import Executor
@@ -41,8 +41,8 @@ def setup_of(config: pytest.Config) -> Setup:
     _refuse_conflicts(config)
     executor = executor_of(config)
     platform = options.value(config, "--baseline-platform")
-    if platform is not None and check_platform_name(platform, "--baseline-platform") in ACCELERATORS:
-        _refuse_other_accelerator(platform, executor)
+    if platform is not None:
+        _refuse_other_accelerator(config, check_platform_name(platform, "--baseline-platform"), executor)
     dry_run, prepare_only = (bool(options.value(config, f"--fluxperf-{flag}")) for flag in ("dry-run", "prepare-only"))
     output = options.value(config, "--fluxperf-output")
     here = config.invocation_params.dir
@@ -94,9 +94,12 @@ def _refuse_conflicts(config: pytest.Config) -> None:
             raise FluxperfError(f"{flag} is for recording; add --update-baselines")
 
 
-def _refuse_other_accelerator(platform: str, executor: Executor) -> None:
-    if platform != executor.accelerator:
+def _refuse_other_accelerator(config: pytest.Config, platform: str, executor: Executor) -> None:
+    """Refuse to record into the folder of another accelerator, or to be judged by its shared baselines."""
+    named = accelerator_of(platform)
+    is_strict = platform in ACCELERATORS or options.value(config, "--update-baselines")
+    if is_strict and named not in (None, executor.accelerator):
         raise FluxperfError(
-            f"--baseline-platform {platform} is for that accelerator, and the pool is of {executor.accelerator}; "
+            f"--baseline-platform {platform} is for {named}, and the pool is of {executor.accelerator}; "
             "name the pool with --npus, --gpus or --cpus"
         )

@@ -73,7 +73,8 @@ def _has_a_card(result: Result) -> bool:
 
 def _since_the_baseline(result: Result) -> str:
     old, new = result.recorded and result.recorded.commit, result.commit
-    return ", ".join([*result.changed, *([f"commits {old[:10]}..{new[:10]}"] if old and new and old != new else [])])
+    commits = [f"commits {old[:10]}..{new[:10]}"] if old and new and old != new else []
+    return ", ".join([*result.changed, *commits, *(["uncommitted changes"] if result.dirty else [])])
 
 
 def _failure_columns(failed: Sequence[Result], trends: Mapping[str, Trend]) -> dict[str, list[str]]:

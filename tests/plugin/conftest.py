@@ -1,0 +1,1 @@
+from reports.conftest import fluxperf  # noqa: F401
