@@ -4,6 +4,7 @@ import json
 import math
 import random
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import mean, median
@@ -13,6 +14,7 @@ from _reruns import log_ratios, rerun_pairs
 from harness import Row, peer_programs, real_data, report
 
 from pytest_fluxperf.report.history.change_points import change_points
+from pytest_fluxperf.report.history.drift import with_drifts
 
 HISTORY = 30
 OTAVA_ONE_IN = 10
@@ -101,6 +103,27 @@ def _matched(truth: set[int], claimed: set[int]) -> int:
     return len(claimed) - len(left)
 
 
+def growth(noise: Sequence[float], step_chance: float) -> float:
+    """Return the CPU time for histories of 3,650 nights, divided by the time for histories of 365."""
+    generator = random.Random(0)
+
+    def seconds(nights: int, count: int) -> float:
+        total = 0.0
+        for _ in range(count):
+            level, values = 1.0, []
+            for _ in range(nights):
+                level *= generator.choice((0.95, 1.05)) if generator.random() < step_chance else 1
+                values.append(level * math.exp(generator.choice(noise) * generator.choice((-1, 1))))
+            start = time.process_time()
+            list(with_drifts(values, change_points(values)))
+            total += time.process_time() - start
+        return total / count
+
+    # The two lengths take turns, so that a busy host slows both.
+    pairs = [(seconds(3650, 1), seconds(365, 10)) for _ in range(20)]
+    return sum(long for long, _ in pairs) / sum(short for _, short in pairs)
+
+
 def rows() -> Iterator[Row]:
     peers = [partial(otava, p_value) for p_value in (0.001, 0.01)]
 
@@ -126,6 +149,9 @@ def rows() -> Iterator[Row]:
     yield Row("nights to a false alarm, with 3 times the noise", *shown)
     _, *shown = cells(lambda detect, _: agreement(detect), (), "{:.2f}")
     yield Row("F1 on six marked series", *shown)
+    for what, step_chance in (("quiet", 0.0), ("a step every 200 nights", 1 / 200)):
+        ratio = growth(noise, step_chance)
+        yield Row(f"time for ten times the nights, {what}", f"{ratio:.1f}x", "365 nights", "<= 15x", ratio <= 15)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def test_alarm_is_withdrawn_when_later_nights_disprove_it():
 
 def test_less_evidence_is_asked_of_a_change_for_the_worse():
     values = [97 + night * 7 % 30 / 5 for night in range(30)] + [97.3] * 6
-    assert (len(found(values)), len(found(values, higher_is_better=False))) == (1, 0)
+    assert (len(found(values)), len(found(values, better="lower"))) == (1, 0)
 
 
 def test_range_in_doubt_mostly_holds_the_true_night():
@@ -82,3 +82,13 @@ def test_real_histories(real_data):
     large = [point.index for point in found(tigerbeetle) if abs(point.after / point.before - 1) > 0.033]
     assert large == [15, 61, 71, 95]
     assert found(json.loads((real_data / "history" / "mongodb_real_series.json").read_text())) == []
+
+
+def test_change_either_way_needs_less_evidence_where_no_direction_is_better():
+    values = [97 + night * 7 % 30 / 5 for night in range(30)] + [97.3] * 6
+    assert len(found(values, better=None)) == len(found([200 - value for value in values], better=None)) == 1
+
+
+def test_changes_are_found_at_their_nights_in_ten_years():
+    points = found(nights(3650, lambda night: 100 if night < 2000 else 97 if night < 3400 else 90))
+    assert [(point.index, point.drift) for point in points] == [(2000, False), (3400, False)]

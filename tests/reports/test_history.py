@@ -177,3 +177,42 @@ def test_damaged_history_costs_the_run_nothing(project, history):
     done.stdout.fnmatch_lines(["warning: the history was not updated (*fluxperf history add out): *is damaged*"])
     assert path.read_text() == "no database " * 100
     assert (project.output / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        ("ok throughput loss", "a new failure: the last run without it was on 2026-01-02; commits c001aaaaaa..c002"),
+        ("ok throughput throughput,loss", "loss: a new failure: the last run without it was on 2026-01-02"),
+        ("ok crash loss", "a new failure: the last good run was on 2026-01-01; commits c000aaaaaa..c002"),
+        ("ok stale-baseline loss", "a new failure: the last good run was on 2026-01-01; commits c000aaaaaa..c002"),
+        ("ok loss interrupted no-devices loss", "failing since 2026-01-02, in 2 runs; commits c000aaaaaa..c001"),
+        ("crash loss loss", "has failed in 2 of the last 3 runs"),
+    ],
+)
+def test_range_of_commits_belongs_to_the_present_failure(history, fluxperf, runs, expected):
+    failures = [[] if run == "ok" else run.split(",") for run in runs.split()]
+    history(result(night=night, failures=kinds) for night, kinds in enumerate(failures))
+    assert fluxperf("history", "show", CASE)[1].splitlines()[-1].startswith(expected)
+
+
+def test_interrupted_run_is_no_new_failure(history, fluxperf):
+    history([result(), result(night=1, failures=["interrupted"])])
+    assert "failure" not in fluxperf("history", "show", CASE)[1]
+
+
+@pytest.mark.parametrize(("better", "is_worse"), [("higher", True), ("lower", False), (None, True)])
+def test_change_is_judged_by_the_direction_that_the_gate_used(history, fluxperf, better, is_worse):
+    values = [100.0] * 10 + [90.0] * 5
+    history(result(night=n, metrics={"copy_gb": v}, directions={"copy_gb": better}) for n, v in enumerate(values))
+    assert ("though every night since passed" in fluxperf("history", "changes")[1]) == is_worse
+
+
+def test_file_stays_in_the_format_that_the_first_release_reads_and_writes(project, history, fluxperf):
+    history([result(dirty=True), result(night=2, dirty=True)])
+    with closing(sqlite3.connect(project.path / "history.sqlite")) as connection, connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (1,)
+        row = connection.execute("SELECT * FROM results ORDER BY started").fetchone()
+        connection.execute(f"INSERT INTO results VALUES (?{',?' * 9})", (*row[:2], row[2] + 1, *row[3:]))
+    (shown,) = json.loads(fluxperf("history", "show", "--json")[1])
+    assert [run["dirty"] for run in shown["runs"]] == [True, False, True]

@@ -5,10 +5,13 @@ The noise between runs has heavy tails, so the test uses ranks. An extreme night
 
 import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median
+from typing import NamedTuple
+
+from pytest_fluxperf.cases.values import Direction
 
 # The evidence that a change needs, in standard deviations of the rank sum. A large change for the worse needs less
 # than any other, since it matters most. benchmarks/change_points.py measures the false alarms that this causes.
@@ -27,6 +30,9 @@ _FEWEST_AFTER = 3
 _MOST_AFTER = 30
 # A night whose log-likelihood is within this of the best one's may just as well be the first of the new level.
 _PLAUSIBLE = 2.5
+# A change is placed by at most this many nights before it. More would not move it, and would make the time grow
+# with the square of the history's length.
+_MOST_BEFORE = 180
 
 
 @dataclass(frozen=True)
@@ -43,11 +49,11 @@ class ChangePoint:
     drift: bool = False
 
 
-def change_points(values: Sequence[float], higher_is_better: bool = True) -> list[ChangePoint]:
-    """Return the points at which the values changed their level, oldest first."""
+def change_points(values: Sequence[float], better: Direction = "higher") -> list[ChangePoint]:
+    """Return the points at which the values changed their level. If `better` is None, both ways count as worse."""
     if not values or not _differs(min(values), max(values), _SMALLEST):
         return []
-    alarms = _alarms(values, higher_is_better)
+    alarms = _alarms(values, better)
     stops = [*(index for index, _ in alarms), len(values)][1:]
     points: list[ChangePoint] = []
     for (index, found), stop in zip(alarms, stops, strict=True):
@@ -55,22 +61,60 @@ def change_points(values: Sequence[float], higher_is_better: bool = True) -> lis
     return points
 
 
+class _Spread(NamedTuple):
+    """The median of some values, and their range without the lowest and the highest tenth."""
+
+    size: int
+    median: float
+    low: float
+    high: float
+
+
 class _Level:
-    """The values since the last change."""
+    """The values since the last change. They are kept sorted, so that no night has to sort them all again."""
 
     def __init__(self, values: Sequence[float]) -> None:
-        self._ordered, self._latest = sorted(values), list(values[-_MOST_AFTER:])
-        self._scores = [_rank_score(self._ordered, value) for value in self._latest]
+        self.ordered: list[float] = []
+        self.restore(values, values[-_MOST_AFTER:])
+
+    def restore(self, values: Iterable[float], latest: Sequence[float]) -> None:
+        """Add many values at once. `latest` holds the level's last values in the order of time."""
+        for value in values:
+            insort(self.ordered, value)
+        self._latest = list(latest)
+        self._scores = [_rank_score(self.ordered, value) for value in latest]
+
+    def remove(self, values: Iterable[float]) -> None:
+        for value in values:
+            del self.ordered[bisect_left(self.ordered, value)]
+
+    def compare_latest(self, count: int) -> tuple[float, int]:
+        """Compare the latest `count` values with all the others, as `_compared` does."""
+        new = sorted(self._latest[-count:])
+
+        def old_at(rank: int) -> float:
+            for value in new:
+                rank += value <= self.ordered[rank]
+            return self.ordered[rank]
+
+        # The scores of the new values against each other add up to zero, so this is their sum against the old ones.
+        rank_sum = sum(self._scores[-count:])
+        return _compared(_spread(old_at, len(self.ordered) - count), _spread(new.__getitem__, count), rank_sum)
+
+    def compare_with(self, later: "_Level") -> tuple[float, int]:
+        """Compare a later level with this one, as `_compared` does."""
+        old, new = (_spread(level.ordered.__getitem__, len(level.ordered)) for level in (self, later))
+        return _compared(old, new, sum(_rank_score(self.ordered, value) for value in later.ordered))
 
     def add(self, value: float) -> None:
         scores = [score + (old > value) - (old < value) for score, old in zip(self._scores, self._latest, strict=True)]
-        self._scores = [*scores, _rank_score(self._ordered, value)][-_MOST_AFTER:]
+        self._scores = [*scores, _rank_score(self.ordered, value)][-_MOST_AFTER:]
         self._latest = [*self._latest, value][-_MOST_AFTER:]
-        insort(self._ordered, value)
+        insort(self.ordered, value)
 
     def candidate_counts(self) -> Iterator[int]:
         """Yield each count of latest values that rank apart from the earlier ones, the most likely count first."""
-        total, sums = len(self._ordered), [0, *accumulate(reversed(self._scores))]
+        total, sums = len(self.ordered), [0, *accumulate(reversed(self._scores))]
         counts = range(_FEWEST_AFTER, min(len(self._scores), total - _FEWEST_BEFORE) + 1)
         needed = _EVIDENCE_IF_WORSE**2 * (total + 1) / 3
         strong = [(strength, n) for n in counts if (strength := sums[n] ** 2 / (n * (total - n))) >= needed]
@@ -79,49 +123,50 @@ class _Level:
             yield _FEWEST_AFTER
 
 
-def _alarms(values: Sequence[float], higher_is_better: bool) -> list[tuple[int, int]]:
+def _alarms(values: Sequence[float], better: Direction) -> list[tuple[int, int]]:
     """Replay the values night by night. Return the index of each change, with the night that revealed it."""
     alarms = [(0, 0)]
-    level = _Level([])
+    levels = [_Level([])]
+    worse = {"higher": (-1,), "lower": (1,), None: (-1, 1)}[better]
     for night, value in enumerate(values):
-        stop = night + 1
+        stop, level = night + 1, levels[-1]
         level.add(value)
         for count in level.candidate_counts():
-            start = alarms[-1][0]
-            evidence, direction = _compared(values[start : stop - count], values[stop - count : stop])
-            worse = direction == (-1 if higher_is_better else 1)
-            if evidence >= (_EVIDENCE_IF_WORSE + _EVIDENCE_FOR_FEW / count if worse else _EVIDENCE_OTHERWISE):
-                alarms.append((_located(values, start, stop - count, stop, night).index, night))
-                level = _Level(values[alarms[-1][0] : stop])
+            evidence, direction = level.compare_latest(count)
+            if evidence >= (
+                _EVIDENCE_IF_WORSE + _EVIDENCE_FOR_FEW / count if direction in worse else _EVIDENCE_OTHERWISE
+            ):
+                index = _located(values, alarms[-1][0], stop - count, stop, night).index
+                alarms.append((index, night))
+                level.remove(values[index:stop])
+                levels.append(_Level(values[index:stop]))
                 break
         else:
             # The nights after an alarm may show that it was chance.
-            if len(alarms) > 1 and night - alarms[-1][1] <= _MOST_AFTER:
-                (start, _), (index, _) = alarms[-2:]
-                if _compared(values[start:index], values[index:stop])[0] < _EVIDENCE_TO_KEEP:
-                    alarms.pop()
-                    level = _Level(values[start:stop])
+            is_recent = len(alarms) > 1 and night - alarms[-1][1] <= _MOST_AFTER
+            if is_recent and levels[-2].compare_with(level)[0] < _EVIDENCE_TO_KEEP:
+                alarms.pop()
+                levels.pop()
+                levels[-1].restore(level.ordered, values[max(alarms[-1][0], stop - _MOST_AFTER) : stop])
     return alarms[1:]
 
 
-def _compared(old: Sequence[float], new: Sequence[float]) -> tuple[float, int]:
+def _compared(old: _Spread, new: _Spread, rank_sum: int) -> tuple[float, int]:
     """Return the evidence that two levels differ, and the sign of the change if it is large (otherwise 0)."""
-    old, new = sorted(old), sorted(new)
-    before, after = median(old), median(new)
-    if not _differs(before, after, _SMALLEST):
+    if not _differs(old.median, new.median, _SMALLEST):
         return 0.0, 0
-    (low, high), (lowest, highest) = _usual_range(old), _usual_range(new)
-    large = abs(after - before) >= max(_LARGE * abs(before), _LARGE_IN_NOISE * (high - low))
-    direction = large * (1 if after > before else -1)
+    large = abs(new.median - old.median) >= max(_LARGE * abs(old.median), _LARGE_IN_NOISE * (old.high - old.low))
+    direction = large * (1 if new.median > old.median else -1)
     # Ranks need many nights, however large the change. A change far beyond all noise needs only a few.
-    if max(lowest - high, low - highest) > 2 * (high - low):
+    if max(new.low - old.high, old.low - new.high) > 2 * (old.high - old.low):
         return math.inf, direction
-    deviation = math.sqrt(len(old) * len(new) * (len(old) + len(new) + 1) / 3)
-    return abs(sum(_rank_score(old, value) for value in new)) / deviation, direction
+    deviation = math.sqrt(old.size * new.size * (old.size + new.size + 1) / 3)
+    return abs(rank_sum) / deviation, direction
 
 
 def _located(values: Sequence[float], start: int, index: int, stop: int, found: int) -> ChangePoint:
     """Return the change point, with its index moved to where the two levels fit best."""
+    start = max(start, index - _MOST_BEFORE)
     before, after = median(values[start:index]), median(values[index:stop])
     errors = [abs(values[at] - (before if at < index else after)) for at in range(start, stop)]
     margin = _PLAUSIBLE * median(errors) / math.log(2)
@@ -137,9 +182,9 @@ def _rank_score(ordered: Sequence[float], value: float) -> int:
     return bisect_left(ordered, value) + bisect_right(ordered, value) - len(ordered)
 
 
-def _usual_range(ordered: Sequence[float]) -> tuple[float, float]:
-    """Return the range of the values without the lowest and the highest tenth."""
-    return ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
+def _spread(at: Callable[[int], float], size: int) -> _Spread:
+    """Summarise `size` values. `at` returns the value with a given rank, where the smallest has rank 0."""
+    return _Spread(size, (at((size - 1) // 2) + at(size // 2)) / 2, at(size // 10), at(size - 1 - size // 10))
 
 
 def _differs(old: float, new: float, share: float) -> bool:

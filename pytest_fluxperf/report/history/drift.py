@@ -8,6 +8,8 @@ from pytest_fluxperf.report.history.change_points import ChangePoint
 
 _SHORTEST = 7
 _PLACES = 10
+# A slope is fitted to at most this many nights on each side of its changes, so a long history costs no more for each.
+_MOST_AROUND = 180
 # A step names its commits and a drift cannot, so a drift must fit somewhat better than a single step.
 _BETTER = 0.96
 
@@ -18,6 +20,7 @@ def with_drifts(values: Sequence[float], points: Sequence[ChangePoint]) -> Itera
     for number, group in enumerate(groups):
         start = groups[number - 1][-1].index if number else 0
         stop = groups[number + 1][0].index if number + 1 < len(groups) else len(values)
+        start, stop = max(start, group[0].index - _MOST_AROUND), min(stop, group[-1].index + _MOST_AROUND)
         levels = (values[a:b] for a, b in pairwise([start, *(point.index for point in group), stop]))
         as_steps = sum(abs(value - middle) for level in levels for middle in [median(level)] for value in level)
         as_ramp, first, last, before, after = _best_ramp(values[start:stop])

@@ -12,7 +12,7 @@ import yaml
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.schema import slug
 from pytest_fluxperf.report.history.store import Night
-from pytest_fluxperf.report.history.trends import higher_is_better, trend_of
+from pytest_fluxperf.report.history.trends import direction_of, followed_metrics
 from pytest_fluxperf.wording import printable
 
 _ATTRIBUTES = ("case", "platform", "commit", "outcome", "versions")
@@ -34,7 +34,7 @@ def csv_text(nights: Sequence[Night]) -> str:
     writer.writerow(["time", *_ATTRIBUTES, *map(_column, columns)])
     for night in (night for members in series.values() for night in members):
         versions = " ".join(f"{name}={version}" for name, version in json.loads(night.versions).items())
-        cells = map(_plain_cell, (night.id, night.platform, night.commit or "", night.outcome, versions))
+        cells = map(_plain_cell, (night.id, night.platform, _commit(night), night.outcome, versions))
         started = datetime.fromtimestamp(night.started, timezone.utc).isoformat(timespec="seconds")
         writer.writerow([started, *cells, *(night.metrics.get(name, "") for name in columns)])
     return text.getvalue()
@@ -45,7 +45,7 @@ def write_for_otava(folder: Path, series: Mapping[tuple[str, str], Sequence[Nigh
     tests: dict[str, object] = {}
     for (case, platform), nights in series.items():
         sound = [night for night in nights if night.metrics]
-        if sound and (metrics := [name for name in trend_of(sound).metrics if name in _common_metrics(sound)]):
+        if sound and (metrics := [name for name in followed_metrics(sound) if name in _common_metrics(sound)]):
             name = slug(f"{case}.{platform}").lstrip(".-")[:200]
             name += f"-{len(tests)}" if name in tests else ""
             write_atomically(folder / f"{name}.csv", csv_text(sound))
@@ -54,14 +54,28 @@ def write_for_otava(folder: Path, series: Mapping[tuple[str, str], Sequence[Nigh
                 "file": str((folder / f"{name}.csv").absolute()),
                 "time_column": "time",
                 "attributes": ["commit", "versions"],
-                "metrics": {_column(m): {"direction": 1 if higher_is_better(m) else -1} for m in metrics},
+                "metrics": {_column(m): {"direction": _otava_direction(sound, m)} for m in metrics},
             }
     write_atomically(folder / "otava.yaml", yaml.safe_dump({"tests": tests}, sort_keys=False))
     return len(tests)
 
 
+def _otava_direction(nights: Sequence[Night], metric: str) -> int:
+    """Return 1 if higher is better, or else -1.
+
+    Otava has no value for "either way", though it lists changes both ways. A loss then gets -1, and the rest 1.
+    """
+    better = direction_of(nights, metric)
+    return -1 if better == "lower" or (better is None and "loss" in metric) else 1
+
+
 def _common_metrics(nights: Sequence[Night]) -> list[str]:
     return [name for name in nights[-1].metrics if all(name in night.metrics for night in nights)]
+
+
+def _commit(night: Night) -> str:
+    """Return the commit, marked in the way that `git describe --dirty` does."""
+    return f"{night.commit}-dirty" if night.commit and night.dirty else night.commit or ""
 
 
 def _column(metric: str) -> str:

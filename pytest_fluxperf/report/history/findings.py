@@ -3,7 +3,8 @@
 import time
 from collections.abc import Iterable, Mapping
 
-from pytest_fluxperf.report.history.trends import Onset, Shift, Trend, higher_is_better
+from pytest_fluxperf.report.history.trends import Onset, Shift, Trend
+from pytest_fluxperf.report.overview import UNCOMMITTED
 from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import counted
 
@@ -36,7 +37,7 @@ def shift_text(shift: Shift) -> str:
     else:
         doubt = f" (or another night from {earliest} to {latest})" if earliest != latest else ""
         what = f"{'rose' if shift.after > shift.before else 'fell'} {amount} on {day(shift.night)}{doubt}"
-    worse = (shift.after < shift.before) == higher_is_better(shift.metric)
+    worse = shift.better != ("higher" if shift.after > shift.before else "lower")
     passed = ", though every night since passed its gate" if shift.every_night_passed and worse else ""
     return f"{name} {what}{passed}{_causes(shift)}"
 
@@ -45,11 +46,17 @@ def failing_text(trend: Trend | None) -> str:
     """Say since when a case has been failing. Return an empty string where the history cannot tell."""
     if not trend or not trend.failing_nights or len(trend.times) < 2:
         return ""
+    count, kinds = trend.failing_nights, f"{', '.join(trend.failing_kinds)}: " if trend.failing_kinds else ""
     if not (onset := trend.failing_since):
-        return f"has failed in all of the last {counted(trend.failing_nights, 'run')}"
-    if trend.failing_nights == 1:
-        return f"a new failure: the last good run was on {day(trend.times[-2])}{_causes(onset)}"
-    return f"failing since {day(onset.night)}, {trend.failing_nights} runs in a row{_causes(onset)}"
+        share = "all" if count == len(trend.times) else count
+        return f"{kinds}has failed in {share} of the last {counted(len(trend.times), 'run')}"
+    # Trends that the first release saved do not name the last good run.
+    good = len(trend.times) - count - 1 if trend.last_without is None else trend.last_without
+    if count == 1:
+        run = "good run" if trend.outcomes[good] == "passed" else "run without it"
+        return f"{kinds}a new failure: the last {run} was on {day(trend.times[good])}{_causes(onset)}"
+    runs = f"{count} runs in a row" if good + count + 1 == len(trend.times) else f"in {count} runs"
+    return f"{kinds}failing since {day(onset.night)}, {runs}{_causes(onset)}"
 
 
 def day(seconds: float) -> str:
@@ -61,6 +68,7 @@ def _causes(onset: Onset) -> str:
     commits = (
         "" if not (old and new) else f"; same commit {new[:10]}" if old == new else f"; commits {old[:10]}..{new[:10]}"
     )
+    commits += UNCOMMITTED if commits and onset.dirty else ""
     return commits + (f"; changed: {', '.join(onset.changed)}" if onset.changed else "")
 
 

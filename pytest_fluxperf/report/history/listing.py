@@ -37,7 +37,7 @@ def trend_lines(nights: Sequence[Night]) -> Iterator[str]:
             if s.night == night.started
         )
         figures = (figure(metric, night.metrics.get(metric)) for metric in metrics)
-        notes = "; ".join(filter(None, [night.failures, *marks]))
+        notes = "; ".join(filter(None, [night.failures, "uncommitted changes" if night.dirty else "", *marks]))
         rows.append((date_and_time(night.started), (night.commit or "-")[:10], night.outcome, *figures, notes))
     yield from table(rows, "<<<" + ">" * len(metrics) + "<")
     yield from filter(None, [*map(shift_text, trend.shifts), failing_text(trend)])
@@ -46,7 +46,10 @@ def trend_lines(nights: Sequence[Night]) -> Iterator[str]:
 def as_data(nights: Sequence[Night]) -> dict[str, object]:
     runs = [
         {
-            **{name: getattr(night, name) for name in ("started", "outcome", "commit", "unit", "metrics")},
+            **{
+                name: getattr(night, name)
+                for name in ("started", "outcome", "commit", "dirty", "ran_on", "unit", "metrics")
+            },
             "failures": list(filter(None, night.failures.split(","))),
             "versions": json.loads(night.versions),
         }

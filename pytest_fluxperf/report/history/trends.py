@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.cases.values import Direction
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.gate.metric_rules import better_by_name
 from pytest_fluxperf.report.files import refuse_newer
 from pytest_fluxperf.report.history.change_points import change_points
 from pytest_fluxperf.report.history.drift import with_drifts
+from pytest_fluxperf.report.history.failing import present_streak
 from pytest_fluxperf.report.history.store import VERSION, History, Night, nights_of
 from pytest_fluxperf.report.result import Data, Result
 
@@ -34,6 +37,8 @@ class Onset(Data):
     commit_before: str | None
     commit_after: str | None
     changed: list[str]
+    dirty: bool = False
+    """Whether the tree had uncommitted changes at either of the two commits."""
 
 
 class Shift(Onset):
@@ -45,6 +50,7 @@ class Shift(Onset):
     unit: str
     before: float
     after: float
+    better: Direction = None
     drift: bool
     found: float
     nights_ago: int
@@ -64,7 +70,11 @@ class Trend(Data):
     shifts: list[Shift]
     failing_nights: int = 0
     failing_since: Onset | None = None
-    """When the failures began. It is known only if an earlier night passed."""
+    """When the failures began. It is known only if an earlier night was without them."""
+    failing_kinds: list[str] = Field(default_factory=list)
+    """The kinds of failure that began then, where the case also has older ones."""
+    last_without: int | None = None
+    """The index of the last run without those failures."""
 
 
 class _Saved(Data):
@@ -72,11 +82,14 @@ class _Saved(Data):
     cases: list[Trend]
 
 
-def trend_of(nights: Sequence[Night]) -> Trend:
+def followed_metrics(nights: Sequence[Night]) -> list[str]:
+    """Return the metrics that get a trend, with the speed and the final loss first."""
     names = dict.fromkeys(name for night in reversed(nights) for name in night.metrics if name not in _NOT_FOLLOWED)
-    followed = sorted(names, key=lambda name: (name != "throughput", name != "final_loss"))[:_MOST_METRICS]
-    failing = len(list(takewhile(lambda night: night.outcome == "failed", reversed(nights))))
-    first = len(nights) - failing
+    return sorted(names, key=lambda name: (name != "throughput", name != "final_loss"))[:_MOST_METRICS]
+
+
+def trend_of(nights: Sequence[Night]) -> Trend:
+    followed = followed_metrics(nights)
     return Trend(
         id=nights[-1].id,
         platform=nights[-1].platform,
@@ -85,8 +98,7 @@ def trend_of(nights: Sequence[Night]) -> Trend:
         commits=[night.commit and night.commit[:10] for night in nights],
         metrics={name: [night.metrics.get(name) for night in nights] for name in followed},
         shifts=[shift for name in followed for shift in _shifts(nights, name)],
-        failing_nights=failing,
-        failing_since=_onset(nights, first, first, first) if failing and first else None,
+        **_failing_fields(nights),
     )
 
 
@@ -117,24 +129,40 @@ def read_trends(output: Path) -> dict[str, Trend]:
     return {trend.id: trend for trend in saved.cases}
 
 
-def higher_is_better(metric: str) -> bool:
-    """By its name. What is no rate or score is a loss, a time or a size."""
-    return metric.endswith(("throughput", "per_s", "per_sec", "per_second", "ips", "fps", "tps", "flops", "accuracy"))
+def direction_of(nights: Sequence[Night], metric: str) -> Direction:
+    """Return the direction that the gate used in the metric's latest run. If none is stored, guess it by name."""
+    latest = next(night for night in reversed(nights) if metric in night.metrics)
+    directions: dict[str, Direction] = json.loads(latest.directions)
+    return directions.get(metric, better_by_name(metric))
+
+
+def _failing_fields(nights: Sequence[Night]) -> dict[str, Any]:
+    if not (streak := present_streak(nights)):
+        return {}
+    good, first = streak.last_without, streak.first
+    return {
+        "failing_nights": streak.runs,
+        "failing_since": None if good is None else _onset(nights, good, first, first, first),
+        "failing_kinds": [] if ",".join(streak.kinds) == nights[-1].failures else streak.kinds,
+        "last_without": good,
+    }
 
 
 def _shifts(every: Sequence[Night], metric: str) -> Iterator[Shift]:
     nights = [night for night in every if metric in night.metrics]
     values = [night.metrics[metric] for night in nights]
-    points = change_points(values, higher_is_better(metric))
+    better = direction_of(nights, metric)
+    points = change_points(values, better)
     for point in with_drifts(values, points):
         yield Shift(
-            **dict(_onset(nights, point.index, point.earliest, point.latest)),
+            **dict(_onset(nights, point.earliest - 1, point.earliest, point.index, point.latest)),
             id=nights[-1].id,
             platform=nights[-1].platform,
             metric=metric,
             unit=nights[point.index].unit,
             before=point.before,
             after=point.after,
+            better=better,
             drift=point.drift,
             found=nights[point.found].started,
             nights_ago=len(nights) - 1 - point.found,
@@ -142,14 +170,16 @@ def _shifts(every: Sequence[Night], metric: str) -> Iterator[Shift]:
         )
 
 
-def _onset(nights: Sequence[Night], index: int, earliest: int, latest: int) -> Onset:
-    before, after = nights[earliest - 1], nights[latest]
+def _onset(nights: Sequence[Night], last_before: int, earliest: int, index: int, latest: int) -> Onset:
+    before, after = nights[last_before], nights[latest]
     old, new = json.loads(before.versions), json.loads(after.versions)
     # A case that got no lease knows no versions, which is no change in them.
     names = [name for name in {**old, **new} if old.get(name) != new.get(name)] if old and new else []
     changed = [f"{name} {old.get(name, 'none')} -> {new.get(name, 'none')}" for name in names]
     if before.recipe and after.recipe and before.recipe != after.recipe:
         changed.append("the case's settings")
+    if before.ran_on and after.ran_on and before.ran_on != after.ran_on:
+        changed.append(f"platform {before.ran_on} -> {after.ran_on}")
     return Onset(
         night=nights[index].started,
         earliest=nights[earliest].started,
@@ -157,4 +187,5 @@ def _onset(nights: Sequence[Night], index: int, earliest: int, latest: int) -> O
         commit_before=before.commit,
         commit_after=after.commit,
         changed=changed,
+        dirty=before.dirty or after.dirty,
     )
