@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from harness import real_data
 
 from pytest_fluxperf.metrics.readings import Series
-from pytest_fluxperf.metrics.speed import speed_of
+from pytest_fluxperf.metrics.speed import Speed, speed_of
 
 Times = Sequence[float]
 
@@ -17,10 +17,14 @@ def rerun_pairs() -> list[tuple[Times, Times]]:
     return [(pair["first"], pair["second"]) for pair in map(json.loads, lines)]
 
 
+def speed(times: Times) -> Speed:
+    measured = speed_of(Series(range(1, len(times) + 1), times), 1)
+    assert measured
+    return measured
+
+
 def throughput(times: Times) -> float:
-    speed = speed_of(Series(range(1, len(times) + 1), times), 1)
-    assert speed
-    return speed.throughput
+    return speed(times).throughput
 
 
 def log_ratios(pairs: Iterable[tuple[Times, Times]]) -> list[float]:

@@ -8,11 +8,11 @@ import random
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
-from _reruns import Times, log_ratios, rerun_pairs, throughput
+from _reruns import Times, log_ratios, rerun_pairs, speed
 from harness import Row, report
 
 from pytest_fluxperf.cases.schema import DEFAULT_TOLERANCES
-from pytest_fluxperf.gate.checks import check_figure
+from pytest_fluxperf.gate.checks import check_figure, check_left_out_time
 
 SLOWDOWN = 1.1
 NIGHTS = 200_000
@@ -22,8 +22,15 @@ def fails(measured: float, baseline: float) -> bool:
     return not check_figure("", measured, baseline, DEFAULT_TOLERANCES["throughput"], "throughput", "higher").passed
 
 
+def is_red(baseline: Times, run: Times) -> bool:
+    """Judge a run as the gate does: by its throughput, and by the time that the throughput leaves out."""
+    old, new = speed(baseline), speed(run)
+    left_out = check_left_out_time(new, old.left_out_seconds, DEFAULT_TOLERANCES["throughput"])
+    return fails(new.throughput, old.throughput) or not left_out.passed
+
+
 RULES: dict[str, Callable[[Times, Times], bool]] = {
-    "fluxperf": lambda baseline, run: fails(throughput(run), throughput(baseline)),
+    "fluxperf": is_red,
     "Megatron": lambda baseline, run: median(run[29:45]) > 1.05 * median(baseline[29:45]),
     "MindSpeed": lambda baseline, run: fmean(run[5:]) > 1.05 * fmean(baseline[5:]),
 }
@@ -34,7 +41,7 @@ def red_nights(noise: Sequence[float], slowdown: float) -> float:
     chance, red = random.Random(0), 0
     for _ in range(NIGHTS):
         baseline = median(chance.choices(noise, k=3))
-        first, *further = (fails(speed / slowdown, baseline) for speed in chance.choices(noise, k=3))
+        first, *further = (fails(drawn / slowdown, baseline) for drawn in chance.choices(noise, k=3))
         red += first and any(further)
     return red / NIGHTS
 

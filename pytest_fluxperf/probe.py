@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -35,7 +36,9 @@ class Probe:
     def __init__(self, world_size: int | None = None, device: Any = None) -> None:
         self._open(os.environ.get("FLUXPERF_STEPS"))
         if world_size is not None or device is not None:
-            self._write({"world_size": world_size, "device": None if device is None else str(device)})
+            facts = {"world_size": world_size, "device": None if device is None else str(device)}
+            uuids = _gpu_uuids(device) if self._file is not None else []
+            self._write({**facts, "uuids": uuids} if uuids else facts)
 
     @classmethod
     def parts(cls) -> Iterator[tuple[str, Probe]]:
@@ -110,6 +113,18 @@ class Probe:
     def _write(self, record: dict[str, Any]) -> None:
         if self._file is not None:
             os.write(self._file, json.dumps(record).encode() + b"\n")
+
+
+def _gpu_uuids(device: Any) -> list[str]:
+    """Return the UUIDs of the GPUs that this process sees, if it trains on one and its framework can tell them."""
+    if not str(device).startswith("cuda"):
+        return []
+    try:
+        cuda = sys.modules["torch"].cuda
+        return [str(cuda.get_device_properties(index).uuid) for index in range(cuda.device_count())]
+    except Exception:
+        # Another framework, or a version without UUIDs. That must not end the training.
+        return []
 
 
 def _plain(value: Any) -> Any:

@@ -43,6 +43,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
+def first_few(names: Sequence[str]) -> str:
+    """Join the first five names, and say how many more there are."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
 def printable(text: str) -> str:
     """Return a child's output without colour codes and control characters."""
     return _CONTROLS.sub("\ufffd", _ESCAPES.sub("", text))

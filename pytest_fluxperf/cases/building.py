@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,16 +20,19 @@ from pytest_fluxperf.errors import FluxperfError, suggest
 _LONGEST_ID = 200
 
 
-def build_case(written: Table, place: Place, suffix: str, overridden: bool, environ: Mapping[str, str]) -> Case:
+def build_case(
+    written: Table, place: Place, suffix: str, redefined: tuple[str, ...], environ: Mapping[str, str]
+) -> Case:
     """Make one case from its keys, or raise an error that names the file, the line and the fix."""
     variables = Variables(environ)
     keys = {key: _value(key, node, variables) for key, node in written.items() if node is not None}
-    keys["origin"] = Origin(place, written, suffix, overridden, tuple(variables.unset))
+    keys["origin"] = Origin(place, written, suffix, redefined, tuple(variables.unset))
     case = _validated(keys, place)
     end, window = case.last_step, case.measure.window
-    if overridden and window and end and window[0] > end:
+    if redefined and window and end and window[0] > end:
         # A shortened trial run is measured over the steps that it has.
-        case = case.model_copy(update={"measure": case.measure.model_copy(update={"window": None})})
+        measure, origin = case.measure.model_copy(update={"window": None}), replace(case.origin, lost_its_window=True)
+        case = case.model_copy(update={"measure": measure, "origin": origin})
     if not case.origin.unset:
         for path, problem in _problems(case):
             raise place_of(written, path, place).error(problem)

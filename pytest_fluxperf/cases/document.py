@@ -40,6 +40,8 @@ class Place(NamedTuple):
     label: str
     line: int
     folder: Path
+    inherited: bool = False
+    """It is under `defaults`, or in a file that the case extends."""
 
     def __str__(self) -> str:
         return f"{self.label}:{self.line}" if self.line else self.label

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.cases import document
-from pytest_fluxperf.cases.document import Place, Table, place_of
+from pytest_fluxperf.cases.document import Place, Table, Text, place_of
 from pytest_fluxperf.cases.schema import Settings
 from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
 
@@ -56,13 +56,23 @@ def read_cases(path: Path) -> list[tuple[Table, Place]]:
         raise place_of(top, ("cases",), start).error(
             "expected a list 'cases:'; add one, or start the file's name with '_' if it is only inherited"
         )
-    found = []
+    found, shared = [], _as_inherited(shared)
     for index, entry in enumerate(entries):
         place = _first_line(entry, place_of(top, ("cases", index), start))
         if not isinstance(entry, dict):
             raise place.error("a case must be a mapping; write '- name: ...'")
         found.append((layered(shared, files.extended(entry, place, chain)), place))
     return found
+
+
+def _as_inherited(node: Any) -> Any:
+    """Return a tree whose keys say that they were not written for one case."""
+    if not isinstance(node, dict):
+        return node
+    return {
+        Text.at(key, key.place._replace(inherited=True)) if isinstance(key, Text) else key: _as_inherited(value)
+        for key, value in node.items()
+    }
 
 
 def _first_line(node: Any, default: Place) -> Place:
@@ -118,5 +128,5 @@ class _Files:
             top = self.top(path)
             if "cases" in top:
                 raise place.error(f"cannot extend '{name}', which lists cases; move what is shared to a '_' file")
-            self._parents[path] = self.shared(top, document.start_of(path), (*chain, path))
+            self._parents[path] = _as_inherited(self.shared(top, document.start_of(path), (*chain, path)))
         return self._parents[path]

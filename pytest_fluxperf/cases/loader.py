@@ -101,9 +101,9 @@ class Loader:
         axes = matrix.axes_of(keys, place)
         rules = matrix.exclusions_of(keys, axes, place)
         base = {key: value for key, value in keys.items() if key not in ("matrix", "exclude")}
-        overridden = any(_redefines(key, value, base, axes) for key, value in self.overrides.items())
+        redefined = tuple(str(key) for key, value in self.overrides.items() if _redefines(key, value, base, axes))
         own_axes, axes = axes, {key: [self.overrides[key]] if key in self.overrides else v for key, v in axes.items()}
-        if overridden and axes.keys() & self.overrides.keys():
+        if redefined and axes.keys() & self.overrides.keys():
             rules = []
         found = False
         for combination in matrix.combinations(axes):
@@ -112,13 +112,13 @@ class Loader:
                 continue
             found, suffix = True, matrix.suffix(combination)
             try:
-                yield build_case(written, place, suffix, overridden, self.environ)
+                yield build_case(written, place, suffix, redefined, self.environ)
             except FluxperfError as error:
                 if not self.overrides:
                     raise
                 # An override is meant for the cases that will be selected, and others may well refuse it.
                 own = {key: own_axes[key][0] if key in self.overrides else value for key, value in combination.items()}
-                case = build_case(_with(base, own, place), place, matrix.suffix(own), overridden, self.environ)
+                case = build_case(_with(base, own, place), place, matrix.suffix(own), redefined, self.environ)
                 yield case.model_copy(update={"origin": replace(case.origin, misfit=str(error))})
         if not found and not self.overrides:
             raise place_of(keys, ("exclude",), place).error("'exclude' leaves no case; remove a rule")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
 from pytest_fluxperf.cases import values
-from pytest_fluxperf.cases.document import Place, Table
+from pytest_fluxperf.cases.document import Place, Table, Text
 from pytest_fluxperf.cases.values import Accelerator, Count, Model, Tolerance, ToleranceOrOff, typed_as
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.redaction import is_secret
@@ -214,12 +214,23 @@ class Origin:
     """The keys before defaults and variables are filled in."""
     suffix: str
     """What the matrix adds to the id."""
-    overridden: bool
-    """The command line changed the id or a defining key."""
+    redefined: tuple[str, ...]
+    """The keys with which the command line changed the id, or what a baseline is recorded for."""
     unset: tuple[str, ...]
     """An error for each variable that the environment lacks. They count only if the case is to run."""
     misfit: str | None = None
     """Why the overrides cannot be applied, if so. The case is then loaded without them, and refused if it is to run."""
+    lost_its_window: bool = False
+    """The command line ends the run before its window starts, so all its steps are measured."""
+
+    @property
+    def overridden(self) -> bool:
+        return bool(self.redefined)
+
+    @property
+    def shortened(self) -> bool:
+        """Whether all that the command line changed is the step at which the run is stopped."""
+        return self.redefined == ("stop_after",)
 
 
 class Case(Settings):
@@ -245,6 +256,11 @@ class Case(Settings):
         """Return the keys that make a baseline stale, as they are written and as a baseline holds them."""
         written = self.origin.written
         return {key: _masked(values.canonical(written[key])) for key in DEFINING_KEYS if written.get(key)}
+
+    def inherits_tolerance(self, metric: str) -> bool:
+        """Return whether the metric's tolerance comes from `defaults` or `extends`, and not from the case itself."""
+        written = self.origin.written.get("tolerance") or {}
+        return any(key == metric and isinstance(key, Text) and key.place.inherited for key in written)
 
     def tolerance_for(self, metric: str) -> Tolerance | None:
         """Return the case's tolerance for a metric, or else the default one. None means that it is not gated."""

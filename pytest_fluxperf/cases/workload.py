@@ -52,6 +52,8 @@ class RequiredReports:
     outputs: bool = False
     checks: bool = False
     verdicts: bool = False
+    resumes: bool = False
+    """These params start the run from a checkpoint, so it need not report the steps before that."""
 
 
 @dataclass(frozen=True)

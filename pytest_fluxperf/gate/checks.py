@@ -1,17 +1,19 @@
 """The checks. Each is a function from values to a `Check`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
 
-from pytest_fluxperf.cases.values import Tolerance
+from pytest_fluxperf.cases.values import Direction, Tolerance
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.baselines.model import Curve
 from pytest_fluxperf.gate.curve import Band, CurveComparison, curve_of
+from pytest_fluxperf.gate.dead_run import is_gradient_norm
 from pytest_fluxperf.gate.verdict import Check
-from pytest_fluxperf.metrics.measurement import mean
+from pytest_fluxperf.metrics.measurement import LONGEST_TAIL, mean
 from pytest_fluxperf.metrics.readings import ItemStatus, SelfCheck, Series
-from pytest_fluxperf.wording import counted, number
+from pytest_fluxperf.metrics.speed import Speed
+from pytest_fluxperf.wording import counted, duration, number
 
 _MOST_LISTED = 10
 
@@ -22,16 +24,29 @@ def check_figure(
     baseline: float,
     tolerance: Tolerance,
     failure: Failure,
-    better: Literal["higher", "lower"] | None = None,
+    better: Direction = None,
     width: float | None = None,
 ) -> Check:
     """Check that a figure is within the tolerance of its baseline. It may move freely in the `better` direction."""
     width = tolerance.width(baseline) if width is None else width
-    sign = "" if tolerance.exact else {"higher": "-", "lower": "+", None: "±"}[better]
     lowest = None if better == "lower" else baseline - width
     highest = None if better == "higher" else baseline + width
-    bounds = Check(metric, None, baseline, None, False, failure, lowest, highest, f"{sign}{tolerance}")
+    bounds = Check(metric, None, baseline, None, False, failure, lowest, highest, _in_words(tolerance, better))
     return bounds.with_measured(measured)
+
+
+def check_left_out_time(speed: Speed, baseline: float, tolerance: Tolerance) -> Check:
+    """Check that the warm-up and the stalls, which the throughput leaves out, do not hide a slowdown.
+
+    They vary more than the steps do. So they may take half as long again as the baseline's, and beyond that a tenth
+    of the run's time plus the tolerance of the throughput.
+    """
+    width = baseline / 2 + speed.usual_seconds * (0.1 + tolerance.width(speed.throughput) / (speed.throughput or 1))
+    check = check_figure("left_out_seconds", speed.left_out_seconds, baseline, tolerance, "throughput", "lower", width)
+    headline = (
+        f"loses {duration(speed.left_out_seconds)} to its warm-up and stalls, and its baseline {duration(baseline)}"
+    )
+    return replace(check, allowed=f"+{duration(width)}", headline=headline)
 
 
 def check_final_loss(
@@ -39,7 +54,9 @@ def check_final_loss(
 ) -> Check:
     """Check the mean loss of the last steps. One noisy step among them is forgiven."""
     band = Band.around(curve, tolerance)
-    check = check_figure("final_loss", measured, baseline, tolerance, "loss", width=band.width(baseline))
+    check = check_figure(
+        "final_loss", measured, baseline, tolerance, "loss", tolerance.direction(), band.width(baseline)
+    )
     if check.passed or curve is None:
         return check
     # Compare again, over the steps that both have, and without the one step that differs most.
@@ -56,7 +73,7 @@ def check_final_loss(
     elif not pairs or any(len(point) == 4 and point[0] > last - tail for point in curve.points):
         return check
     ours, theirs = (mean(column) for column in zip(*pairs, strict=True))
-    return replace(check, passed=True, detail=detail) if abs(ours - theirs) <= band.width(theirs) else check
+    return replace(check, passed=True, detail=detail) if band.distance(ours, theirs) <= band.width(theirs) else check
 
 
 def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -> Check:
@@ -65,13 +82,19 @@ def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -
     band = Band.around(curve, tolerance)
     comparison = CurveComparison(curve, band)
     comparison.follow(series)
-    allowed = f"{'' if tolerance.exact else '±'}{tolerance}"
+    allowed = _in_words(tolerance, tolerance.direction())
     check = Check(f"{name}_curve", None, None, None, True, failure, allowed=allowed)
     # With too few points to tell noise from a fault, all must be inside.
     pair = comparison.left_at or (comparison.outside[0] if 0 < len(comparison.outside) == comparison.matched else None)
     if pair:
         found = check_figure(
-            check.metric, pair.measured, pair.baseline, tolerance, failure, width=band.width(pair.baseline)
+            check.metric,
+            pair.measured,
+            pair.baseline,
+            tolerance,
+            failure,
+            tolerance.direction(),
+            band.width(pair.baseline),
         )
         span = f" (the mean of steps {pair.first} to {pair.step})" if pair.first != pair.step else ""
         show = repr if tolerance.exact else number
@@ -82,11 +105,51 @@ def check_curve(name: str, series: Series, curve: Curve, tolerance: Tolerance) -
     if not comparison.matched:
         detail = f"the run and its baseline have no step with a {name} in common; log the same steps, or record again"
         return replace(check, passed=False, detail=detail)
-    own = curve_of(series) if tolerance.exact else None
+    own = curve_of(series) if tolerance.exact and curve.digest and not tolerance.direction() else None
     if own and own.count == curve.count and own.digest != curve.digest:
         detail = f"the {name} differs from the baseline's at a step between the points that the baseline keeps"
         return replace(check, passed=False, detail=detail)
     return check
+
+
+def check_last_value(name: str, series: Series, curve: Curve, tolerance: Tolerance, is_dense: bool) -> list[Check]:
+    """Check the value at which a series ends. One value cannot fail a curve, but the last accuracy is the result.
+
+    A series that `is_dense` has a value at nearly every step, and may be noisy. Its last value may therefore be twice
+    as far from the baseline as any of the values just before it.
+    """
+    step, baseline = curve.points[-1][:2]
+    measured, band = series.at(step), Band.around(curve, tolerance)
+    # The curve has no point for a gradient norm that overflowed, and the run's own overflow may be at another step.
+    if is_dense and measured is not None and not math.isfinite(measured) and is_gradient_norm(name):
+        return []
+    if measured is None:
+        step, measured = series.steps[-1], series.values[-1]
+    earlier = ((series.at(point[0]), point[1]) for point in curve.points[-LONGEST_TAIL:-1] if is_dense)
+    noise = max((abs(ours - theirs) for ours, theirs in earlier if ours is not None and math.isfinite(ours)), default=0)
+    width = max(band.width(baseline), 2 * noise)
+    check = check_figure(f"{name}_last", measured, baseline, tolerance, "accuracy", tolerance.direction(), width)
+    return [replace(check, headline=f"the {name} ends at {number(measured)}, and its baseline at {number(baseline)}")]
+
+
+def fewer_samples(samples: Series, baseline: float, deviation: float) -> list[Check]:
+    """Return a failed check if the steps have fewer samples than the baseline's, which may well make them as quick.
+
+    `deviation` is how much the baseline's steps differed from each other.
+    """
+    measured = mean(samples.values)
+    width = max(baseline / 100, 3 * deviation * math.sqrt(2 / len(samples)))
+    check = check_figure(
+        "samples_per_step", measured, baseline, Tolerance(abs=float(f"{width:.2g}")), "accuracy", "higher"
+    )
+    headline = f"trains on {number(measured)} samples a step, and its baseline on {number(baseline)}"
+    detail = "The batch has shrunk, perhaps because the script fell back to a smaller one when it ran out of memory."
+    return [] if check.passed else [replace(check, headline=headline, detail=detail)]
+
+
+def is_much_longer(seconds: float, baseline: float) -> bool:
+    """Return whether a run took twice as long as its baseline, and also 5 seconds more, to the nearest second."""
+    return seconds >= 2 * baseline and round(seconds - baseline) >= 5
 
 
 def check_outputs(measured: Mapping[str, str], baseline: Mapping[str, str]) -> Check:
@@ -139,6 +202,10 @@ def own_checks(checks: Mapping[str, SelfCheck]) -> list[Check]:
     return [
         Check(name, None, None, None, check.passed, "accuracy", detail=check.detail) for name, check in checks.items()
     ]
+
+
+def _in_words(tolerance: Tolerance, better: Direction) -> str:
+    return ("" if tolerance.exact else {"higher": "-", "lower": "+", None: "±"}[better]) + str(tolerance)
 
 
 def listed(lines: Sequence[str]) -> str:

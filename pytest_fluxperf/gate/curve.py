@@ -70,6 +70,11 @@ class Band:
         typical = mean([abs(value) for value in values])
         return cls(tolerance, typical if min(values) < 0 < max(values) else typical / 10)
 
+    def distance(self, measured: float, baseline: float) -> float:
+        """Return how far a value is from the baseline's. A change for the better is no distance at all."""
+        gain = {"higher": measured - baseline, "lower": baseline - measured, None: 0.0}[self.tolerance.direction()]
+        return 0.0 if 0 < gain < math.inf else abs(measured - baseline)
+
     def width(self, baseline: float) -> float:
         if self.tolerance.abs or self.tolerance.exact:
             return self.tolerance.width(baseline)
@@ -115,7 +120,7 @@ class CurveComparison:
     def take(self, pair: Pair) -> None:
         """Add one pair of values to the score."""
         self.matched += 1
-        width, distance = self._band.width(pair.baseline), abs(pair.measured - pair.baseline)
+        width, distance = self._band.width(pair.baseline), self._band.distance(pair.measured, pair.baseline)
         if distance <= width:
             self._score, self.outside = max(self._score - 1, 0.0), []
             self._excursion = self._excursion if self._score else None

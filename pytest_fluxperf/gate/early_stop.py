@@ -4,11 +4,10 @@ import math
 import time
 
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.curve import Band, CurveComparison
 from pytest_fluxperf.gate.soundness import wrong_devices
-from pytest_fluxperf.launch.executor import Stop
+from pytest_fluxperf.launch.executor import Lease, Stop
 from pytest_fluxperf.metrics.readings import Readings, Series
 
 # A loss has gone for good once it has stayed so for this many reports and steps.
@@ -21,8 +20,8 @@ _PATIENCE = 1.0
 class EarlyStop:
     """Gives a reason to stop a run that has failed already. Stopping early therefore never changes a verdict."""
 
-    def __init__(self, case: Case, accelerator: Accelerator, figures: Figures | None) -> None:
-        self._case, self._accelerator = case, accelerator
+    def __init__(self, case: Case, lease: Lease, figures: Figures | None) -> None:
+        self._case, self._lease = case, lease
         self._curve = figures.curves.get("loss") if figures else None
         self._comparison: CurveComparison | None = None
         self._rewinds = 0
@@ -34,7 +33,7 @@ class EarlyStop:
         self._first_seen = self._first_seen or time.monotonic()
         if time.monotonic() - self._first_seen < _PATIENCE:
             return None
-        if wrong_devices(self._case, self._accelerator, readings.world_size, readings.device):
+        if wrong_devices(self._case, self._lease, readings):
             return "wrong-devices"
         loss = readings.series.get("loss", Series())
         if _stays_non_finite(loss):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import Fault
+from pytest_fluxperf.gate.holes import Hole
 from pytest_fluxperf.launch.executor import Lease, Run
 from pytest_fluxperf.metrics.measurement import Measurement
 
@@ -31,11 +32,15 @@ class MeasuredRun:
     """How the run broke: a crash, a timeout, a NaN or the wrong devices."""
     gaps: tuple[Fault, ...] = ()
     """What the case asks for and the run lacks. Gaps are looked for only in a run that did not break."""
+    holes: tuple[Hole, ...] = ()
+    """The stretches for which the loss or the step times are missing."""
+    zero_loss: Fault | None = None
+    """Holes and a loss of 0 keep a run from being recorded. A baseline that already has them still accepts them."""
 
     @property
     def sound(self) -> bool:
         """Whether the run did all that its case asks for."""
-        return not (self.faults or self.gaps)
+        return not (self.faults or self.gaps or self.holes or self.zero_loss)
 
     @property
     def reached_its_stop(self) -> bool:

@@ -25,6 +25,8 @@ _TOLERANCE_KEYS = {"throughput": "throughput", "final_loss": "loss", "peak_memor
 class Rule:
     metric: Metric
     tolerance: Tolerance | None
+    declared: bool = False
+    """The workload declares the metric."""
 
     @property
     def portable(self) -> bool:
@@ -46,11 +48,11 @@ def rules_for(case: Case, names: Collection[str]) -> dict[str, Rule]:
         tolerance = case.tolerance_over(name, case.tolerance_for(metric.kind) if metric else None)
         if name in _TOLERANCE_KEYS:
             tolerance = case.tolerance_for(_TOLERANCE_KEYS[name])
-        metric = metric or _guess(name)
+        is_declared, metric = metric is not None, metric or _guess(name)
         better = tolerance.direction(metric.better) if tolerance else metric.better
         # A size that should grow is a rate, such as gigabytes a second.
         kind = "throughput" if (metric.kind, better) == ("memory", "higher") else metric.kind
-        rules[name] = Rule(Metric(kind, better), tolerance)
+        rules[name] = Rule(Metric(kind, better), tolerance, is_declared)
     return rules
 
 
@@ -62,6 +64,12 @@ def directions_of(case: Case, names: Collection[str]) -> dict[str, Direction]:
 def better_by_name(name: str) -> Direction:
     """Guess the direction in which a metric gets better, where no case says."""
     return _guess(name).better
+
+
+def is_turned_off(case: Case, name: str) -> bool:
+    """Return whether the case sets the tolerance of a figure to `off`."""
+    key = _TOLERANCE_KEYS.get(name, name)
+    return key in case.tolerance and case.tolerance[key] is None
 
 
 def gates_speed(case: Case) -> bool:

@@ -5,10 +5,14 @@ import re
 from dataclasses import replace
 
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator, keyword
+from pytest_fluxperf.cases.values import keyword
 from pytest_fluxperf.errors import Fault
-from pytest_fluxperf.gate.coverage import gaps_in
+from pytest_fluxperf.gate.coverage import gaps_in, holes_in
+from pytest_fluxperf.gate.dead_run import dead_gradients, zero_loss
 from pytest_fluxperf.gate.measured_run import MeasuredRun
+from pytest_fluxperf.launch.executor import Lease
+from pytest_fluxperf.metrics.measurement import Measurement
+from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.wording import counted, duration
 
 LET_IT_FINISH = "The run was stopped early. To let it finish, add --fluxperf-no-early-stop."
@@ -21,15 +25,18 @@ def with_soundness(run: MeasuredRun, crash: Fault | None, speed_only: bool) -> M
     overran = run.reached_its_stop and run.end.ended_by != "error" and run.stop_at != (case.steps or measurement.total)
     found = (
         None if overran else _bad_ending(run, crash),
-        _non_finite(run),
-        wrong_devices(case, run.lease.accelerator, measurement.world_size, measurement.device),
+        _non_finite(run) or dead_gradients(case, measurement),
+        wrong_devices(case, run.lease, measurement),
     )
-    faults = tuple(filter(None, found))
-    return replace(run, faults=faults, gaps=() if faults else gaps_in(run, speed_only))
+    if faults := tuple(filter(None, found)):
+        return replace(run, faults=faults)
+    holes = () if speed_only else holes_in(run)
+    return replace(run, gaps=gaps_in(run, speed_only), holes=holes, zero_loss=zero_loss(case, measurement))
 
 
-def wrong_devices(case: Case, accelerator: Accelerator, world_size: int | None, device: str | None) -> Fault | None:
+def wrong_devices(case: Case, lease: Lease, reported: Readings | Measurement) -> Fault | None:
     """Return a fault if the world size or the device that a run reports is not that of its lease."""
+    accelerator, world_size, device = lease.accelerator, reported.world_size, reported.device
     if world_size not in (None, case.devices):
         return Fault(
             "wrong-devices",
@@ -42,6 +49,13 @@ def wrong_devices(case: Case, accelerator: Accelerator, world_size: int | None, 
             "wrong-devices",
             f"ran on '{device}' with a lease on {accelerator}",
             "See that the framework is built for this accelerator and does not fall back to another.",
+        )
+    leased = {uuid.removeprefix("GPU-") for node in lease.nodes for uuid in node.uuids}
+    if leased and (others := [uuid for uuid in reported.uuids if uuid.removeprefix("GPU-") not in leased]):
+        return Fault(
+            "wrong-devices",
+            f"saw the GPU {others[0]}, which is not in its lease",
+            "See that the script sets neither CUDA_VISIBLE_DEVICES nor CUDA_DEVICE_ORDER itself.",
         )
     return None
 
@@ -70,9 +84,10 @@ def _bad_ending(run: MeasuredRun, crash: Fault | None) -> Fault | None:
 
 def _non_finite(run: MeasuredRun) -> Fault | None:
     measurement = run.measurement
-    if (step := measurement.first_non_finite) is not None:
+    if measurement.non_finite_loss:
+        step, loss = measurement.non_finite_loss
         advice = LET_IT_FINISH if run.end.ended_by == "non-finite" else ""
-        return Fault("non-finite", f"the loss is {measurement.series['loss'].at(step)} at step {step}", advice)
+        return Fault("non-finite", f"the loss is {loss} at step {step}", advice)
     for name, figure in measurement.metrics.items():
         if not math.isfinite(figure):
             return Fault("non-finite", f"the metric {name} is {figure}")

@@ -50,6 +50,8 @@ class Verdict:
     warnings: tuple[str, ...] = ()
     complete: bool = True
     """The run was sound and covered its baseline, so its figures count."""
+    partial: bool = False
+    """The run was resumed or shortened. It has only some of its case's steps, so it cannot become the baseline."""
 
     @property
     def failures(self) -> list[Failure]:

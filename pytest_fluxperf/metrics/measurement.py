@@ -5,8 +5,10 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 
 from pytest_fluxperf.cases.schema import Measure
+from pytest_fluxperf.metrics.method import CURRENT, Method
 from pytest_fluxperf.metrics.readings import ItemStatus, Readings, SelfCheck, Series
 from pytest_fluxperf.metrics.speed import Speed, mean_rate, speed_of
 
@@ -17,6 +19,11 @@ LONGEST_TAIL = 20
 class Measurement:
     """The figures of one run. A figure that is not known is None."""
 
+    method: Method
+    steps: Sequence[int]
+    """Every step that was reported."""
+    has_gaps_by_design: bool
+    resolution: float
     first_step: int | None
     last_step: int | None
     interval: int
@@ -27,16 +34,23 @@ class Measurement:
     final_loss: float | None
     tail: int
     """How many steps at the end the final loss is taken over."""
-    first_non_finite: int | None
+    non_finite_loss: tuple[int, float] | None
+    """The first step whose loss was NaN or infinite, and that loss."""
     peak_memory_bytes: int | None
     series: Mapping[str, Series]
     world_size: int | None
     device: str | None
+    uuids: Sequence[str]
     metrics: Mapping[str, float]
     outputs: Mapping[str, str]
     checks: Mapping[str, SelfCheck]
     item_statuses: Mapping[str, ItemStatus]
     problems: Sequence[str]
+    warnings: Sequence[str]
+
+    @property
+    def first_non_finite(self) -> int | None:
+        return self.non_finite_loss[0] if self.non_finite_loss else None
 
     @property
     def throughput(self) -> float | None:
@@ -50,7 +64,9 @@ class Measurement:
         return self.last_step + (self.first_step == 0) + self.interval > step
 
 
-def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: int | None = None) -> Measurement:
+def measure(
+    readings: Readings, how: Measure, samples_per_step: float, up_to: int | None = None, method: Method = CURRENT
+) -> Measurement:
     """Work out a run's figures. Steps after `up_to` do not count, since a stopped run goes on for a moment."""
     steps = readings.steps
     end = math.inf if up_to is None else up_to
@@ -61,10 +77,18 @@ def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: in
         before = timed.between(0, up_to)
         series["seconds"] = Series([*before.steps, up_to], [*before.values, timed.values[len(before)]])
     loss, memory = series.get("loss", Series()), series.get("peak_memory_bytes")
-    tail = how.tail or (min(max((loss.steps[-1] - loss.steps[0] + 1) // 10, 1), LONGEST_TAIL) if loss else 1)
+    tail = how.tail or _tail(loss, method)
+    not_finite = [
+        next((pair for pair in zip(loss.steps, loss.values, strict=True) if not math.isfinite(pair[1])), None)
+    ]
+    not_finite.append(readings.non_finite_loss)
     unreadable = bool(loss) and loss.steps[-1] < (readings.unreadable_loss or 0) <= end
     peak = max(memory.values) if memory else readings.metrics.get("peak_memory_bytes")
     return Measurement(
+        method=Method(version=method.version, reader=readings.reader),
+        steps=steps[: bisect_right(steps, end)],
+        has_gaps_by_design=readings.has_gaps_by_design,
+        resolution=readings.resolution,
         first_step=steps[0] if steps else None,
         last_step=int(min(steps[-1], end)) if steps else None,
         # A bar skips steps at no fixed interval, and always shows its last step.
@@ -74,16 +98,18 @@ def measure(readings: Readings, how: Measure, samples_per_step: float, up_to: in
         last_loss=loss.values[-1] if loss and not unreadable else None,
         final_loss=mean(loss.values[bisect_right(loss.steps, loss.steps[-1] - tail) :]) if loss else None,
         tail=tail,
-        first_non_finite=next((s for s, v in zip(loss.steps, loss.values, strict=True) if not math.isfinite(v)), None),
+        non_finite_loss=min((pair for pair in not_finite if pair and pair[0] <= end), key=itemgetter(0), default=None),
         peak_memory_bytes=int(peak) if peak and math.isfinite(peak) else None,
         series=series,
         world_size=readings.world_size,
         device=readings.device,
+        uuids=readings.uuids,
         metrics={name: value for name, value in readings.metrics.items() if name != "peak_memory_bytes"},
         outputs=readings.outputs,
         checks=readings.checks,
         item_statuses=readings.item_statuses,
         problems=readings.problems,
+        warnings=readings.warnings,
     )
 
 
@@ -93,6 +119,15 @@ def mean(values: Sequence[float]) -> float:
         return math.fsum(values) / len(values)
     except (ValueError, OverflowError):
         return math.nan
+
+
+def _tail(loss: Series, method: Method) -> int:
+    """Return over how many steps the final loss is taken: a tenth of the training, and at most 20."""
+    if not loss:
+        return 1
+    # A resumed run must get the same number as the unbroken run. The first release counted the reported steps only.
+    first = loss.steps[0] if method.version == 1 else min(loss.steps[0], 1)
+    return min(max((loss.steps[-1] - first + 1) // 10, 1), LONGEST_TAIL)
 
 
 def _interval(last: Sequence[int]) -> int:

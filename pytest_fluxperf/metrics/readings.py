@@ -72,6 +72,8 @@ class Readings:
     """The number of steps that the log announces."""
     world_size: int | None = None
     device: str | None = None
+    uuids: tuple[str, ...] = ()
+    """The UUIDs of the GPUs that the program sees."""
     resolution: float = 0.0
     """The tick of the clock that `seconds` was taken from, where it is coarse."""
     printed_rates: list[float] = field(default_factory=list)
@@ -136,5 +138,13 @@ class Readings:
             series.forget_from(step)
 
     def redacted(self, redact: Callable[[str], str]) -> "Readings":
-        """Return the readings without secrets in the outputs, since outputs go into baselines."""
-        return replace(self, outputs={redact(name): redact(value) for name, value in self.outputs.items()})
+        """Return the readings without secrets in their names and values, which go into results and baselines."""
+        statuses = self.item_statuses.items()
+        return replace(
+            self,
+            series={redact(name): series for name, series in self.series.items()},
+            metrics={redact(name): value for name, value in self.metrics.items()},
+            outputs={redact(name): redact(value) for name, value in self.outputs.items()},
+            checks={redact(name): check for name, check in self.checks.items()},
+            item_statuses={redact(name): replace(one, value=redact(one.value)) for name, one in statuses},
+        )

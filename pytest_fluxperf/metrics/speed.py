@@ -18,6 +18,9 @@ _STALL_SHARE = 12
 _MOST_STALLS = 8
 _LONG_STALL = 2.5
 _MOST_LONG_STALLS = 3
+# In an entry that stands for many steps, one stall looks the same as many slow steps. It is taken for one stall up to
+# this share of the run's time.
+_LONGEST_UNSEEN_STALL = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Speed:
     """The first and last step that were measured."""
     set_aside: tuple[int, ...] = ()
     """The stalls that were left out, by step."""
+    usual_seconds: float = 0.0
+    """How long the window and the warm-up would have taken at this speed."""
+    left_out_seconds: float = 0.0
+    """How much longer they took, not counting the first step, one more slow step of the warm-up, and one stall."""
 
 
 def speed_of(
@@ -68,9 +75,18 @@ def speed_of(
         total = math.fsum(
             samples.values[min(bisect_left(samples.steps, steps[entry]), last)] * counts[entry] for entry in kept
         )
+    left_out = [range(0) if window else range(1, entries.start), stalls]
+    usual_seconds = time / count * (count + sum(counts[entry] for group in left_out for entry in group))
+    left_out_seconds = 0.0
+    for group in filter(None, left_out):
+        delays = sorted((max(times[e] - slack[e] - time / count, 0) * counts[e], counts[e]) for e in group)
+        longest, its_steps = delays[-1]
+        forgiven = longest if its_steps == 1 or resolution else min(longest, usual_seconds * _LONGEST_UNSEEN_STALL)
+        left_out_seconds += math.fsum(delay for delay, _ in delays) - forgiven
     first = steps[entries[0]] - counts[entries[0]] + 1
     span = (max(first, window[0]), min(steps[entries[-1]], window[1])) if window else (first, steps[-1])
-    return Speed(total / time, time / count, span, tuple(sorted(steps[entry] for entry in stalls)))
+    set_aside = tuple(sorted(steps[entry] for entry in stalls))
+    return Speed(total / time, time / count, span, set_aside, usual_seconds, left_out_seconds)
 
 
 def mean_rate(rates: Sequence[float], samples_per_step: float, window: tuple[int, int] | None) -> Speed | None:

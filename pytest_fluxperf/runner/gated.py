@@ -15,9 +15,10 @@ from pytest_fluxperf.errors import CaseError, Failure, Fault, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt, NextAttempt, confirmation_end, counted_attempts, next_attempt
 from pytest_fluxperf.gate.baselines.store import BaselineMatch, Store
 from pytest_fluxperf.gate.early_stop import EarlyStop
-from pytest_fluxperf.gate.judge import judge
+from pytest_fluxperf.gate.judge import judge, judge_for_recording
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.launch.executor import Executor, Lease
+from pytest_fluxperf.metrics.method import CURRENT
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.report.assembly import result_of
 from pytest_fluxperf.report.files import clear_case_folder, remove_weights
@@ -124,9 +125,14 @@ class Gate:
             match = self._find_baseline(variant.case, runner.lease.platform, part)
             if due.purpose in ("confirm", "record"):
                 _refuse_other_platform(counted_attempts(earlier)[0].match.platform, match.platform)
-            control = self._control(variant.case, due.purpose == "confirm", earlier, match)
+            control = self._control(variant.case, due.purpose == "confirm", earlier, match, runner.lease)
             run = runner.run(variant, _attempt_folder(folder, earlier), control)
-        verdict = judge(run, match, recording=bool(self.options.recordings), speed_only=control.speed_only)
+        if self.options.recordings:
+            verdict = judge_for_recording(
+                run, match, counted_attempts(earlier)[0].run if due.purpose == "record" else None
+            )
+        else:
+            verdict = judge(run, match, speed_only=control.speed_only)
         return Attempt(due.purpose, run, match, verdict, waited, due.alone)
 
     def _find_baseline(self, case: Case, platform: str, part: str | None) -> BaselineMatch:
@@ -136,10 +142,13 @@ class Gate:
             raise SkipCase("it has a baseline")
         return match
 
-    def _control(self, case: Case, confirming: bool, earlier: Sequence[Attempt], match: BaselineMatch) -> RunControl:
+    def _control(
+        self, case: Case, confirming: bool, earlier: Sequence[Attempt], match: BaselineMatch, lease: Lease
+    ) -> RunControl:
         stops_early = self.options.early_stop and not self.options.recordings
-        early_stop = EarlyStop(case, self.executor.accelerator, None if confirming else match.figures)
+        early_stop = EarlyStop(case, lease, None if confirming else match.figures)
         return RunControl(
+            method=CURRENT if self.options.recordings else match.method,
             window_end=confirmation_end(counted_attempts(earlier)[0]) if confirming else None,
             speed_only=confirming,
             early_stop=early_stop if stops_early else None,

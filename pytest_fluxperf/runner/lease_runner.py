@@ -20,6 +20,7 @@ from pytest_fluxperf.launch.following import follow
 from pytest_fluxperf.launch.repro import write_repro
 from pytest_fluxperf.launch.supervisor.output import scrub
 from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.method import CURRENT, Method
 from pytest_fluxperf.metrics.progress import progress_text
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
@@ -34,6 +35,8 @@ Versions = Sequence[Mapping[str, str]]
 class RunControl:
     """How a policy steers one run. By default the run goes on to the end of its case."""
 
+    method: Method = CURRENT
+    """How the run is read and measured."""
     window_end: int | None = None
     """Stop the run at this step, since the later steps are not measured."""
     speed_only: bool = False
@@ -58,7 +61,7 @@ class LeaseRunner:
         self._wait_for_devices()
         launches = variant.launches(self.lease, folder)
         process, versions = self.start(variant, launches)
-        files = RunFiles(variant.case, folder)
+        files = RunFiles(variant.case, folder, control.method)
         end = self.follow(variant.case, process, files, control)
         self._rested_at, self._survivors = time.monotonic() + variant.case.cooldown, end.survivors
         make_logs_readonly(launches)
@@ -101,7 +104,7 @@ class LeaseRunner:
             lease=self.lease,
             versions=versions[0] if versions else {},
             end=end,
-            measurement=measure(readings, case.measure, case.samples_per_step, stop_at),
+            measurement=measure(readings, case.measure, case.samples_per_step, stop_at, control.method),
             stop_at=stop_at,
             log_tail=last_words(files.log.path),
             looked_for=files.log.parser.looked_for,

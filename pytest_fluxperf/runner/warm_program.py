@@ -43,7 +43,7 @@ class WarmProgram:
 
     def run(self, variant: Variant, folder: Path, control: RunControl) -> MeasuredRun:
         """Ask the program for one part, and follow and measure that part as any run is."""
-        case, files = variant.case, RunFiles(variant.case, folder)
+        case, files = variant.case, RunFiles(variant.case, folder, control.method)
         create_for_nodes(files.steps_file.path)
         self._ask(part=self.part, steps_file=str(files.steps_file.path))
         end = self._runner.follow(

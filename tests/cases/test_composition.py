@@ -74,7 +74,8 @@ def test_unset_variable_is_kept_for_when_the_case_runs(load):
 
 
 def test_override_replaces_a_key_and_collapses_its_axis(load):
-    (case,) = load(BASE + "matrix: {batch_size: [1, 2]}\nparams: {a: 1}", overrides=["batch_size=4", "params.b=x:y"])
+    keys = "matrix: {batch_size: [1, 2]}\nparams: {a: 1, b: 2}\nenv: {B: '{params.b}'}"
+    (case,) = load(BASE + keys, overrides=["batch_size=4", "params.b=x:y"])
     assert (case.id, case.params, case.origin.overridden) == ("net_bs4_fp32_1p", {"a": "1", "b": "x:y"}, True)
 
 

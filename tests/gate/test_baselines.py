@@ -33,7 +33,7 @@ def test_baseline_holds_settings_provenance_and_figures(project):
     project.record("--baseline-reason", "新内核: faster")
     baseline = project.baseline
     assert (baseline["version"], baseline["throughput"], baseline["settings"]["params"]) == (
-        1,
+        2,
         [2],
         {"lr": "${LR:-1e-5}"},
     )
@@ -128,7 +128,7 @@ def test_changed_environment_or_variable_is_judged_and_not_stale(project):
 
 @pytest.mark.parametrize("override", ["batch_size=4", "params.x=2"])
 def test_override_with_no_baseline_that_fits_is_measured_not_gated_and_not_recorded(project, override):
-    project.case(params={"x": 1})
+    project.case(params={"x": 1}, env={"X": "{params.x}"})
     project.record()
     before = [path.read_bytes() for path in project.baselines]
     done = project.run("--fluxperf-set", override)
@@ -146,7 +146,7 @@ def test_override_with_no_baseline_that_fits_is_measured_not_gated_and_not_recor
         (lambda text: "", "*it has no 'version'*"),
         (lambda text: text.replace("[2.0]", "[fast]"), "*.yaml:*'throughput' cannot be 'fast'*"),
         (lambda text: f"<<<<<<< HEAD\n{text}=======\n>>>>>>> b\n", "*.yaml:1: the file holds a merge conflict*"),
-        (lambda text: text.replace("version: 1", "version: 2"), "*.yaml:2: *newer than*upgrade fluxperf*"),
+        (lambda text: text.replace("\nversion: 2", "\nversion: 3"), "*.yaml:2: *newer than*upgrade fluxperf*"),
     ],
     ids=["cut", "empty", "value", "conflict", "newer"],
 )

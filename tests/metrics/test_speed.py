@@ -74,3 +74,24 @@ def test_mean_rate_is_the_mean_of_readings_100_to_399():
 def test_uniform_slowdown_shows_in_full_whatever_the_noise(times, factor):
     before, after = speed_of(series(times), 1), speed_of(series([time * factor for time in times]), 1)
     assert before.throughput / after.throughput == pytest.approx(factor)
+
+
+@pytest.mark.parametrize(
+    ("steps", "every", "slow", "factor"),
+    [
+        (1000, 100, range(1, 501), 3),
+        (5000, 1, range(1, 501), 10),
+        (20, 1, range(1, 11), 5),
+        (1000, 100, range(901, 1001), 20),
+        (100, 1, range(98, 101), 100),
+    ],
+)
+def test_time_that_the_throughput_leaves_out_is_counted(steps, every, slow, factor):
+    times = series([factor if step in slow else 1.0 for step in range(every, steps + 1, every)], every)
+    speed = speed_of(times, 1)
+    assert speed.throughput == 1
+    assert speed.left_out_seconds > speed.usual_seconds / 2
+
+
+def test_one_stall_within_a_sparse_entry_is_set_aside():
+    assert speed_of(series([1.0] * 5 + [1 + 300 / 100] + [1.0] * 4, every=100), 1).left_out_seconds == 0

@@ -38,7 +38,7 @@ def _read(path: Path, stamp: object) -> Baseline:
         version = tree.get("version") if isinstance(tree, dict) else None
         if not (isinstance(version, str) and version.isdecimal() and int(version)):
             raise start.error("it has no 'version'")
-        if int(version) == VERSION:
+        if int(version) <= VERSION:
             return validate(Baseline, tree, start)
     except FluxperfError as error:
         raise FluxperfError(

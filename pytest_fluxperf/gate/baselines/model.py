@@ -7,8 +7,10 @@ from pydantic import Field, field_validator, model_validator
 
 from pytest_fluxperf.cases.schema import DEFINING_KEYS, Case
 from pytest_fluxperf.cases.values import ACCELERATORS, Model, canonical
+from pytest_fluxperf.metrics.method import Method
 
-VERSION = 1
+VERSION = 2
+"""Version 2 only added fields, so a file of version 1 is read as it is."""
 
 Point = tuple[int, float] | tuple[int, float, float, int]
 """A step and its value. In a long curve also the mean and the count of the values since the point before."""
@@ -31,12 +33,25 @@ class Curve(Model):
 class Figures(Model):
     """The recorded figures of a case, or of one part of it."""
 
+    method: Method | None = None
+    """How the figures were measured. The first release recorded no method."""
     throughput: tuple[Annotated[float, Field(gt=0)], ...] = ()
     """The throughput of each recorded run. A new run is compared with their median."""
+    speed_profile: tuple[tuple[int, Annotated[float, Field(gt=0)]], ...] = ()
+    """Some steps, each with the throughput up to that step as a share of the whole. It is empty for a steady run."""
+    left_out_seconds: float = 0.0
+    """How much time the warm-up and the stalls added, which the throughput leaves out. It is the most of any run."""
     final_loss: float | None = None
     peak_memory_bytes: int | None = None
     duration_seconds: float | None = None
+    first_step: int | None = None
     last_step: int | None = None
+    timed_steps: tuple[int, int, int] | None = None
+    """The first and the last step that have a time, and how many have one."""
+    samples_per_step: tuple[float, float] | None = None
+    """The mean and the standard deviation of the samples a step, where the run reports them."""
+    checks: tuple[str, ...] = ()
+    """The names of the checks that the program made itself."""
     metrics: dict[str, float] = Field(default_factory=dict)
     outputs: dict[str, str] = Field(default_factory=dict)
     verdicts: dict[str, str] = Field(default_factory=dict)

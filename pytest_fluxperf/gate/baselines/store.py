@@ -11,7 +11,9 @@ from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline, recorded_duration
 from pytest_fluxperf.gate.baselines.model import Baseline, Figures, settings_of
+from pytest_fluxperf.gate.baselines.shortening import first_steps_of
 from pytest_fluxperf.gate.metric_rules import gates_speed
+from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,13 @@ class BaselineMatch:
     """The figures to check against, or None if there are none that fit."""
     fault: Fault | None = None
     damaged: bool = False
+    shortened: bool = False
+    """The figures are those of the baseline's first steps, since the command line ends the run early."""
+
+    @property
+    def method(self) -> Method:
+        """How a run must be measured, so that it can be compared with the figures."""
+        return (self.figures.method or FIRST_RELEASE) if self.figures else CURRENT
 
     @property
     def shared(self) -> bool:
@@ -86,7 +95,11 @@ class Store:
         # On an accelerator the speed must be gated, and a file for any hardware cannot hold a speed.
         lacks_speed = folder in ("npu", "cuda") and gates_speed(case)
         target = platform if self.chosen_platform or lacks_speed else folder
-        if stale := baseline.stale_keys(settings_of(case), folder):
+        settings, end = settings_of(case), baseline.last_step or 0
+        # The command line may end a run anywhere within its baseline, or after the end of one that was not stopped.
+        if case.origin.shortened and ((case.stop_after or 0) <= end or "stop_after" not in baseline.settings):
+            settings["stop_after"] = baseline.settings.get("stop_after")
+        if stale := baseline.stale_keys(settings, folder):
             names = ", ".join(key.partition(":")[0] for key in stale)
             detail = "\n".join([f"{where} was recorded with other settings:", *(f"  {key}" for key in stale)])
             return BaselineMatch(
@@ -99,4 +112,7 @@ class Store:
         elif lacks_speed:
             fix = "Record one for this platform, or set 'tolerance: {throughput: off}'."
             fault = Fault("no-baseline", "has no baseline for its speed", f"{where} is for any hardware. {fix}")
+        if case.origin.shortened and case.stop_after and figures and case.stop_after < (figures.last_step or 0):
+            first_steps = first_steps_of(figures, case, case.stop_after)
+            return BaselineMatch(target, folder, baseline, first_steps, fault, shortened=True)
         return BaselineMatch(target, folder, baseline, figures, fault)

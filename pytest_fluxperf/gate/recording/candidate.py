@@ -1,5 +1,6 @@
 """Works out the baseline that a case's runs would give."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from statistics import median, median_low
@@ -10,10 +11,12 @@ from pytest_fluxperf.cases.values import Model, Tolerance
 from pytest_fluxperf.cases.workload import unit_of
 from pytest_fluxperf.gate.attempts import Attempt, counted_attempts
 from pytest_fluxperf.gate.baselines.model import Curve, Figures, settings_of
+from pytest_fluxperf.gate.baselines.shortening import speed_profile
+from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.checks import check_curve
 from pytest_fluxperf.gate.curve import Band, curve_of
 from pytest_fluxperf.gate.metric_rules import rules_for
-from pytest_fluxperf.metrics.measurement import Measurement
+from pytest_fluxperf.metrics.measurement import Measurement, mean
 from pytest_fluxperf.metrics.readings import Series
 from pytest_fluxperf.wording import number
 
@@ -34,6 +37,11 @@ class Candidate(Model):
     """The metrics and curves that a baseline for any hardware leaves out."""
 
 
+def can_be_recorded(case: Case, match: BaselineMatch) -> bool:
+    """Return False for a case that the command line has changed, unless a baseline for just that case exists."""
+    return not case.origin.overridden or (match.figures is not None and not case.origin.shortened)
+
+
 def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     """Return the candidate of the attempts, or None unless every run was sound and passed its own checks."""
     counted = counted_attempts(attempts)
@@ -41,7 +49,7 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     if not timed or len(timed) < len(counted) or not all(c.passed for run in timed for c in run.checks.values()):
         return None
     match = counted[0].match
-    if case.origin.overridden and match.figures is None:
+    if not can_be_recorded(case, match) or counted[0].verdict.partial:
         return None
     whole = [attempt.run for attempt in counted if attempt.purpose != "confirm"]
     duration = round(median(run.end.seconds for run in whole), 2)
@@ -56,25 +64,9 @@ def candidate_for(
     `whole` are the runs that went to their end. `timed` has those, and the runs that were stopped at the end of the
     window.
     """
-    typical = _typical(whole)
-    gated = [name for name in typical.series if name == "loss" or case.tolerance.get(name)]
-    rules = rules_for(case, {*typical.metrics, *gated} - {"loss"})
-    memories = [run.peak_memory_bytes for run in whole]
-    figures = Figures(
-        throughput=tuple(_short(m.throughput) for m in timed if m.throughput),
-        final_loss=typical.final_loss,
-        peak_memory_bytes=max(filter(None, memories), default=None),
-        duration_seconds=duration,
-        last_step=typical.last_step,
-        metrics={
-            name: value if rules[name].portable else _short(median(m.metrics[name] for m in timed if name in m.metrics))
-            for name, value in typical.metrics.items()
-        },
-        outputs=dict(typical.outputs),
-        verdicts={name: status.value for name, status in typical.item_statuses.items()},
-        curves={name: curve for name in gated if (curve := curve_of(typical.series[name]))},
-    )
-    built_in = {name: case.tolerance_for(name) for name in ("throughput", "loss", "memory")}
+    figures = figures_of(case, whole, timed, duration)
+    rules = rules_for(case, {*figures.metrics, *figures.curves} - {"loss"})
+    built_in = {name: case.tolerance_for(name) for name in ("throughput", "loss", "memory", "wall_seconds")}
     return Candidate(
         platform=platform,
         settings=settings_of(case),
@@ -82,6 +74,40 @@ def candidate_for(
         figures=figures,
         tolerances={**built_in, **{name: rule.tolerance for name, rule in rules.items()}},
         hardware_bound=tuple(name for name, rule in rules.items() if not rule.portable),
+    )
+
+
+def figures_of(
+    case: Case, whole: Sequence[Measurement], timed: Sequence[Measurement], duration: float | None
+) -> Figures:
+    """Return the figures that a baseline would hold of these measurements."""
+    typical = _typical(whole)
+    gated = [name for name in typical.series if name == "loss" or case.tolerance.get(name)]
+    rules, seconds, samples = (
+        rules_for(case, typical.metrics),
+        typical.series.get("seconds"),
+        typical.series.get("samples"),
+    )
+    return Figures(
+        method=typical.method,
+        throughput=tuple(_short(m.throughput) for m in timed if m.throughput),
+        speed_profile=speed_profile(case, whole),
+        left_out_seconds=round(max((run.speed.left_out_seconds for run in timed if run.speed), default=0.0), 3),
+        final_loss=typical.final_loss,
+        peak_memory_bytes=max(filter(None, (run.peak_memory_bytes for run in whole)), default=None),
+        duration_seconds=duration,
+        first_step=typical.first_step,
+        last_step=typical.last_step,
+        timed_steps=(seconds.steps[0], seconds.steps[-1], len(seconds)) if seconds else None,
+        samples_per_step=_mean_and_deviation(samples.values) if samples else None,
+        checks=tuple(typical.checks),
+        metrics={
+            name: value if rules[name].portable else _short(median(m.metrics[name] for m in timed if name in m.metrics))
+            for name, value in typical.metrics.items()
+        },
+        outputs=dict(typical.outputs),
+        verdicts={name: status.value for name, status in typical.item_statuses.items()},
+        curves={name: curve for name in gated if (curve := curve_of(typical.series[name]))},
     )
 
 
@@ -126,6 +152,11 @@ def _typical(runs: Sequence[Measurement]) -> Measurement:
     """Return the run with the middle final loss."""
     middle = median_low(run.final_loss or 0.0 for run in runs)
     return next(run for run in runs if (run.final_loss or 0.0) == middle)
+
+
+def _mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    centre = mean(values)
+    return _short(centre), float(f"{math.sqrt(mean([(value - centre) ** 2 for value in values])):.3g}")
 
 
 def _short(value: float) -> float:

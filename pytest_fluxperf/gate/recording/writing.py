@@ -1,5 +1,6 @@
 """Writes candidates into the baselines folder."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -12,6 +13,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline, write_baseline
 from pytest_fluxperf.gate.baselines.model import VERSION, Baseline, Curve, Figures, Provenance
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
+from pytest_fluxperf.gate.checks import is_much_longer
 from pytest_fluxperf.gate.curve import Band, CurveComparison, Pair, level
 from pytest_fluxperf.gate.recording.candidate import Candidate
 
@@ -64,7 +66,7 @@ def record(
         for part, candidate in candidates.items()
         if same_software
         and (previous := before.get(part))
-        and within_noise(previous, figures[part], candidate.tolerances)
+        and within_noise(previous, figures[part], candidate.tolerances, is_part=part is not None)
     }
     if old and len(kept) == len(candidates):
         return Change(case_id, path, "unchanged", first.unit, old, figures.get(None, old))
@@ -83,7 +85,7 @@ def record(
     return Change(case_id, path, "updated" if old else "new", first.unit, old, new)
 
 
-def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance | None]) -> bool:
+def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance | None], is_part: bool) -> bool:
     """Return whether the new figures are within half of each tolerance, or inside the recorded spread of speed."""
 
     def close(name: str, before: float | None, after: float | None) -> bool:
@@ -97,7 +99,12 @@ def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance 
     return (
         # More runs are asked for to record their spread.
         len(new.throughput) <= len(old.throughput)
-        and (old.last_step, old.outputs, old.verdicts) == (new.last_step, new.outputs, new.verdicts)
+        and (old.method, old.last_step, old.checks) == (new.method, new.last_step, new.checks)
+        and (old.outputs, old.verdicts) == (new.outputs, new.verdicts)
+        and _same_coverage(old, new)
+        and new.left_out_seconds <= old.left_out_seconds * 1.25 + (new.duration_seconds or 0) / 20
+        and (is_part or not is_much_longer(new.duration_seconds or 0, old.duration_seconds or math.inf))
+        and close("wall_seconds", old.duration_seconds, new.duration_seconds)
         and (old.metrics.keys(), old.curves.keys()) == (new.metrics.keys(), new.curves.keys())
         and (close("throughput", old.median_throughput, speed) or (in_spread and _passes(old, speed, tolerances)))
         and close("loss", old.final_loss, new.final_loss)
@@ -105,6 +112,13 @@ def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance 
         and all(close(name, value, new.metrics[name]) for name, value in old.metrics.items())
         and all(_same_curve(curve, new.curves[name], tolerances.get(name)) for name, curve in old.curves.items())
     )
+
+
+def _same_coverage(old: Figures, new: Figures) -> bool:
+    """Return whether both have about as many samples a step, and step times for about as many steps."""
+    samples = [figures.samples_per_step[0] if figures.samples_per_step else 0 for figures in (old, new)]
+    timed = [figures.timed_steps[2] if figures.timed_steps else 0 for figures in (old, new)]
+    return math.isclose(samples[0], samples[1], rel_tol=0.005) and math.isclose(timed[0], timed[1], rel_tol=0.25)
 
 
 def _passes(old: Figures, speed: float | None, tolerances: Mapping[str, Tolerance | None]) -> bool:
@@ -129,6 +143,9 @@ def _portable(candidate: Candidate) -> Figures:
     return figures.model_copy(
         update={
             "throughput": (),
+            "speed_profile": (),
+            "left_out_seconds": 0.0,
+            "timed_steps": None,
             "peak_memory_bytes": None,
             "duration_seconds": None,
             "metrics": {name: value for name, value in figures.metrics.items() if name not in bound},

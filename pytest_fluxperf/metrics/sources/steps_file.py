@@ -10,6 +10,7 @@ from pytest_fluxperf.metrics.readings import ItemStatus, Readings, SelfCheck
 _LONGEST_LINE = 16 << 20
 _MOST_PROBLEMS = 5
 _MOST_SERIES = 200
+_MOST_STEPS_APART = 3
 _FORMS = "'step', 'world_size', 'device', 'metric', 'output', 'check' or 'verdict'"
 
 
@@ -68,6 +69,8 @@ class StepsParser:
             size, device = record.get("world_size"), record.get("device")
             readings.world_size = readings.world_size if size is None else _whole(size, "world_size")
             readings.device = readings.device if device is None else _text(device)
+            if isinstance(uuids := record.get("uuids"), list):
+                readings.uuids = tuple(map(_text, uuids))
         elif record.get("done") is True:
             self.done = True
         else:
@@ -85,6 +88,13 @@ class StepsParser:
                     raise ValueError(f"'{name}' cannot be {value}; write a number of 0 or more")
             elif type(value) in (int, float) and (name in known or len(known) < _MOST_SERIES):
                 values[name] = float(value)
+        steps = self.readings.steps
+        # Ranks that all write may be a few steps apart, which is no restart.
+        if len(steps) > _MOST_STEPS_APART and step <= steps[-_MOST_STEPS_APART - 1] and not self.readings.warnings:
+            self.readings.warnings.append(
+                f"it went back from step {steps[-1]} to step {step}, and is judged on the steps that it did again"
+            )
+        self.readings.reader = "steps"
         self.readings.add(step, values)
 
 
