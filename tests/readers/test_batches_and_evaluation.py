@@ -159,8 +159,8 @@ def test_bar_that_counts_steps_is_not_divided(log, steps):
     assert (readings.last_step, readings.problems, readings.warnings) == (400, [], [])
 
 
-def test_epochs_that_show_only_their_last_frame_count_on():
-    log = "".join(frame(31, 31, 150, label=f"Epoch {epoch}/4") for epoch in range(1, 5))
+def test_epochs_that_show_only_two_frames_count_on():
+    log = "".join(frame(n, 31, 5 * n, label=f"Epoch {epoch}/4") for epoch in range(1, 5) for n in (0, 31))
     assert list(read(log, grad_accum=4, steps=124).readings.steps) == [31, 62, 93, 124]
 
 
