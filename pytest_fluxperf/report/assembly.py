@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.values import ACCELERATORS
 from pytest_fluxperf.cases.workload import unit_of
 from pytest_fluxperf.devices.families import accelerator_of
 from pytest_fluxperf.errors import Fault, FluxperfError
@@ -70,6 +71,8 @@ def result_of(
         )
         warnings.append(f"{what}: {case.xfail}")
     candidate = None if halt else candidate_of(case, attempts)
+    if chosen_platform and attempts and _is_other_model(chosen_platform, attempts[0].run.lease.platform):
+        warnings.append(f"it ran on {attempts[0].run.lease.platform}, but --baseline-platform names {chosen_platform}")
     if candidate and attempts[-1].purpose == "record":
         warnings += noise_warnings(candidate, attempts)
     metrics = _metrics(counted_attempts(attempts))
@@ -114,6 +117,12 @@ def _run_fields(case: Case, attempt: Attempt) -> dict[str, object]:
         "verdicts": dict(statuses.most_common(_MOST_STATUSES)),
         "plots": plots_of(case, attempt),
     }
+
+
+def _is_other_model(chosen: str, detected: str) -> bool:
+    """Return whether a platform's name seems to mean other hardware. It may be the user's own, so this only warns."""
+    is_similar = chosen.startswith(detected) or detected.startswith(chosen)
+    return accelerator_of(chosen) is not None and chosen not in ACCELERATORS and not is_similar
 
 
 def _recipe(case: Case) -> str:

@@ -25,18 +25,17 @@ def result_table(results: Sequence[Result]) -> list[tuple[str, str]]:
 
 
 def result_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
-    """Yield a row for each case that ran. The parts of a case that passed share a row, as do those never run."""
+    """Yield a row for each case that ran. The parts of a case that passed share one row."""
     ran = sorted(
-        (result for result in results if result.outcome != "skipped"), key=lambda result: result.id.split("::")
+        (result for result in results if result.outcome != "skipped" and not result.never_ran),
+        key=lambda result: result.id.split("::"),
     )
     for case, group in groupby(ran, lambda result: result.case):
         members = list(group)
         if passed := [result for result in members if result.part is not None and result.outcome == "passed"]:
             seconds = sum(result.metrics.get("wall_seconds") or 0 for result in passed)
             yield case, "passed", "", "", "", "", "", duration(seconds), _parts_note(passed)
-        if never_ran := [result for result in members if result.part is not None and result.never_ran]:
-            yield case, "failed", "", "", "", "", "", "", f"interrupted, {counted(len(never_ran), 'part')}"
-        yield from (result_row(r) for r in members if r.part is None or not (r.outcome == "passed" or r.never_ran))
+        yield from (result_row(result) for result in members if result.part is None or result.outcome != "passed")
 
 
 def scaling_table(results: Sequence[Result]) -> list[str]:

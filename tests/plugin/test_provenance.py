@@ -86,6 +86,13 @@ def test_cpu_run_that_was_judged_by_a_gpu_baseline_cannot_be_accepted_as_one(pro
     assert (fluxperf("baselines", "accept", "out")[0], project.baselines) == (1, [])
 
 
+@pytest.mark.parametrize(("platform", "warns"), [("ascend-910b4", True), ("ascend-910b3-cann9", False), ("lab", False)])
+def test_name_of_another_model_of_the_same_vendor_is_a_warning(project, npus, platform, warns):
+    project.case()
+    project.record("--npus", "1", "--baseline-platform", platform)
+    assert (f"it ran on ascend-910b3, but --baseline-platform names {platform}" in project.result["warnings"]) == warns
+
+
 def test_history_follows_the_direction_that_the_case_gives(project, fluxperf):
     project.ini(fluxperf_history="history.sqlite")
     reports = "report(metric='freed_gb', value=9); report(metric='error_rate', value=0.1)"
