@@ -1,5 +1,7 @@
 """A failure names its cause, and only a clash with a neighbour is tried again."""
 
+from importlib.util import find_spec
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -101,6 +103,102 @@ def test_traceback_that_python_carried_on_after_is_no_crash(log):
     assert (
         hidden_crash(log("Exception ignored in: <function f>\n" + traceback("OSError: x")), lambda after: False) is None
     )
+
+
+def deep(error, frames=25):
+    stack = "".join(
+        f'  File "train.py", line {n}, in f{n}\n    return f{n + 1}()\n           ^^^^\n' for n in range(frames)
+    )
+    return f"Traceback (most recent call last):\n{stack}{error}\n"
+
+
+def under_accelerate(output, copied):
+    """accelerate prints the end of its single child's error output again, as the cause of its own error."""
+    chain = "\n\nThe above exception was the direct cause of the following exception:\n\n"
+    own = traceback("subprocess.CalledProcessError: Command '['python']' returned non-zero exit status 1.")
+    return f"{output}RuntimeError: {copied}{chain}{own}"
+
+
+ERRORS = ["ValueError: the cause", "RuntimeError: the cause", "my.Trouble: the cause", "Trouble: the cause"]
+BEFORE = [
+    "",
+    "a warning\n" * 100,
+    deep("OSError: survived") + "step\n" * 100,
+    " 3/9\r 4/9\r",
+    deep("KeyError: 1") + ("\nThe above exception was the direct cause of the following exception:\n\n"),
+]
+
+
+@given(st.sampled_from(ERRORS), st.sampled_from(BEFORE), st.sampled_from(["", "more\n" * 80]), st.floats(0, 1))
+def test_exception_is_shown_wherever_accelerates_copy_of_it_starts(tmp_path_factory, error, before, after, start):
+    output, path = before + deep(error) + after, tmp_path_factory.getbasetemp() / "accelerate.log"
+    path.write_text(under_accelerate(output, output[int(start * len(output)) :]))
+    cause = diagnose(path, 1)
+    assert cause.headline == f"crashed with exit status 1: {error}"
+    assert cause.detail.endswith(error)
+    assert hidden_crash(path, lambda after: True).detail == cause.detail
+
+
+@given(st.sampled_from(ERRORS[:2]), st.integers(2, 4), st.randoms())
+def test_exception_is_shown_when_ranks_without_a_prefix_write_at_once(tmp_path_factory, error, ranks, random):
+    outputs, mixed = [f"loading the data\n{deep(error, 8)}".splitlines(True) for _ in range(ranks)], ""
+    while outputs := [output for output in outputs if output]:
+        mixed += random.choice(outputs).pop(0)
+    path = tmp_path_factory.getbasetemp() / "mixed.log"
+    path.write_text(mixed + LAUNCHER)
+    assert diagnose(path, 1).headline == f"crashed with exit status 1: {error}"
+
+
+@pytest.mark.framework
+@pytest.mark.skipif(not find_spec("accelerate"), reason="needs accelerate")
+@pytest.mark.parametrize("devices", [1, 2])
+def test_deep_crash_under_the_real_accelerate_is_shown_by_the_case_and_by_read(project, devices):
+    calls = "".join(f"def f{n}(): return f{n + 1}() + {n}\n" for n in range(200))
+    # Only the last rank raises, so that no other writes into the line of its exception.
+    wait = f"import os, time\nif os.environ.get('RANK', '0') != '{devices - 1}': time.sleep(600)\n"
+    project.write("cases/train.py", f"{wait}{calls}def f200(): raise ValueError('the cause')\nf0()\n")
+    project.case(command="train.py", launcher="accelerate", devices=devices)
+    done = project.run()
+    if project.result["outcome"] == "skipped":
+        pytest.skip("needs 2 cores")
+    done.stdout.fnmatch_lines(["*: crashed with exit status 1: ValueError: the cause"])
+    read = project.fluxperf("read", project.output / f"net_bs1_fp32_{devices}p/train.log")
+    read.stderr.fnmatch_lines(["ValueError: the cause"])
+
+
+ACL = (
+    "RuntimeError: SetPrecisionMode:compiler_depend.ts:155 NPU function error: "
+    "at_npu::native::AclSetCompileopt(aclCompileOpt::ACL_PRECISION_MODE, precision_mode), error code is 500001"
+)
+TWO = "RuntimeError: Two accelerators cannot be used at the same time in PyTorch: npu and"
+AUTOLOAD = "\nThe above exception was the direct cause of the following exception:\n\n" + traceback(
+    "RuntimeError: Failed to load the backend extension: torch_npu."
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "headline", "fix"),
+    [
+        (traceback(ACL), "CANN's operator compiler", "pip install decorator scipy attrs"),
+        (traceback(f"{TWO} cuda.") + AUTOLOAD, "a build for another accelerator", "the CPU build"),
+        (traceback(f"{TWO} npu."), "loaded torch_npu twice", "import torch and then torch_npu"),
+    ],
+)
+def test_broken_ascend_stack_is_named_with_its_fix(log, text, headline, fix):
+    cause = diagnose(log(text + LAUNCHER), 1)
+    assert headline in cause.headline
+    assert fix in cause.detail
+    assert (cause.failure, cause.transient) == ("crash", False)
+
+
+@pytest.mark.parametrize(
+    ("fault", "timed_out"), [("HBM multi-bit ECC error", False), ("Watchdog caught collective operation timeout", True)]
+)
+def test_hccl_watchdog_is_a_timeout_only_if_it_says_so(log, fault, timed_out):
+    abort = 'Fatal Python error: Aborted\n\nThread 0x01 (most recent call first):\n  File "train.py", line 9 in step\n'
+    cause = diagnose(log(f"[Rank 0] HCCL watchdog thread terminated with exception: {fault}\n{abort}"), -6)
+    assert ("timeout" in cause.headline) == timed_out
+    assert fault in cause.detail
 
 
 lines = st.sampled_from([*traceback("E: x").splitlines(), "", "[rank1]: ", "During handling of the above exception"])

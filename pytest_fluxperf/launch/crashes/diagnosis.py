@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fluxperf.errors import Failure, Fault
-from pytest_fluxperf.launch.crashes.tracebacks import CHAINED, Traceback, find_tracebacks
+from pytest_fluxperf.launch.crashes.accelerate_echo import without_echo
+from pytest_fluxperf.launch.crashes.tracebacks import Traceback, find_tracebacks
 from pytest_fluxperf.wording import printable
 
 _TAIL_BYTES = 2 << 20
@@ -27,9 +28,32 @@ class _KnownCause:
     headline: str
     pattern: str
     transient: bool = False
+    fix: str = ""
 
 
 _KNOWN_CAUSES = (
+    _KnownCause(
+        "crash",
+        "could not start CANN's operator compiler (AclSetCompileopt, error 500001)",
+        r"AclSetCompileopt.*\b500001\b",
+        fix="CANN runs Python code in the training's interpreter, and the usual cause is a missing package there.\n"
+        "Run 'pip install decorator scipy attrs', and for CANN before 8.3 also 'pip install \"numpy<2\"'.\n"
+        "If the case sets PYTHONPATH, keep the folders that CANN's set_env.sh has put in it.",
+    ),
+    _KnownCause(
+        "crash",
+        "could not load torch_npu, since its torch is a build for another accelerator",
+        r"Two accelerators cannot be used at the same time(?! in PyTorch: npu and npu)",
+        fix="For NPUs, replace torch by the CPU build of the same version, such as 2.7.1+cpu.\n"
+        "For GPUs, uninstall torch-npu, or put TORCH_DEVICE_BACKEND_AUTOLOAD: 0 in the case's 'env'.",
+    ),
+    _KnownCause(
+        "crash",
+        "loaded torch_npu twice",
+        r"Two accelerators cannot be used at the same time in PyTorch: npu and npu",
+        fix="Its first import may have failed halfway. To see why, put TORCH_DEVICE_BACKEND_AUTOLOAD: 0 in the\n"
+        "case's 'env', and import torch and then torch_npu before any package that builds on them.",
+    ),
     _KnownCause(
         "out-of-memory",
         "ran out of memory",
@@ -53,7 +77,7 @@ _KNOWN_CAUSES = (
         "crash",
         "hit a collective timeout",
         r"EI0002|Notify register times out|Watchdog caught collective operation timeout"
-        r"|HCCL watchdog thread terminated with exception|Timed out waiting \d+ms for (?:recv|send)",
+        r"|Timed out waiting \d+ms for (?:recv|send)",
     ),
     _KnownCause("crash", "hit a link timeout: its ranks did not connect", r"EI0006|Getting socket times out"),
     _KnownCause("crash", "failed at rank discovery", r"EI0015"),
@@ -62,13 +86,15 @@ _LAUNCHER_ERRORS = re.compile(r"ChildFailedError|CalledProcessError.*(?:exit sta
 # The other ranks raise these errors once the first rank has died.
 _PEER_ERRORS = re.compile(r"Connection (?:closed|reset) by (?:peer|remote)|Broken ?[Pp]ipe|KeyboardInterrupt")
 _FINAL_ERROR = re.compile(r"^(?:[\w.-]+: )?error: (.*)\Z", re.IGNORECASE | re.MULTILINE)
+# torch_npu prints this for any fault on the device, an ECC error too. Only the rest of the line says which it was.
+_WATCHDOG = "HCCL watchdog thread terminated with exception"
 _RANK_SIGNAL = re.compile(r"exitcode *: -(\d+)|died with <Signals\.\w+: (\d+)>|failed exitcode -(\d+)")
 _FATAL_SIGNALS = re.compile(r"Segmentation fault|Bus error|Illegal instruction|Floating.point exception")
 
 
 def diagnose(log: Path, exit_code: int) -> Fault:
     """Return the cause of a run that exited with a failing status."""
-    lines = _lines(_tail(log))
+    lines = without_echo(_lines(_tail(log)))
     tracebacks = _last_event(lines)
     number = _signal_number(exit_code, lines)
     ending = f"was killed by {_signal_name(number)}" if number else f"crashed with exit status {exit_code}"
@@ -88,7 +114,7 @@ def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Fault | None:
     data = _tail(log)
     if not any(start in data for start in (b"Traceback (most", b"Fatal Python error", b"FatalError")):
         return None
-    lines = _lines(data)
+    lines = without_echo(_lines(data))
     tracebacks = _last_event(lines)
     if not tracebacks:
         return None
@@ -114,7 +140,7 @@ def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log
     first = min(own, key=lambda traceback: bool(_PEER_ERRORS.search(traceback.error)), default=None)
     if first is None:
         # The rank's last lines are above the launcher's report.
-        shown = _excerpt(_without_echo(lines[: tracebacks[0].first]) if tracebacks else lines) or _excerpt(lines)
+        shown = _excerpt(lines[: tracebacks[0].first] if tracebacks else lines) or _excerpt(lines)
         texts = ["\n".join(lines[-200:]), "\n".join(lines)]
     else:
         following = [traceback.first for traceback in tracebacks if traceback.first > first.last]
@@ -130,18 +156,20 @@ def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log
                 sure = first is None or text is texts[0] or bool(_PEER_ERRORS.search(first.error))
                 if known.transient and (not sure or _FATAL_SIGNALS.search(text)):
                     continue
-                return Fault(known.failure, known.headline, shown + proof, known.transient)
+                return Fault(known.failure, known.headline, f"{shown}{proof}\n\n{known.fix}".rstrip(), known.transient)
     if first is None and whole_log and _mentions(whole_log, b" out of memory."):
         return Fault("out-of-memory", _KNOWN_CAUSES[0].headline, shown)
     said = _FINAL_ERROR.search(shown)
     error = first.error if first else said and said[1]
-    return Fault("crash", f"{ending}: {_shortened(error, 200)}" if error else ending, shown)
+    return Fault(
+        "crash", f"{ending}: {_shortened(error, 200)}" if error else ending, shown + _watchdog_report(texts[1], shown)
+    )
 
 
-def _without_echo(lines: Sequence[str]) -> list[str]:
-    """Remove the copy of a single child's error output that accelerate prints in an exception of its own."""
-    said = [line.removeprefix("RuntimeError: ") for line in lines[-200:] if not line.startswith(CHAINED)]
-    return list(dict.fromkeys(said))
+def _watchdog_report(text: str, shown: str) -> str:
+    """Return the line in which HCCL's watchdog names a fault, if the text has one that is not shown yet."""
+    line = next((line for line in text.split("\n") if _WATCHDOG in line), None)
+    return f"\n{_shortened(line)}" if line and _WATCHDOG not in shown else ""
 
 
 def _last_event(lines: Sequence[str]) -> list[Traceback]:
