@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -66,14 +67,29 @@ def lend_package(cache: Path) -> None:
 
 
 def redactor_for(case: Case) -> Redactor:
-    """Return a redactor for the secrets in the inherited environment and in the case's `env` and `params`."""
-    own = ((name, value) for name, value in case.env.items() if value)
-    return Redactor([*os.environ.items(), *own, *_texts(case.params)])
+    """Return a redactor for the secrets in the inherited environment and in the case."""
+    # A secret variable may take its value from a param whose name does not look secret.
+    filled = Placeholders(case, case.params, {}).text
+    own = ((name, filled(value) if "{params." in value else value) for name, value in case.env.items() if value)
+    words = [word for command in (case.command or (), *case.prepare.values()) for word in command]
+    # A flag's value may also be the next word.
+    flags = (
+        f"{flag}={value}"
+        for flag, value in pairwise(words)
+        if flag.startswith("--") and "=" not in flag and value[:1] != "-"
+    )
+    return Redactor([*os.environ.items(), *own, *_texts("", case.params)], [*words, *flags])
 
 
-def _texts(tree: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _texts(value)
-        elif isinstance(value, str):
-            yield re.sub(r"\W", "_", key.upper(), flags=re.ASCII), value
+def _texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Yield each text in a tree of params, with its key written as the name of a variable."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _texts(re.sub(r"\W", "_", key.upper(), flags=re.ASCII), inner)
+    elif isinstance(value, list):
+        # Most lists with a name that looks secret, such as `input_keys` or `stop_token`, hold ordinary words.
+        is_credential = re.search("API|ACCESS|SECRET|PRIVATE|PASS", name)
+        for item in value:
+            yield from _texts(name if is_credential else "PARAM", item)
+    elif isinstance(value, str):
+        yield name, value

@@ -49,16 +49,19 @@ def write_repro(path: Path, launch: Launch, case_id: str) -> None:
     inherited = {name: value for name, value in os.environ.items() if _STEERING.fullmatch(name)}
     whole = replace(launch, variables={**inherited, **launch.variables})
     stand_ins = {str(launch.log.parent): "output"} | ({str(launch.scratch): "scratch"} if launch.scratch else {})
+    commands = list(shell_lines(whole, stand_ins))
+    secrets = sorted({name for name in launch.secrets.values() if any(f'"${{{name}}}"' in line for line in commands)})
     lines = [
         "#!/bin/sh",
         f"# Repeats {case_id} by hand. It takes no lease, so see that the devices are free.",
         "# What the run writes goes to the folder given as the first argument, or to a new one.",
+        *([f"# Secrets are left out. Export them first: {' '.join(secrets)}"] if secrets else []),
         "set -e",
         'output=$(realpath -m "${1:-$(mktemp -d)}")',
         'mkdir -p "$output"',
         'echo "writing to $output" >&2',
         *(['scratch="$output/log"'] if launch.scratch else []),
-        *shell_lines(whole, stand_ins),
+        *commands,
     ]
     write_atomically(path, "\n".join(lines) + "\n")
     path.chmod(0o755)
