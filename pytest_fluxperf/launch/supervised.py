@@ -5,6 +5,7 @@ import os
 import select
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,16 +16,16 @@ from typing import Any
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.launch import supervisor
 from pytest_fluxperf.launch.executor import Ending, Launch, Run
+from pytest_fluxperf.launch.supervisor import orphans
+from pytest_fluxperf.launch.supervisor.output import tidy
 
-# Every process of a run inherits this variable, with a value that is the run's alone.
-_MARK = "FLUXPERF_RUN"
 # Without `site` it starts in a few milliseconds, and nothing that the user has installed can break it.
 _COMMAND = (sys.executable, "-I", "-S", str(Path(supervisor.__file__).with_name("__main__.py")))
 
 
-def _orders(launch: Launch, mark: str) -> dict[str, Any]:
+def _orders(launch: Launch, mark: int) -> dict[str, Any]:
     """Return the settings of the run, which the supervisor reads as its first line."""
-    own = replace(launch, variables={**launch.variables, _MARK: mark}, files={})
+    own = replace(launch, variables={**launch.variables, orphans.VARIABLE: str(mark)}, files={})
     return {**asdict(own), "sys_path": [os.path.abspath(folder) for folder in sys.path]}
 
 
@@ -34,7 +35,7 @@ class Supervised:
     def __init__(self, launch: Launch, locks: Sequence[int] = ()) -> None:
         for path, text in launch.files.items():
             write_atomically(path, text)
-        self._mark = os.urandom(12).hex()
+        self._launch, self._locks, self._mark = launch, locks, orphans.new_mark()
         self._started = time.time()
         self._run: Run | None = None
         # In a session of its own, it gets neither Ctrl-C nor a KILL that is sent to pytest's process group.
@@ -44,6 +45,7 @@ class Supervised:
         assert self._supervisor.stdin
         assert self._supervisor.stdout
         self._input, self._answer = self._supervisor.stdin, self._supervisor.stdout
+        orphans.set_mark(self._supervisor.pid, self._mark)
         self._send(json.dumps({**_orders(launch, self._mark), "locks": locks}, default=str))
 
     def wait(self, seconds: float) -> Run | None:
@@ -76,9 +78,24 @@ class Supervised:
         if line := self._answer.readline():
             answer = json.loads(line)
             return Run(**{**answer, "survivors": tuple(answer["survivors"])})
-        from pytest_fluxperf.launch.supervisor.tree import kill_marked
+        detail, seconds = f"its supervisor ended with status {self._supervisor.wait()}", time.time() - self._started
+        return Run("lost", None, self._started, seconds, detail, survivors=self._clean_up())
 
-        status = self._supervisor.wait()
-        kill_marked(_MARK, self._mark)
-        detail = f"its supervisor ended with status {status}"
-        return Run("lost", None, self._started, time.time() - self._started, detail)
+    def _clean_up(self) -> tuple[int, ...]:
+        """Do what the supervisor would have done at the end of the run. Return the processes that have not ended."""
+        survivors = orphans.kill_marked(self._mark, supervisor.KILL_WAIT)
+        if survivors:
+            # This program keeps the devices locked until those processes have ended, even if pytest ends first.
+            holder = subprocess.Popen(
+                [sys.executable, "-m", orphans.__name__, str(self._mark)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=self._locks,
+                start_new_session=True,
+            )
+            threading.Thread(target=holder.wait, name="fluxperf lock holder", daemon=True).start()
+        launch = self._launch
+        with suppress(OSError):
+            tidy(str(launch.log), str(launch.scratch) if launch.scratch else None, launch.secrets)
+        return survivors

@@ -10,6 +10,13 @@ import pytest
 
 from kit.processes import CHILDREN, alive, reported
 from kit.project import wait_until
+from pytest_fluxperf.devices.pool import PoolRequest, choose_pool, is_leased
+from pytest_fluxperf.launch import supervisor
+from pytest_fluxperf.launch.executor import Launch, Request
+from pytest_fluxperf.launch.local import LocalExecutor
+from pytest_fluxperf.launch.supervised import Supervised
+from pytest_fluxperf.launch.supervisor import orphans, tree
+from pytest_fluxperf.observer import Observer
 
 HANG = "def wait_for_peers():\n    Path(os.environ['STARTS'] + '.hung').touch()\n    time.sleep(600)\nwait_for_peers()"
 
@@ -118,11 +125,52 @@ def test_crashed_worker_loses_no_result_and_leaves_no_process(project, npus):
     wait_until(lambda: not survivors(project), 30)
 
 
-def test_children_end_when_the_supervisor_itself_is_killed(project):
-    project.case(env={"BEFORE": CHILDREN, "CHILDREN": "rank", "AFTER": "os.kill(os.getppid(), 9); time.sleep(600)"})
-    project.run().stdout.fnmatch_lines(["*its supervisor ended with status -9*"])
-    assert project.result["failures"] == ["crash"]
+def test_detached_processes_end_before_the_next_case_when_the_supervisor_is_killed(project, npus, tmp_path):
+    kill = "(output / 'envlog.0').touch(); os.kill(os.getppid(), 9); time.sleep(600)"
+    project.case("a", env={"BEFORE": CHILDREN, "CHILDREN": "rank daemon deaf retitled", "AFTER": kill})
+    check = "import psutil; assert not [p for p in psutil.process_iter(['status']) if p.info['status'] != 'zombie' and "
+    project.case("b", env={"BEFORE": check + "str(p.pid) in Path('../pids').read_text().split()]"})
+    another_run = Supervised(Launch(("sleep", "600"), {}, tmp_path, tmp_path / "log"))
+    try:
+        project.run("--npus", "1", "--update-baselines").stdout.fnmatch_lines(["*supervisor ended with status -9*"])
+        assert another_run.wait(0) is None
+    finally:
+        another_run.close()
+    assert [result["failures"] for result in project.results().values()] == [["crash"], []]
     assert not survivors(project)
+    assert not list(project.output.rglob("envlog.0"))
+
+
+def test_run_is_found_by_its_variable_on_a_host_that_refuses_the_limit(project, monkeypatch):
+    monkeypatch.setattr(orphans, "_RLIMIT_LOCKS", -1)
+    project.case(env={"BEFORE": CHILDREN, "CHILDREN": "rank", "AFTER": "os.kill(os.getppid(), 9); time.sleep(600)"})
+    project.run()
+    assert not survivors(project)
+
+
+def test_device_stays_locked_while_a_process_of_a_killed_supervisor_will_not_end(npus, tmp_path, monkeypatch):
+    # KILL has no effect here, as on a process that waits in a driver. The program that holds the lock can end it.
+    monkeypatch.setattr(tree, "send", lambda processes, number: None)
+    monkeypatch.setattr(supervisor, "KILL_WAIT", 0)
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, time\nwhile not os.path.exists('{tmp_path}/go'): time.sleep(0.02)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    pool = choose_pool(PoolRequest("npu", count=1))
+    executor, launch = (
+        LocalExecutor(pool, 0),
+        Launch(("sh", "-c", "kill -9 $PPID; exec sleep 60"), {}, tmp_path, tmp_path / "log"),
+    )
+    try:
+        with executor.acquire(Request(1), Observer()) as lease:
+            process = executor.start(lease, [launch])
+            (survivor,) = process.wait(60).survivors
+            process.close()
+        assert is_leased(pool.devices[0])
+    finally:
+        (tmp_path / "go").touch()
+    wait_until(lambda: not is_leased(pool.devices[0]))
+    assert not alive(survivor)
 
 
 def test_script_that_signals_its_own_group_reaches_nothing_of_ours(project):

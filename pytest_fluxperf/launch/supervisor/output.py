@@ -1,6 +1,5 @@
 """Writes a child's output to its log, without the secrets."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -55,8 +54,7 @@ def _copy(source: str, target: str, secrets: Mapping[str, str]) -> None:
 def scrub(steps_file: str, secrets: Mapping[str, str]) -> None:
     """Remove the secrets from a steps file. The program writes that file itself, so this is done after the run."""
     if secrets and os.path.exists(steps_file):
-        escaped = {json.dumps(value)[1:-1]: name for value, name in secrets.items()}
-        _copy(steps_file, f"{steps_file}.tmp", {**escaped, **secrets})
+        _copy(steps_file, f"{steps_file}.tmp", secrets)
         os.replace(f"{steps_file}.tmp", steps_file)
 
 
@@ -65,7 +63,7 @@ def tidy(log: str, scratch: str | None, secrets: Mapping[str, str]) -> None:
     folder = os.path.dirname(log)
     # Each node counts its ranks from 0, so those of train.1.log become workerlog.1.0 and so on.
     node = os.path.basename(log).removeprefix("train.").removesuffix("log")
-    if scratch:
+    if scratch and os.path.isdir(scratch):
         import shutil
 
         try:

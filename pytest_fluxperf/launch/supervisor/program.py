@@ -250,7 +250,6 @@ class _Supervisor:
         try:
             if self._log:
                 self._log.close()
-            log, scratch = self._orders["log"], self._orders["scratch"]
-            tidy(log, scratch if scratch and os.path.isdir(scratch) else None, self._orders["secrets"])
+            tidy(self._orders["log"], self._orders["scratch"], self._orders["secrets"])
         except OSError as error:
             self._cannot_write(error)

@@ -8,7 +8,7 @@ import psutil
 
 def descendants() -> list[psutil.Process]:
     """Return the living processes of the run. The supervisor adopts orphans, so daemons are among them."""
-    return list(filter(_alive, psutil.Process().children(recursive=True)))
+    return list(filter(is_alive, psutil.Process().children(recursive=True)))
 
 
 def send(processes: Iterable[psutil.Process], number: int) -> None:
@@ -17,21 +17,7 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def kill_marked(variable: str, value: str) -> None:
-    """Kill the processes that have the run's mark in their environment. This is for when the supervisor was killed."""
-    for _ in range(10):
-        marked = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                if process.environ().get(variable) == value and _alive(process):
-                    marked += [process, *process.children(recursive=True)]
-        if not marked:
-            return
-        send(marked, 9)
-        psutil.wait_procs(marked, timeout=0.3)
-
-
-def _alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         # A process whose first thread has ended shows as a zombie while its other threads run on.
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
