@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,13 @@ from pytest_fluxperf.launch.executor import Launch
 from pytest_fluxperf.prepare.scripts import script_texts
 
 _SHORTEST_STALL: float = Settings.model_fields["stall_timeout"].default
+# A stage has no lease and sees no accelerator, so these cannot change its output. Variables that say where a toolkit
+# is installed are not among them, since a stage may compile against it.
+_ONLY_FOR_TRAINING = re.compile(
+    r"(?:HCCL|NCCL)_(?!\w*(?:HOME|ROOT|PATH|DIR))\w+|ASCEND_(?:GLOBAL|SLOG)_\w+|(?:ASCEND|CUDA)_LAUNCH_BLOCKING"
+    r"|PYTORCH_(?:NPU|CUDA)_ALLOC_CONF|TASK_QUEUE_ENABLE|COMBINED_ENABLE|ACLNN_CACHE_LIMIT|CPU_AFFINITY_CONF"
+    r"|\w+_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|MASTER_ADDR|MASTER_PORT|NNODES|NODE_RANK|DEEPSPEED_TIMEOUT"
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ def stages_of(case: Case, accelerator: Accelerator, cache: Path) -> list[Stage]:
         if not _is_created_later(case.cwd, folders):
             cwd = environment.working_folder(case, Placeholders(case, params, known, **facts))
         unplaced = Placeholders(case, params, known, cwd=cwd, output_dir="{output_dir}", **facts)
-        key = _key(environment.program(unplaced.command(command), python), cwd, stages)
+        key = _key(environment.program(unplaced.command(command), python), cwd, _settings(case, unplaced), stages)
         home = cache / f"{name}-{key}"
         placeholders = Placeholders(case, params, known, cwd=cwd, output_dir=home / "output", **facts)
         launch = Launch(
@@ -64,9 +72,21 @@ def _is_created_later(cwd: str | None, done: dict[str, Path]) -> bool:
     return "{output_dir}" in text or ("{prepare." in text and not any(f"{{prepare.{n}}}" in text for n in done))
 
 
-def _key(argv: Sequence[str], cwd: Path, earlier: Sequence[Stage]) -> str:
+def _settings(case: Case, placeholders: Placeholders) -> dict[str, str | None]:
+    """Return the variables of the case's `env` that may change a stage's output.
+
+    A secret is replaced by its name. A new token then starts no stage again, and no folder's name depends on a secret.
+    """
+    redact = environment.redactor_for(case).only_secret_parts
+    relevant = sorted(name for name in case.env if not _ONLY_FOR_TRAINING.fullmatch(name))
+    return {name: (value := case.env[name]) and redact(placeholders.text(value)) for name in relevant}
+
+
+def _key(argv: Sequence[str], cwd: Path, settings: Mapping[str, str | None], earlier: Sequence[Stage]) -> str:
     """Return a hash of all that decides a stage's output. The stage runs again when it changes."""
     digest = hashlib.sha256(json.dumps([argv, str(cwd), [stage.home.name for stage in earlier]]).encode())
+    if settings:
+        digest.update(json.dumps(settings).encode())
     # An edit to the script that a stage runs is a change of its command.
     for text in script_texts(argv, cwd):
         digest.update(text)

@@ -51,6 +51,28 @@ def test_stage_runs_again_when_its_script_or_what_that_imports_is_edited(project
     assert made(project) == ["raw", "clean"] * 3
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "runs_again"),
+    [
+        ({"LANGUAGE": "zh"}, {"LANGUAGE": "en"}, True),
+        ({}, {"LANGUAGE": None}, True),
+        ({"LANGUAGE": "${CHOICE}"}, {"LANGUAGE": "${CHOICE}"}, True),
+        ({"CUDA_HOME": "/a"}, {"CUDA_HOME": "/b"}, True),
+        ({"SOURCE": "https://me:first-1@host.invalid/v1"}, {"SOURCE": "https://me:first-1@host.invalid/v2"}, True),
+        ({"SOURCE": "https://me:first-1@host.invalid/v1"}, {"SOURCE": "https://me:second-2@host.invalid/v1"}, False),
+        ({"HF_TOKEN": "first-1"}, {"HF_TOKEN": "second-2"}, False),
+        ({}, {"TASK_QUEUE_ENABLE": 1, "HCCL_BUFFSIZE": 400, "MASTER_PORT": 1, "CUDA_VISIBLE_DEVICES": 3}, False),
+        ({"A": "{output_dir}/a", "B": "{steps_file}"}, {"B": "{steps_file}", "A": "{output_dir}/a"}, False),
+    ],
+)
+def test_stage_runs_again_when_a_variable_that_can_matter_to_it_changes(project, before, after, runs_again):
+    project.write("cases/make.py", MAKE)
+    for choice, env in enumerate((before, after)):
+        project.case(prepare={"raw": ["make.py", "{output_dir}", "raw"]}, env=env)
+        assert project.run("--fluxperf-prepare-only", f"--fluxperf-output=out{choice}", CHOICE=choice).ret == 0
+    assert len(made(project)) == 1 + runs_again
+
+
 def test_stage_runs_once_when_cases_race_for_it_and_is_not_timed(project, staged, npus):
     staged(matrix={"batch_size": [1, 2]})
     project.record("--npus", "2", "-n", "2", PAUSE=1)
