@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices import scontrol
+from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device, Inventory
 from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.errors import FluxperfError
@@ -75,8 +76,13 @@ def share_of(accelerator: Accelerator, resource: str, inventory: Inventory, job:
         )
     else:
         own = tuple(device for device in present if device.id in held.indices)
-    keys = {device.key for device in own}
-    devices = tuple(device for device in inventory.devices if device.key in keys)
+    if len(os.sched_getaffinity(0)) <= len(grant.cpus):
+        # Slurm has bound the job to its CPUs, so all of them are for its own devices.
+        own = with_cores(own)
+    elif numbers:
+        own = with_cores(own, held.indices, max(scontrol.units(grant.offered, name).count, held.indices[-1] + 1))
+    allowed = {device.key for device in inventory.devices}
+    devices = tuple(device for device in own if device.key in allowed)
     return Share(replace(inventory, devices=devices, mask=within), numbers)
 
 

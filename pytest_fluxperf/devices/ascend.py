@@ -14,6 +14,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from pytest_fluxperf.devices import npu_smi
+from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device, Family, Inventory, Variables
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import printable
@@ -57,7 +58,7 @@ def inventory() -> Inventory:
     visible = devices if mask is None else _visible(mask, set(devices))
     versions = {"driver": info.driver, "cann": _cann_version(os.environ.get("ASCEND_HOME_PATH"))}
     return Inventory(
-        tuple(devices[number] for number in sorted(visible)),
+        tuple(device for device in with_cores([devices[number] for number in sorted(devices)]) if device.id in visible),
         {name: version for name, version in versions.items() if version},
         "" if mask is None else f"{MASK}={mask}",
     )

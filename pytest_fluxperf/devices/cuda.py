@@ -3,8 +3,10 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device, Family, Inventory, Variables
 from pytest_fluxperf.errors import FluxperfError
 
@@ -20,7 +22,7 @@ def inventory() -> Inventory:
     try:
         pynvml.nvmlInit()
         try:
-            devices = [_device(pynvml, index) for index in range(pynvml.nvmlDeviceGetCount())]
+            devices = _devices(pynvml)
             cuda = pynvml.nvmlSystemGetCudaDriverVersion()
             versions = {
                 "driver": pynvml.nvmlSystemGetDriverVersion(),
@@ -32,20 +34,46 @@ def inventory() -> Inventory:
         raise FluxperfError(f"NVML finds no GPU ({error}); check the NVIDIA driver with nvidia-smi") from error
     mask = os.environ.get(MASK)
     if mask is None:
-        return Inventory(tuple(devices), versions)
+        return Inventory(devices, versions)
     return Inventory(_visible(mask, devices), versions, f"{MASK}={mask}")
 
 
 def variables(devices: Sequence[Device]) -> Variables:
-    # UUIDs, since CUDA and NVML may number the GPUs differently.
-    return {MASK: ",".join(device.key for device in devices)}
+    """Return the variables that show a child these GPUs and no others.
+
+    They are given by index, since DeepSpeed and many scripts apply `int()` to each entry. NVML numbers the GPUs by
+    their PCI bus, and CUDA is told to do the same. Only where an index is in doubt are UUIDs given, because a wrong
+    index would put the run on another case's GPU.
+    """
+    indices = [_cuda_index(device) for device in devices]
+    entries = [device.key for device in devices] if None in indices else map(str, indices)
+    return {MASK: ",".join(entries), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
-def _device(nvml: Any, index: int) -> Device:
+def _cuda_index(device: Device) -> int | None:
+    return None if device.hidden_before is None else device.id - device.hidden_before
+
+
+def _devices(nvml: Any) -> tuple[Device, ...]:
+    """Return the GPUs that this process may open."""
+    count = nvml.nvmlDeviceGetCount()
+    devices: list[Device] = []
+    for index in range(count):
+        if device := _device(nvml, index):
+            # CUDA may or may not count a GPU that has fallen off the bus.
+            after_lost = any(not earlier.uuid for earlier in devices)
+            devices.append(replace(device, hidden_before=None if after_lost else index - len(devices)))
+    return with_cores(devices, [device.id for device in devices], count)
+
+
+def _device(nvml: Any, index: int) -> Device | None:
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
         name, uuid = nvml.nvmlDeviceGetName(handle), nvml.nvmlDeviceGetUUID(handle)
-    except nvml.NVMLError:
+    except nvml.NVMLError as error:
+        if error.value == nvml.NVML_ERROR_NO_PERMISSION:
+            # NVML counts a GPU that a device cgroup forbids, and CUDA does not.
+            return None
         # A GPU that has fallen off the bus must not hide the others.
         return Device("cuda", index, "unknown", f"GPU-lost-{index}", health="Critical")
     total = used = None
@@ -67,7 +95,8 @@ def _visible(mask: str, devices: Sequence[Device]) -> tuple[Device, ...]:
     """
     visible: set[Device] = set()
     for entry in map(str.strip, mask.split(",")):
-        named = [d for d in devices if entry == str(d.id) or (entry[:4] == "GPU-" and d.key.startswith(entry))]
+        by_uuid = [device for device in devices if entry.startswith("GPU-") and device.key.startswith(entry)]
+        named = by_uuid or [device for index, device in enumerate(devices) if entry == str(index)]
         if len(named) != 1:
             break
         visible.update(named)

@@ -24,6 +24,10 @@ class Device:
     busy: bool = False
     uuid: str = ""
     """A GPU's UUID, as NVML gives it. Other devices have none."""
+    hidden_before: int | None = 0
+    """How many GPUs with a lower id CUDA does not count. It is None if that cannot be known."""
+    cores: tuple[int, ...] = ()
+    """An accelerator's share of the host's CPU cores."""
 
     @property
     def sickness(self) -> str | None:

@@ -1,13 +1,13 @@
 """The devices that one pytest run may use."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator, folded, keyword
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.allocation import own_inventory
 from pytest_fluxperf.devices.device import Device, Inventory
-from pytest_fluxperf.devices.families import FAMILIES, count_of
+from pytest_fluxperf.devices.families import FAMILIES, count_of, present
 from pytest_fluxperf.errors import FluxperfError
 
 
@@ -74,6 +74,17 @@ class Pool:
             for device in self.devices
         }
         return {key: trouble for key, trouble in found.items() if trouble}
+
+    def renumbered(self, devices: tuple[Device, ...]) -> tuple[Device, ...]:
+        """Return the devices with the indices that they have now. A GPU's index can shift when another GPU fails."""
+        now = {device.key: device for device in present("cuda")} if self.accelerator == "cuda" else {}
+        # A GPU that is no longer listed is given by its UUID, so that the run fails and takes no other.
+        return tuple(
+            replace(now.get(device.key) or replace(device, hidden_before=None), cores=device.cores)
+            if device.uuid
+            else device
+            for device in devices
+        )
 
 
 def is_leased(device: Device) -> bool:

@@ -68,14 +68,19 @@ def grant_here(job: str) -> Grant | None:
     Return None if this host is no node of the job, as in a shell that `salloc` started on a login node.
     """
     own, host = os.environ.get("SLURMD_NODENAME"), socket.gethostname().partition(".")[0]
-    for nodes, cpus, held in _DETAIL.findall(ask("scontrol", "--details", "show", "job", job)):
-        for line in ask("scontrol", "--oneliner", "--all", "show", "node", nodes).splitlines():
-            # If a name occurs twice, the first is the real field. Free text, such as a comment, comes later.
-            fields = dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+    for names, cpus, held in _DETAIL.findall(ask("scontrol", "--details", "show", "job", job)):
+        for fields in nodes(names):
             name = fields.get("NodeName", "")
             if name == own if own else host in (name, fields.get("NodeHostName", "").partition(".")[0]):
                 return Grant(name, fields.get("NodeAddr", name), numbers(cpus), held, fields.get("Gres", ""))
     return None
+
+
+def nodes(*names: str) -> list[dict[str, str]]:
+    """Return the fields that scontrol shows for each of these nodes, or for all nodes if none is named."""
+    lines = ask("scontrol", "--oneliner", "--all", "show", "node", *names).splitlines()
+    # If a name occurs twice, the first is the real field. Free text, such as a comment, comes later.
+    return [dict(reversed(re.findall(r"(\w+)=(\S*)", line))) for line in lines]
 
 
 def units(listing: str, resource: str) -> Units:

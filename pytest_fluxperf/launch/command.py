@@ -1,5 +1,6 @@
 """Works out what each node runs, from a case and its lease."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pytest_fluxperf.cases.validation import describe
 from pytest_fluxperf.cases.workload import RunSettings, params_of, workload_of
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.launch import environment
+from pytest_fluxperf.launch import environment, vendor_settings
 from pytest_fluxperf.launch.executor import Launch, Lease, Request
 from pytest_fluxperf.launch.launchers import LAUNCHERS, NodeContext
 
@@ -66,9 +67,14 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
     for rank, node in enumerate(lease.nodes):
         context = NodeContext(case, lease, rank, python, folder)
         prefix = LAUNCHERS[launcher](context)
+        own = environment.child_variables(case, placeholders, cache)
+        current = {**os.environ, **own}
+        binding, cores = vendor_settings.core_binding(current, node.cores)
         # The lease comes last: nothing in a case or its environment can take other devices or ports.
         variables = {
-            **environment.child_variables(case, placeholders, cache),
+            **own,
+            **binding,
+            **(vendor_settings.deepspeed_timeout(current) if lease.accelerator == "npu" else {}),
             **prefix.variables,
             **_rendezvous(context),
             **node.variables,
@@ -81,7 +87,7 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
                 cwd=cwd,
                 log=folder / log_name(rank),
                 steps_file=folder / STEPS,
-                cores=node.devices if lease.accelerator == "cpu" else (),
+                cores=node.devices if lease.accelerator == "cpu" else cores,
                 files=prefix.files,
                 scratch=prefix.scratch,
                 timeout=case.timeout,

@@ -46,6 +46,8 @@ class Node:
     """The address at which the other nodes reach it."""
     uuids: tuple[str, ...] = ()
     """The UUIDs of its GPUs as NVML gives them, in the order in which a child sees them. Other devices have none."""
+    cores: tuple[tuple[int, ...], ...] = ()
+    """Each accelerator's share of the host's CPU cores, in the same order."""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class LocalExecutor:
             ports, port_lock = take_ports()
             stack.callback(os.close, port_lock)
             yield replace(
-                self._lease(hold.devices, ports),
+                self._lease(self.pool.renumbered(hold.devices), ports),
                 warnings=tuple(warnings),
                 locks=(*hold.device_locks, hold.host_lock, port_lock),
             )
@@ -75,5 +75,6 @@ class LocalExecutor:
     def _lease(self, devices: Sequence[Device], ports: Ports) -> Lease:
         family = FAMILIES[self.accelerator]
         ids = tuple(device.id for device in devices)
-        node = Node(socket.gethostname(), ids, family.variables(devices), uuids=uuids_of(devices))
+        cores = tuple(device.cores for device in devices)
+        node = Node(socket.gethostname(), ids, family.variables(devices), uuids=uuids_of(devices), cores=cores)
         return Lease(self.accelerator, (node,), ports, family.platform(devices))

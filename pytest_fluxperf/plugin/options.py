@@ -41,7 +41,10 @@ _INI = {
     "fluxperf_slurm_partition": ("the partition of each job", ""),
     "fluxperf_slurm_account": ("the account of each job", ""),
     "fluxperf_slurm_resource": ("what Slurm calls the devices, such as gpu:h100 (default: npu or gpu)", ""),
-    "fluxperf_slurm_cpus_per_device": ("the CPUs that a job asks for with each device", "1"),
+    "fluxperf_slurm_cpus_per_device": (
+        "CPUs to ask for with each device, or 'auto' for its share of the node's CPUs and memory (default: 1)",
+        "",
+    ),
     "fluxperf_slurm_flags": ("further flags for srun, such as --qos=nightly --mem=0", ""),
     "fluxperf_slurm_queue_timeout": ("how long a job may wait in the queue, or 'off'", "12h"),
 }

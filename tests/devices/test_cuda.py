@@ -58,10 +58,40 @@ def test_inherited_mask_bounds_the_inventory(gpus, monkeypatch, mask, ids):
     assert [device.id for device in cuda.inventory().devices] == ids
 
 
-def test_child_gets_idle_gpus_by_uuid(gpus, project):
-    project.case(devices=2, env={"BEFORE": "print(os.environ['CUDA_VISIBLE_DEVICES'])"})
+def refuse(monkeypatch, code, *indices):
+    def handle(index, usual=pynvml.nvmlDeviceGetHandleByIndex):
+        if index in indices:
+            raise pynvml.NVMLError(code)
+        return usual(index)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
+
+
+@pytest.mark.parametrize("inherited", ["2", "GPU-cc"])
+def test_child_gets_the_hosts_index_and_not_a_place_in_the_inherited_mask(gpus, monkeypatch, inherited):
+    monkeypatch.setenv(cuda.MASK, inherited)
+    assert cuda.variables(cuda.inventory().devices)[cuda.MASK] == "2"
+
+
+def test_gpus_that_a_device_cgroup_forbids_are_not_counted(gpus, monkeypatch):
+    refuse(monkeypatch, pynvml.NVML_ERROR_NO_PERMISSION, 0, 3)
+    monkeypatch.setenv(cuda.MASK, "0,1")
+    devices = cuda.inventory().devices
+    assert ([device.id for device in devices], cuda.variables(devices)[cuda.MASK]) == ([1, 2], "0,1")
+
+
+def test_gpu_behind_one_that_was_lost_during_the_night_is_given_by_its_uuid(gpus, monkeypatch):
+    executor = LocalExecutor(choose_pool(PoolRequest("cuda", ids=(2,))), 0)
+    refuse(monkeypatch, pynvml.NVML_ERROR_GPU_IS_LOST, 1)
+    with executor.acquire(Request(1), Observer()) as lease:
+        assert lease.nodes[0].variables[cuda.MASK] == "GPU-cccccccc"
+
+
+def test_child_gets_idle_gpus_by_index_in_the_order_of_the_pci_bus(gpus, project):
+    show = "print(os.environ['CUDA_VISIBLE_DEVICES'], os.environ['CUDA_DEVICE_ORDER'])"
+    project.case(devices=2, env={"BEFORE": show, "CUDA_DEVICE_ORDER": "FASTEST_FIRST"})
     project.record("--gpus", "2")
-    assert (project.output / "net_bs1_fp32_2p/train.log").read_text() == "GPU-bbbbbbbb,GPU-cccccccc\n"
+    assert (project.output / "net_bs1_fp32_2p/train.log").read_text() == "1,2 PCI_BUS_ID\n"
     assert project.baselines[0].parent.name == "nvidia-h100-80gb-hbm3"
 
 

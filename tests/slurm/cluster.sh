@@ -57,8 +57,8 @@ KillWait=5
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 GresTypes=npu
-NodeName=n1 NodeAddr=$network.1 CPUs=4 Gres=npu:4
-NodeName=n2 NodeAddr=$network.2 CPUs=4 Gres=npu:4
+NodeName=n1 NodeAddr=$network.1 CPUs=4 RealMemory=4096 Gres=npu:4
+NodeName=n2 NodeAddr=$network.2 CPUs=4 RealMemory=4096 Gres=npu:4
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=short Nodes=ALL MaxTime=5
 PartitionName=urgent Nodes=ALL PriorityTier=2

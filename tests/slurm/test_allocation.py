@@ -1,5 +1,6 @@
 """pytest inside a job."""
 
+import os
 import subprocess
 import sys
 
@@ -83,6 +84,24 @@ def test_inherited_mask_narrows_the_grant_and_never_widens_it(npus, monkeypatch,
 def test_devices_are_never_guessed(npus, held, offered, fix):
     with pytest.raises(FluxperfError, match=fix):
         ids(held, offered)
+
+
+@pytest.mark.parametrize(
+    ("visible", "shown", "granted", "expected"),
+    [
+        (range(32), 8, 2, [(16, 17, 18, 19), (20, 21, 22, 23)]),
+        (range(32), 2, 2, [(16, 17, 18, 19), (20, 21, 22, 23)]),
+        (range(6, 12), 8, 6, [(6, 7, 8), (9, 10, 11)]),
+    ],
+    ids=["no cgroup", "device cgroup", "bound to its CPUs"],
+)
+def test_each_device_of_a_job_has_cores_of_its_own(npus, monkeypatch, visible, shown, granted, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(visible))
+    npus.set(shown)
+    grant = Grant("n1", "n1", tuple(range(granted)), "npu:2(IDX:4-5)", "npu:8")
+    assert [
+        device.cores for device in share_of("npu", "", ascend.inventory(), "7", grant).inventory.devices
+    ] == expected
 
 
 def test_without_scontrol_only_a_mask_is_trusted(npus, monkeypatch):

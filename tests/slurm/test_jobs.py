@@ -8,10 +8,11 @@ import pytest
 
 from kit.npus import info_table
 from kit.parts import LINES, install_apis
+from kit.processes import CHILDREN
 from kit.project import wait_until
 from pytest_fluxperf.launch.slurm.states import POLL_EVERY
 from slurm.cluster import SLURM
-from slurm.scenes import SHOW_DEVICES
+from slurm.scenes import NOTE, SHOW_DEVICES, is_running
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -102,10 +103,22 @@ def test_stalled_run_is_ended_on_its_node(project, cluster):
     assert (project.output / "net_bs1_fp32_1p/stacks.txt").exists()
 
 
-def test_lost_supervisor_is_a_crash_on_a_cluster_too(project, cluster):
-    project.case(env={"AFTER": "os.kill(os.getppid(), 9); time.sleep(600)"})
+def test_lost_supervisor_is_a_crash_on_a_cluster_too_and_leaves_no_process(project, cluster):
+    # Each process inherits the lock that `is_running` looks at.
+    children = f"{NOTE}os.set_inheritable(alive.fileno(), True)\n{CHILDREN}"
+    kill = "os.kill(os.getppid(), 9); time.sleep(600)"
+    project.case(env={"BEFORE": children, "CHILDREN": "rank daemon retitled", "AFTER": kill})
     project.run(*SLURM, "--npus", "1")
     assert (project.result["failures"], project.starts) == (["crash"], 1)
+    assert not is_running(project, 1)
+
+
+@pytest.mark.parametrize(("flags", "memory"), [("", "MinMemoryNode=2G"), ("--mem-per-cpu=100", "MinMemoryCPU=100M")])
+def test_job_gets_its_share_of_the_nodes_memory_unless_a_flag_says_otherwise(project, cluster, flags, memory):
+    project.ini(fluxperf_slurm_cpus_per_device="auto", fluxperf_slurm_flags=flags)
+    project.case(devices=2, env={"BEFORE": "print(subprocess.getoutput('scontrol show job $SLURM_JOB_ID'))"})
+    project.record(*SLURM, "--npus", "2", "-n", "1").stdout.no_fnmatch_line("*can starve*")
+    assert {memory, "NumCPUs=2"} <= set((project.output / "net_bs1_fp32_2p/train.log").read_text().split())
 
 
 def test_parts_share_one_job_that_has_no_part_s_time_limit(project, cluster, monkeypatch):

@@ -2,6 +2,9 @@
 
 import pytest
 
+from pytest_fluxperf.launch.executor import Request
+from pytest_fluxperf.launch.slurm.partition import share_per_device
+from pytest_fluxperf.launch.slurm.submission import Cluster, srun_for
 from slurm.cluster import SLURM
 
 
@@ -30,6 +33,44 @@ def test_bad_setting_is_a_usage_error_with_its_fix(project, options, pool, error
     done = project.run(*SLURM, "--npus", pool)
     assert done.ret == pytest.ExitCode.USAGE_ERROR
     done.stderr.fnmatch_lines([f"ERROR: {error}"])
+
+
+def stand_in(folder, name, text=""):
+    (folder / name).write_text(f"#!/bin/sh\necho '{text}'\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("options", "pool", "warns"),
+    [
+        ({}, "--npus", True),
+        ({}, "--cpus", False),
+        ({"cpus_per_device": "1"}, "--npus", False),
+        ({"flags": "--cpus-per-task=24"}, "--npus", False),
+    ],
+)
+def test_small_default_of_one_cpu_gets_a_warning(project, tmp_path, options, pool, warns):
+    for name in ("srun", "squeue", "scancel"):
+        stand_in(tmp_path, name)
+    project.ini(**{f"fluxperf_slurm_{name}": value for name, value in options.items()})
+    project.case()
+    done = project.run(*SLURM, pool, "8", "--fluxperf-dry-run")
+    assert ("only 1 CPU for each NPU" in done.stdout.str()) == warns
+
+
+def test_share_fits_the_smallest_node_of_the_partition_that_has_the_devices(tmp_path):
+    stand_in(tmp_path, "sinfo", "a|main*|192|npu:8\nb|main*|128|npu:8\nc|main*|8|(null)\nd|other|8|npu:8")
+    nodes = [
+        "NodeName=a CPUTot=192 RealMemory=800000 MemSpecLimit=16000 ThreadsPerCore=1",
+        "NodeName=b CPUEfctv=124 CPUTot=128 RealMemory=1600000 ThreadsPerCore=2",
+        *(f"NodeName={name} CPUTot=8 RealMemory=1000" for name in "cd"),
+    ]
+    stand_in(tmp_path, "scontrol", "\n".join(nodes))
+    cpus, memory = share_per_device(Cluster("npu", "npu"))
+    assert (cpus, memory) == (14, 98000)
+    argv = srun_for(Cluster("npu", "npu", cpus_per_device=cpus, memory_per_device=memory), Request(4, nodes=2))
+    assert {"--cpus-per-task=28", "--mem=196000M"} <= set(argv)
+    assert not [flag for flag in srun_for(Cluster("npu", "npu"), Request(4)) if flag.startswith("--mem")]
 
 
 def test_dry_run_shows_each_node_s_command_and_skips_what_the_pool_cannot_hold(project):

@@ -115,7 +115,7 @@ class SlurmExecutor:
 
     def _node(self, host: str, address: str, devices: Sequence[Device], numbers: tuple[int, ...]) -> Node:
         variables = {**dict.fromkeys(_TASK_VARIABLES), **FAMILIES[self.accelerator].variables(devices)}
-        return Node(host, numbers, variables, address, uuids_of(devices))
+        return Node(host, numbers, variables, address, uuids_of(devices), tuple(device.cores for device in devices))
 
 
 def _resolved(address: str) -> str:

@@ -6,9 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from pytest_fluxperf.cases.values import Accelerator
-from pytest_fluxperf.devices import ascend, cuda, scontrol
-from pytest_fluxperf.devices.families import FAMILIES
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.devices import ascend, cuda
 from pytest_fluxperf.launch.executor import Request
 from pytest_fluxperf.launch.slurm.messages import NodeRequest, encode
 
@@ -32,6 +30,8 @@ class Cluster:
     patience: float = 60.0
     """How long a case waits for a sick or busy device, or for a job that cannot start as things are."""
     queue_timeout: float | None = None
+    memory_per_device: int = 0
+    """The megabytes of a node's memory to ask for with each device. With 0, Slurm's default applies."""
 
 
 def srun_for(cluster: Cluster, request: Request) -> list[str]:
@@ -44,6 +44,7 @@ def srun_for(cluster: Cluster, request: Request) -> list[str]:
         "account": cluster.account,
         "gres": cluster.resource and f"{cluster.resource}:{count}",
         "time": minutes,
+        "mem": cluster.memory_per_device and f"{count * cluster.memory_per_device}M",
     }
     # The last of two flags wins. So the user's may replace those before them, and not those after.
     return [
@@ -67,25 +68,3 @@ def environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name in _REACH_THE_CLUSTER or not (name in unwanted or name.startswith(outer))
     }
-
-
-def capacity(cluster: Cluster) -> int:
-    """Return how many devices the partition has."""
-    chosen = [f"--partition={cluster.partition}"] if cluster.partition else []
-    try:
-        listing = scontrol.ask("sinfo", "--noheader", "--Node", "--Format=NodeList:|,Partition:|,CPUs:|,Gres:", *chosen)
-    except FluxperfError as error:
-        raise FluxperfError(f"cannot count the cluster's devices: {error}; give the pool as a count") from error
-    rows = [cells for line in listing.splitlines() if len(cells := line.split("|")) == 4]
-    counts = {
-        node: scontrol.units(resources, cluster.resource).count if cluster.resource else int(cpus.rstrip("+"))
-        for node, partition, cpus, resources in rows
-        if chosen or partition.endswith("*")
-    }
-    if not any(counts.values()):
-        where = f"the partition {cluster.partition}" if chosen else "the default partition"
-        raise FluxperfError(
-            f"sinfo lists no {FAMILIES[cluster.accelerator].noun} in {where}; "
-            "check fluxperf_slurm_partition and fluxperf_slurm_resource"
-        )
-    return sum(counts.values())

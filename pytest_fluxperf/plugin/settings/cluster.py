@@ -4,19 +4,21 @@ import re
 import shlex
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pytest_fluxperf.atomic import cannot_write
-from pytest_fluxperf.cases.values import seconds_or_off
+from pytest_fluxperf.cases.values import folded, seconds_or_off
 from pytest_fluxperf.devices.allocation import RESOURCES
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.devices.pool import PoolRequest
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.launch.slurm.executor import SlurmExecutor
-from pytest_fluxperf.launch.slurm.submission import Cluster, capacity
+from pytest_fluxperf.launch.slurm.partition import capacity, share_per_device
+from pytest_fluxperf.launch.slurm.submission import Cluster
 from pytest_fluxperf.plugin import options, xdist_api
 
 _COMMANDS = ("srun", "squeue", "scancel")
@@ -25,12 +27,16 @@ _RESERVED = re.compile(
     r"--(?:nodes|ntasks(?:-per-\w+)?|input|output|error|unbuffered|pty|quiet|jobid|clusters|export|no-kill|test-only)"
     r"(?:=|$)|-[NnioeuQMk]"
 )
+_SETS_CPUS = re.compile(r"--cpus-per-|--exclusive|-c")
+_SETS_MEMORY = re.compile(r"--mem(?:-per-\w+)?=")
 
 
 def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float, idle: bool) -> SlurmExecutor:
     """Return the Slurm executor. An `idle` run, such as a dry run, submits nothing and needs no cluster."""
     cluster = _cluster(config, request, patience)
     if sent := xdist_api.received_by_worker(config):
+        cpus, memory = map(int, sent["fluxperf_device_share"].split())
+        cluster = replace(cluster, cpus_per_device=cpus, memory_per_device=memory)
         return SlurmExecutor(cluster, int(sent["fluxperf_pool_size"]), Path(sent["fluxperf_pool_folder"]))
     if request.ids:
         flag = FAMILIES[request.accelerator].flag
@@ -38,7 +44,8 @@ def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float,
     try:
         if missing := [command for command in _COMMANDS if not shutil.which(command)]:
             raise FluxperfError(f"{missing[0]} is not on PATH; run pytest on a login node of the Slurm cluster")
-        size, warnings = request.count or capacity(cluster), []
+        size = request.count or capacity(cluster)
+        cluster, warnings = _with_share(cluster, options.ini_text(config, "fluxperf_slurm_cpus_per_device"))
     except FluxperfError as error:
         if not idle:
             raise
@@ -54,7 +61,28 @@ def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float,
 def for_workers(executor: Executor) -> dict[str, str]:
     """Return what the controller sends to each xdist worker, so that all of them share one pool."""
     assert isinstance(executor, SlurmExecutor)
-    return {"fluxperf_pool_size": str(executor.size), "fluxperf_pool_folder": str(executor.folder)}
+    return {
+        "fluxperf_pool_size": str(executor.size),
+        "fluxperf_pool_folder": str(executor.folder),
+        "fluxperf_device_share": f"{executor.cluster.cpus_per_device} {executor.cluster.memory_per_device}",
+    }
+
+
+def _with_share(cluster: Cluster, cpus_per_device: str) -> tuple[Cluster, list[str]]:
+    """Work out what `auto` stands for. Return the settings, with a warning if the user has chosen no CPUs at all."""
+    if cluster.accelerator == "cpu":
+        return cluster, []
+    if folded(cpus_per_device) == "auto":
+        cpus, memory = share_per_device(cluster)
+        # srun refuses two flags for memory.
+        own_memory = any(map(_SETS_MEMORY.match, cluster.flags))
+        return replace(cluster, cpus_per_device=cpus, memory_per_device=0 if own_memory else memory), []
+    if cpus_per_device or any(map(_SETS_CPUS.match, cluster.flags)):
+        return cluster, []
+    return cluster, [
+        f"each job asks Slurm for only 1 CPU for each {FAMILIES[cluster.accelerator].noun}, which can starve a "
+        "training; set fluxperf_slurm_cpus_per_device to a count, or to 'auto' for a share of the CPUs and memory"
+    ]
 
 
 def _cluster(config: pytest.Config, request: PoolRequest, patience: float) -> Cluster:
@@ -67,8 +95,8 @@ def _cluster(config: pytest.Config, request: PoolRequest, patience: float) -> Cl
     resource, cpus = setting("resource") or RESOURCES[request.accelerator], setting("cpus_per_device")
     if resource and not re.fullmatch(r"[\w.-]+(:(?![0-9]+$)[\w.-]+)?", resource):
         raise wrong("resource", "write a name such as npu, or a name and a type such as gpu:h100, with no count")
-    if not re.fullmatch(r"[1-9][0-9]{0,3}", cpus):
-        raise wrong("cpus_per_device", "write a count such as 16")
+    if not re.fullmatch(r"[1-9][0-9]{0,3}|auto|", folded(cpus)):
+        raise wrong("cpus_per_device", "write a count such as 16, or 'auto'")
     try:
         flags = tuple(shlex.split(setting("flags")))
     except ValueError as error:
@@ -89,7 +117,7 @@ def _cluster(config: pytest.Config, request: PoolRequest, patience: float) -> Cl
         resource="" if on_cpu else resource,
         partition=setting("partition"),
         account=setting("account"),
-        cpus_per_device=1 if on_cpu else int(cpus),
+        cpus_per_device=int(cpus) if cpus.isdecimal() and not on_cpu else 1,
         flags=flags,
         patience=patience,
         queue_timeout=queue_timeout,
