@@ -89,6 +89,14 @@ def test_under_a_device_cgroup_the_ids_start_at_zero(project, cluster, npus):
     assert (seen(project, "net_bs1_fp32_2p"), project.result["devices"]) == ("0,1", [2, 3])
 
 
+def test_run_is_bound_to_the_cores_that_its_node_reports(project, cluster):
+    show = "print(os.environ['CPU_AFFINITY_CONF'], min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)))"
+    project.case(env={"CPU_AFFINITY_CONF": 1, "BEFORE": show})
+    project.record(*SLURM, "--npus", "1")
+    setting, first, last = (project.output / "net_bs1_fp32_1p/train.log").read_text().split()
+    assert setting == f"1,npu0:{first}-{last}"
+
+
 def test_diverged_run_is_stopped_early(project, cluster):
     project.case(steps=2000, env={"LOSS": "nan", "EACH": "time.sleep(0.2)"})
     project.run(*SLURM, "--npus", "1")
