@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, T5C
 from transformers.utils import logging
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.chatlm import initial_weights
 from pytest_fluxperf.workloads.chatlm.params import SHAPE, Params
 
 logging.disable_progress_bar()
@@ -35,7 +36,9 @@ def new_model(params: Params, tokenizer: PreTrainedTokenizerBase) -> T5ForCondit
         **{name: getattr(params, name) for name in SHAPE},
         **({} if params.dropout is None else {"dropout_rate": params.dropout}),
     )
-    return T5ForConditionalGeneration(config)
+    model = T5ForConditionalGeneration(config)
+    initial_weights.draw(model, params.seed)
+    return model
 
 
 def load_model(
