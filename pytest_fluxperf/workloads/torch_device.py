@@ -24,7 +24,7 @@ def require(kind: str) -> None:
         except Exception as error:
             raise FluxperfError(
                 f"an NPU needs torch_npu, which cannot be imported ({error}); source CANN's set_env.sh, "
-                "and run pip install '.[npu]' in a checkout of fluxperf"
+                f"and install the torch-npu release that matches torch {torch.__version__} and your CANN"
             ) from error
     if kind != "cpu" and not getattr(torch, kind).is_available():
         raise FluxperfError(f"torch {torch.__version__} finds no {kind} device; {_FIXES[kind]}")

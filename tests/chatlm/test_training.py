@@ -102,10 +102,12 @@ def test_absent_device_is_refused_and_the_cpu_is_not_taken(stages, accelerator):
             stages.run(stage, accelerator=accelerator)
 
 
-@pytest.mark.parametrize(("capable", "message"), [(False, "compute capability 8.9"), (True, "pip install torchao")])
-def test_fp8_is_refused_where_the_stack_lacks_it(stages, monkeypatch, capable, message):
+@pytest.mark.parametrize(
+    ("capability", "message"), [((8, 6), "compute capability 8.9"), ((8, 9), "pip install torchao")]
+)
+def test_fp8_is_refused_where_the_stack_lacks_it(stages, monkeypatch, capability, message):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(ranks, "check_cuda_fp8_capability", lambda: capable)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
     monkeypatch.setattr(ranks, "is_torchao_available", lambda: False)
     with pytest.raises(FluxperfError, match=message):
         ranks.join(stages.settings("sft", accelerator="cuda", precision="fp8"))

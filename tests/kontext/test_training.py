@@ -72,6 +72,12 @@ def test_half_precision_is_near_full_and_trains_float32_weights(losses, tmp_path
     assert {weight.dtype for weight in load_file(tmp_path / ADAPTER).values()} == {torch.float32}
 
 
+def test_frozen_weights_are_loaded_in_the_precision_of_the_case(settings):
+    pipeline = model.load_pipeline(settings(precision="bf16"))
+
+    assert {pipeline.transformer.dtype, pipeline.vae.dtype, pipeline.text_encoder.dtype} == {torch.bfloat16}
+
+
 def test_gradient_checkpointing_computes_each_block_twice(settings):
     settings = settings(gradient_checkpointing=True)
     pipeline, batch = first_batch(settings)

@@ -4,7 +4,7 @@ import os
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import AORecipeKwargs, check_cuda_fp8_capability, is_torchao_available
+from accelerate.utils import AORecipeKwargs, is_torchao_available
 
 from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.chatlm.params import Params
@@ -31,11 +31,14 @@ def join(settings: RunSettings[Params]) -> Accelerator:
 
 def _fp8_recipe() -> AORecipeKwargs:
     # On an older GPU accelerate would use fp16 instead, with only a warning.
-    if not check_cuda_fp8_capability():
+    if torch.cuda.get_device_capability() < (8, 9):
         raise FluxperfError("fp8 needs a GPU of compute capability 8.9 or more; set 'precision' to bf16")
     if not is_torchao_available():
         raise FluxperfError("fp8 needs torchao; run pip install torchao, or set 'precision' to bf16")
-    return AORecipeKwargs(module_filter_func=_takes_fp8, enable_fsdp_float8_all_gather=False)
+    from torchao.float8 import Float8LinearConfig
+
+    # accelerate's default config differs between its releases. The number of tokens need not be a multiple of 16.
+    return AORecipeKwargs(config=Float8LinearConfig(pad_inner_dim=True), module_filter_func=_takes_fp8)
 
 
 def _takes_fp8(layer: torch.nn.Module, name: str) -> bool:

@@ -18,8 +18,9 @@ def load_pipeline(settings: RunSettings[Params]) -> FluxKontextPipeline:
     """Load the pipeline on the host. Each of its models is moved to the device when it is needed."""
     params = settings.params
     try:
+        # Newer diffusers prefers the name `dtype`, but older releases ignore that name and load float32.
         pipeline = FluxKontextPipeline.from_pretrained(
-            os.path.expanduser(params.model_name), dtype=torch_device.DTYPES[settings.precision]
+            os.path.expanduser(params.model_name), torch_dtype=torch_device.DTYPES[settings.precision]
         )
     except (OSError, ValueError) as error:
         raise FluxperfError(

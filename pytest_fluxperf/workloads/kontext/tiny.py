@@ -1,13 +1,17 @@
 """Makes a tiny FluxKontextPipeline with random weights and no network: `python -m <this module> FOLDER`."""
 
 import argparse
+import json
 import string
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 from diffusers import AutoencoderKL, FlowMatchEulerDiscreteScheduler, FluxKontextPipeline, FluxTransformer2DModel
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer, T5Config, T5EncoderModel, T5Tokenizer
+from tokenizers import Tokenizer, decoders, pre_tokenizers, processors
+from tokenizers.models import Unigram
+from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer, T5Config, T5EncoderModel, T5TokenizerFast
 
 from pytest_fluxperf.workloads import torch_device
 from pytest_fluxperf.workloads.kontext import relighting
@@ -33,7 +37,7 @@ def parts(seed: int = 0, **transformer_config: Any) -> dict[str, Any]:
 
     The VAE halves each side and has 4 channels, so `FluxFillPipeline` takes `in_channels=48, out_channels=16`.
     """
-    clip_tokenizer, t5_tokenizer = _tokenizers()
+    clip_tokenizer, t5_tokenizer = _clip_tokenizer(), _t5_tokenizer()
     models = {
         "vae": _vae(),
         "text_encoder": _clip(clip_tokenizer),
@@ -53,14 +57,27 @@ def make(folder: Path) -> None:
     FluxKontextPipeline(**parts()).save_pretrained(folder)
 
 
-def _tokenizers() -> tuple[CLIPTokenizer, T5Tokenizer]:
-    """Make both tokenizers. Each knows the letters, and T5's also knows the words of the relighting captions."""
+def _clip_tokenizer() -> CLIPTokenizer:
+    """Make a tokenizer that knows the letters. It is read from files, since transformers 4 takes nothing else."""
     letters = string.ascii_lowercase
     pieces = ["<|startoftext|>", "<|endoftext|>", *letters, *(f"{letter}</w>" for letter in letters)]
-    clip = CLIPTokenizer({piece: index for index, piece in enumerate(pieces)}, [], model_max_length=_TEXT_LENGTH)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "vocab.json").write_text(json.dumps({piece: index for index, piece in enumerate(pieces)}))
+        Path(folder, "merges.txt").write_text("#version: 0.2\n")
+        return CLIPTokenizer.from_pretrained(folder, model_max_length=_TEXT_LENGTH)
+
+
+def _t5_tokenizer() -> T5TokenizerFast:
+    """Make a tokenizer that knows the letters, and the words of the relighting captions."""
     words = sorted({word for row in relighting.rows() for word in row["instruction"].split()})
-    pieces = ["<pad>", "</s>", "<unk>", "▁", *letters, *(f"▁{word}" for word in words)]
-    return clip, T5Tokenizer([(piece, -1.0) for piece in pieces], extra_ids=0, model_max_length=512)
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase, *(f"▁{word}" for word in words)]
+    tokenizer = Tokenizer(Unigram([(piece, -1.0) for piece in pieces], unk_id=2))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
+    tokenizer.decoder = decoders.Metaspace()
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save(str(Path(folder, "tokenizer.json")))
+        return T5TokenizerFast.from_pretrained(folder, extra_ids=0, model_max_length=512)
 
 
 def _vae() -> AutoencoderKL:
@@ -91,7 +108,7 @@ def _clip(tokenizer: CLIPTokenizer) -> CLIPTextModel:
     return CLIPTextModel(config)
 
 
-def _t5(tokenizer: T5Tokenizer) -> T5EncoderModel:
+def _t5(tokenizer: T5TokenizerFast) -> T5EncoderModel:
     config = T5Config(
         vocab_size=len(tokenizer), d_model=_TEXT_WIDTH, d_ff=_TEXT_WIDTH, d_kv=16, num_heads=2, num_layers=1
     )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +53,16 @@ def info_of(request: Request, configs: Mapping[str, Mapping[str, Any]], facts: M
         suffix = "" if component == TRANSFORMER else f" ({component})"
         lines |= {label + suffix: config.get(key, config.get(_ALIASES.get(key, key))) for key, label in _ALWAYS.items()}
         lines |= {label + suffix: config[key] for key, label in _WHERE_SET.items() if config.get(key)}
-    lines |= {**facts, "Merged by": f"fluxperf {version('pytest-fluxperf')}", "Format version": 1}
+    lines |= {**facts, "Merged by": f"fluxperf {_own_version()}", "Format version": 1}
     return "".join(f"{label}: {_text(value)}\n" for label, value in lines.items())
+
+
+def _own_version() -> str:
+    try:
+        return version("pytest-fluxperf")
+    except PackageNotFoundError:
+        # A case's own `python` can import fluxperf without having it installed.
+        return "(version not recorded)"
 
 
 def _text(value: object) -> str:

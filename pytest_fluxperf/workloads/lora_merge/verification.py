@@ -67,7 +67,7 @@ def _references(request: Request, adapter: ComponentAdapter | None) -> tuple[tor
 
 
 def _load(folder: Path, device: str) -> Any:
-    return FluxTransformer2DModel.from_pretrained(folder, dtype=torch.float32).to(device)
+    return FluxTransformer2DModel.from_pretrained(folder, torch_dtype=torch.float32).to(device)
 
 
 def _attach(model: Any, adapter: ComponentAdapter) -> Any:
@@ -108,7 +108,7 @@ def _rest_of_pipeline(request: Request, adapters: Mapping[str, ComponentAdapter]
     """
     dtype = getattr(torch, request.dtype)
     base, merged = (
-        DiffusionPipeline.from_pretrained(folder, transformer=None, dtype=dtype).components
+        DiffusionPipeline.from_pretrained(folder, transformer=None, torch_dtype=dtype).components
         for folder in (request.base, request.output)
     )
     models = [name for name, part in base.items() if isinstance(part, torch.nn.Module)]
