@@ -1,7 +1,11 @@
-PYTHON ?= python3.11
+PYTHON ?= $(firstword $(shell command -v python3.11) python3)
 BIN := .venv/bin
-# The stamp is newer than what the environment is built from, or it is built again.
+# Each stamp marks one stage of the environment. A stage is built again when its stamp is older than its inputs.
+SMOKE_VENV := .venv/.smoke-built
 VENV := .venv/.built
+# The pinned versions need Python 3.11.5. On an older Python, pip takes the newest versions that exist for it.
+PINS = $(shell $(PYTHON) -c 'import sys; sys.version_info >= (3, 11, 5) and print("--constraint constraints.txt")')
+INSTALL = $(BIN)/python -m pip install --quiet $(PINS)
 
 # Without cached bytecode, each of the tests' many processes takes a second longer to start.
 unexport PYTHONDONTWRITEBYTECODE
@@ -9,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: smoke test suite accelerator check bench venv
 
 # The Kontext CPU cases, against the checked-in baselines.
-smoke: $(VENV)
+smoke: $(SMOKE_VENV)
 	$(BIN)/pytest cases/kontext.yaml -m smoke
 
 test: $(VENV)
@@ -34,9 +38,12 @@ bench: $(VENV)
 
 venv: $(VENV)
 
-# torch_npu is never installed here: without CANN it breaks `import torch`.
-$(VENV): pyproject.toml constraints.txt
+$(SMOKE_VENV): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --upgrade pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[kontext,chatlm,paddle]' --group dev
+	$(INSTALL) --upgrade pip
+	$(INSTALL) --editable '.[kontext]'
+	touch $@
+
+$(VENV): $(SMOKE_VENV)
+	$(INSTALL) --editable '.[kontext,chatlm,paddle]' --group dev
 	touch $@
