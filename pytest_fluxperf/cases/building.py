@@ -1,5 +1,6 @@
 """Makes one checked case from its keys."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pydantic import ValidationError
 
 from pytest_fluxperf import registry
 from pytest_fluxperf.cases.document import Place, Table, Text, place_of
-from pytest_fluxperf.cases.placeholders import Placeholders
+from pytest_fluxperf.cases.placeholders import Placeholders, params_in
 from pytest_fluxperf.cases.schema import Case, Origin
 from pytest_fluxperf.cases.validation import describe, refuse_unknown_keys, validate
 from pytest_fluxperf.cases.variables import Unset, Variables
@@ -37,6 +38,7 @@ def build_case(
         for path, problem in _problems(case):
             raise place_of(written, path, place).error(problem)
         _check_params(case, keys, place)
+        _refuse_unused_overrides(case)
     return case
 
 
@@ -117,6 +119,25 @@ def _unfilled(
     elif isinstance(node, dict | list | tuple):
         for key, item in node.items() if isinstance(node, dict) else enumerate(node):
             yield from _unfilled(item, (*path, key), placeholders)
+
+
+def _refuse_unused_overrides(case: Case) -> None:
+    """Refuse a param from the command line that no placeholder names, since it would silently change nothing."""
+    if case.workload or not case.origin.redefined:
+        return
+    used = params_in(json.dumps([case.command, case.prepare, case.env, case.cwd, case.params]))
+    for key, place in _from_command_line(case.origin.written.get("params"), "params"):
+        if not any(f"{key}.".startswith(f"{name}.") for name in used):
+            fix = suggest(key, used) if used else f"write {{{key}}} in the command"
+            raise place.error(f"nothing in the case uses {{{key}}}; {fix}")
+
+
+def _from_command_line(node: Any, prefix: str) -> Iterator[tuple[str, Place]]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        if isinstance(value, dict):
+            yield from _from_command_line(value, f"{prefix}.{key}")
+        elif isinstance(key, Text) and not key.place.line:
+            yield f"{prefix}.{key}", key.place
 
 
 def _check_params(case: Case, keys: Table, place: Place) -> None:

@@ -68,6 +68,11 @@ class Placeholders:
                 yield f"{{{name}}} has no value; {fix}"
 
 
+def params_in(text: str) -> list[str]:
+    """Return the params that placeholders in the text name, each as `params.x`."""
+    return [name for name in _PLACEHOLDER.findall(text) if name.startswith("params.")]
+
+
 def _word(value: Any) -> str:
     if isinstance(value, bool | dict):
         return json.dumps(value)

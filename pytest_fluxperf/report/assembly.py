@@ -84,6 +84,7 @@ def result_of(
         headline=printable("; ".join(list(dict.fromkeys(headlines))[:3])),
         details=[printable(fault.detail.strip()) for fault in faults if fault.detail.strip()],
         warnings=[printable(warning) for warning in dict.fromkeys(warnings)],
+        partial=verdict.partial or case.origin.shortened,
         noisy=noisy,
         machine=platform.machine(),
         folder=str(folder.relative_to(output)),

@@ -95,6 +95,8 @@ class Result(Subject):
     """The reason that excuses the failure, where the outcome is `xfailed`."""
     details: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+    partial: bool = False
+    """The run was resumed or shortened, so it has only some of the steps of its case."""
     noisy: bool = False
     """Whether it passed although one of its runs was too slow."""
     accelerator: Accelerator | None = None

@@ -211,7 +211,7 @@ def test_fewer_samples_a_step_fail_and_say_so(recorded):
     project = recorded({"EXTRA": SAMPLES}, batch_size=16)
     assert project.result["warnings"] == []
     done = project.run(EXTRA="{'samples': 8}", SECONDS=0.25)
-    done.stdout.fnmatch_lines(["*samples_per_step 8 against 16*"])
+    done.stdout.fnmatch_lines(["*trains on 8 samples a step, and its baseline on 16*"])
     assert (done.ret, project.starts) == (1, 1)
     assert warns(project, "it reports 8 samples a step, and the case says 16")
 
@@ -236,7 +236,7 @@ def test_whole_duration_warns_and_is_gated_once_it_has_a_tolerance(recorded):
 def test_warm_up_may_be_long_but_may_not_grow(recorded):
     project = recorded({"SECONDS": "5 if step <= 8 else 0.5"})
     assert project.run(SECONDS="6 if step <= 8 else 0.5").ret == 0
-    project.run(SECONDS="10 if step <= 8 else 0.5").stdout.fnmatch_lines(["*left_out_seconds 57 against 27*"])
+    project.run(SECONDS="10 if step <= 8 else 0.5").stdout.fnmatch_lines(["*loses 57s to its warm-up and stalls*"])
     assert (project.result["failures"], project.starts) == (["throughput"], 2)
     assert project.run(SECONDS="10 if step <= 8 and run == 1 else 0.5").ret == 0
     assert project.result["noisy"]

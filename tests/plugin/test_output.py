@@ -53,7 +53,7 @@ def test_folder_that_is_no_result_is_not_cleared(project):
 
 
 def test_earlier_result_that_a_param_points_into_is_not_cleared(project):
-    project.case(env={"AFTER": SAVE})
+    project.case(env={"AFTER": SAVE, "RESUME": "{params.resume}"}, params={"resume": "none"})
     project.run()
     checkpoint = project.output / "net_bs1_fp32_1p/checkpoint"
     project.run("--fluxperf-set", f"params.resume={checkpoint}").stdout.fnmatch_lines(
