@@ -19,10 +19,11 @@ DEFAULT_TOLERANCES = {
     "throughput": Tolerance(rel=0.05),
     "loss": Tolerance(rel=0.02),
     "memory": Tolerance(rel=0.10),
+    "weights": Tolerance(rel=0.15),
 }
 ID_KEYS = ("network", "name", "batch_size", "precision", "devices")
 # A baseline is stale once one of these is written differently.
-DEFINING_KEYS = ("grad_accum", "nodes", "steps", "stop_after", "measure", "params")
+DEFINING_KEYS = ("grad_accum", "nodes", "steps", "stop_after", "measure", "params", "instrument")
 
 
 def slug(text: str) -> str:
@@ -186,6 +187,8 @@ class Settings(Model):
     """The child's folder. By default, the case file's."""
     prepare: dict[Stage, Command] = Field(default_factory=dict)
     """Named set-up commands, run in order and cached."""
+    instrument: bool = False
+    """Measure inside the training process, with no change to the script."""
     reader: Annotated[ReaderChoice, BeforeValidator(_named, json_schema_input_type=ReaderChoice | str)] = ReaderChoice()
     measure: Measure = Measure()
     tolerance: dict[str, ToleranceOrOff] = Field(default_factory=dict)
@@ -254,7 +257,7 @@ class Case(Settings):
     @property
     def definition(self) -> Table:
         """Return the keys that make a baseline stale, as they are written and as a baseline holds them."""
-        written = self.origin.written
+        written = {**self.origin.written, "instrument": self.instrument}
         return {key: _masked(values.canonical(written[key])) for key in DEFINING_KEYS if written.get(key)}
 
     def inherits_tolerance(self, metric: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
+from typing import Any
 
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.metrics.method import CURRENT, Method
@@ -47,6 +48,7 @@ class Measurement:
     item_statuses: Mapping[str, ItemStatus]
     problems: Sequence[str]
     warnings: Sequence[str]
+    weight_reports: Sequence[Mapping[str, Any]]
 
     @property
     def first_non_finite(self) -> int | None:
@@ -110,6 +112,7 @@ def measure(
         item_statuses=readings.item_statuses,
         problems=readings.problems,
         warnings=readings.warnings,
+        weight_reports=readings.weight_reports,
     )
 
 

@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 
 class Series:
@@ -95,6 +96,10 @@ class Readings:
     has_gaps_by_design: bool = False
     """Which steps are shown depends on timing, as in a bar that is redrawn at most ten times a second."""
     warnings: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    """The versions that the training process really imported, where the instrument has seen them."""
+    weight_reports: list[dict[str, Any]] = field(default_factory=list)
+    """What the instrument has reported of the weights, from all ranks."""
 
     @property
     def last_step(self) -> int | None:

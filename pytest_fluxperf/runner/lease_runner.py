@@ -102,7 +102,7 @@ class LeaseRunner:
             case=case,
             folder=files.folder,
             lease=self.lease,
-            versions=versions[0] if versions else {},
+            versions={**(versions[0] if versions else {}), **readings.versions},
             end=end,
             measurement=measure(readings, case.measure, case.samples_per_step, stop_at, control.method),
             stop_at=stop_at,
