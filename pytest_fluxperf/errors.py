@@ -10,6 +10,7 @@ Failure = Literal[
     "loss",
     "memory",
     "accuracy",
+    "weights",
     "no-baseline",
     "stale-baseline",
     "crash",

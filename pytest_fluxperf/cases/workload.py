@@ -52,6 +52,8 @@ class RequiredReports:
     outputs: bool = False
     checks: bool = False
     verdicts: bool = False
+    weights: bool = False
+    """The program trains with PyTorch or Paddle, and is given the instrument, which reports how its weights move."""
     resumes: bool = False
     """These params start the run from a checkpoint, so it need not report the steps before that."""
 

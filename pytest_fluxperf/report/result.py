@@ -14,7 +14,7 @@ VERSION = 1
 NOTABLE_WAIT = 1.0
 """Reports leave out a wait for devices that is shorter than this many seconds."""
 Outcome = Literal["passed", "failed", "skipped", "xfailed"]
-_FAILURES_OF_SOUND_RUNS = {"throughput", "loss", "memory", "accuracy", "no-baseline", "stale-baseline"}
+_FAILURES_OF_SOUND_RUNS = {"throughput", "loss", "memory", "accuracy", "weights", "no-baseline", "stale-baseline"}
 
 
 class Data(BaseModel):

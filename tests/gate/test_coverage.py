@@ -1,9 +1,19 @@
 """Green means that the whole run was checked."""
 
 import json
+import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
+
+from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.devices.ports import Ports
+from pytest_fluxperf.gate.soundness import wrong_devices
+from pytest_fluxperf.launch.executor import Lease, Node
+from pytest_fluxperf.metrics.sources import FileSource
+from pytest_fluxperf.metrics.sources.steps_file import StepsParser
+from pytest_fluxperf.probe import Probe
 
 SAMPLES = "{'samples': 16}"
 CHECK = "report(check='it agrees', passed=True)"
@@ -267,3 +277,16 @@ def test_secrets_in_names_reach_no_result(project):
     files = [path for path in project.path.rglob("*") if path.is_file() and path.parts[-2] != project.path.name]
     assert [path for path in files if b"hf_verysecret" in path.read_bytes()] == []
     assert project.baseline["metrics"] == {"${HF_TOKEN}": 1}
+
+
+@pytest.mark.parametrize(("seen", "failures"), [("aaa", []), ("bbb", ["wrong-devices"])])
+def test_gpu_that_is_not_the_leases_is_wrong_devices(tmp_path, monkeypatch, seen, failures):
+    """PyTorch gives a UUID without the `GPU-` that NVML puts before it."""
+    cuda = SimpleNamespace(device_count=lambda: 1, get_device_properties=lambda index: SimpleNamespace(uuid=seen))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    monkeypatch.setenv("FLUXPERF_STEPS", str(tmp_path / "steps.jsonl"))
+    Probe(1, "cuda:0")
+    readings = FileSource(tmp_path / "steps.jsonl", StepsParser("steps.jsonl")).finish()
+    lease = Lease("cuda", (Node("host", (0,), {}, uuids=("GPU-aaa",)),), Ports(), "nvidia-test")
+    fault = wrong_devices(Case.model_construct(network="net"), lease, readings)
+    assert ([fault.failure] if fault else []) == failures

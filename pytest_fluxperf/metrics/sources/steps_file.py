@@ -132,7 +132,9 @@ def _number(value: Any, name: str) -> float:
             return float(value)
     except (TypeError, ValueError, OverflowError):
         pass
-    raise ValueError(f"'{name}' cannot be {_text(value)[:40]!r}; write a number")
+    # A text that was cut short could hold the start of a secret, which would then not be recognised.
+    shown = repr(_text(value)) if len(_text(value)) <= 40 else "a long text"
+    raise ValueError(f"'{name}' cannot be {shown}; write a number")
 
 
 def _whole(value: Any, name: str) -> int:
