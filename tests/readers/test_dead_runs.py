@@ -56,6 +56,21 @@ def test_nan_that_the_next_frame_replaces_is_kept(text):
     assert non_finite_step(log) in (5, 6)
 
 
+@given(
+    frames=st.lists(st.tuples(st.sampled_from([0, 0, 1, 1, 3]), st.booleans()), min_size=2, max_size=12),
+    place=st.integers(0, 11),
+    early_frames=st.integers(0, 3),
+)
+def test_nan_in_any_frame_of_a_step_is_kept(frames, place, early_frames):
+    log = frame(0, 99, 0) + "".join(frame(0, 99, 0, f"loss=9.{n}") for n in range(early_frames))
+    count, loss = 1, "1"
+    for index, (advance, is_new) in enumerate(frames):
+        count += advance
+        loss = "nan" if index == place % len(frames) else index if is_new or loss == "nan" else loss
+        log += frame(count, 99, count, f"loss={loss}")
+    assert non_finite_step(log) is not None
+
+
 def test_placeholder_in_the_opening_frame_is_no_nan():
     log = frame(0, 3, 0, "loss=nan") + frame(1, 3, 1, "loss=nan") + frame(1, 3, 1, "loss=2")
     assert non_finite_step(log) is None

@@ -70,6 +70,8 @@ class Bar:
                 self.highest, self._count, self._step = step, count, self.offset + step
                 self._loss_text = self._postfix if self.loss_first else postfix
                 self._is_stale = postfix == self._postfix
+                if self.loss_first and not self._is_stale:
+                    self._note_loss(postfix)
                 self.launch.add_step(self._step)
                 if elapsed != self._elapsed:
                     self._elapsed = elapsed
@@ -81,10 +83,9 @@ class Bar:
                 # The frame is out of order, as happens when two processes write to one file.
                 self._end_step(step)
                 self._count, self._step, self._is_late = count, self.offset + step, True
+                self._note_loss(postfix)
                 self._loss_text = self._postfix if self.loss_first else postfix
                 self._is_stale = postfix == self._postfix
-            if postfix != self._postfix and "n" in postfix.lower():
-                self._note_loss(postfix)
             self._postfix, self.last = postfix, frame
             if self._rates:
                 self._keep_rate(rate)
@@ -143,6 +144,7 @@ class Bar:
         self._early_text, self._is_stale = self._postfix, postfix == self._postfix
         self._loss_text = self._postfix if self.loss_first else postfix
         self._fresh_frames = not self._is_stale
+        self._note_loss("" if self._is_stale else postfix)
         self._looks_for_loss = not self.launch.has_loss
         self.launch.add_step(self._step)
 
@@ -153,6 +155,7 @@ class Bar:
         if self.loss_first is None:
             # With accumulation a loss shows before the first step too, but once less than in each later step.
             self.loss_first = following > self.highest + 1 or self._fresh_frames <= self._early_losses
+            self._note_loss("" if self._loss_text == self._early_text else self._loss_text)
             self._loss_text = self._early_text if self.loss_first else self._loss_text
         if self._looks_for_loss and self._loss_text:
             self._looks_for_loss = False
@@ -168,7 +171,7 @@ class Bar:
             self._loss_texts.append(self._loss_text)
 
     def _note_loss(self, postfix: str) -> None:
-        """Remember a loss that is not finite, even if a later frame replaces it before the step ends."""
+        """Remember a loss that is not finite, from a frame that may not become the loss of any step."""
         if self.launch and postfixes.is_non_finite(postfix):
             # If the loss turns out to be this step's own, it is noted again for this step, and the earlier step counts.
             self.launch.note_loss(self._step + 1, postfixes.values_of(postfix).get("loss") or 0)

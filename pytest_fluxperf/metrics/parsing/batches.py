@@ -1,5 +1,7 @@
 """Rewrites the frames of a bar that counts batches, so that they count optimizer steps."""
 
+from functools import lru_cache
+
 from pytest_fluxperf.metrics.parsing.bar_timer import rate_of
 from pytest_fluxperf.metrics.parsing.frames import Frame, is_opening
 
@@ -18,16 +20,19 @@ def in_steps(frame: Frame, batches_per_step: int) -> Frame:
     if left_over and count == total:
         # The last batches of an epoch make a step, even if they are fewer.
         step, left_over, scale = step + 1, 0, (step + 1) / int(count)
+    total, rate = _divided(total, batches_per_step), _scaled(printed_rate, scale)
+    return label, str(step), total, elapsed, rate, postfix, MID_STEP if left_over else ""
+
+
+@lru_cache(maxsize=16)
+def _divided(total: str, batches_per_step: int) -> str:
+    return total and str(-(-int(total) // batches_per_step))
+
+
+@lru_cache(maxsize=1024)
+def _scaled(printed_rate: str, scale: float) -> str:
     rate = rate_of(printed_rate)
-    return (
-        label,
-        str(step),
-        total and str(-(-int(total) // batches_per_step)),
-        elapsed,
-        f"{rate * scale:.9f}it/s" if rate else printed_rate,
-        postfix,
-        MID_STEP if left_over else "",
-    )
+    return f"{rate * scale:.9f}it/s" if rate else printed_rate
 
 
 class ValidationBatches:

@@ -7,6 +7,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
 from pytest_fluxperf.metrics.parsing.announcements import CRASH, SAMPLES, world_size
@@ -39,7 +40,7 @@ class ReadOptions:
     steps: int | None = None
     stop_after: int | None = None
 
-    @property
+    @cached_property
     def is_first_release(self) -> bool:
         """Return whether steps and their times must be read as the first release read them."""
         return self.method.version <= FIRST_RELEASE.version

@@ -1,6 +1,7 @@
 """Decides from a bar's label, its first frames and the case whether it is training, and what it counts."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from pytest_fluxperf.metrics.parsing.frames import Label
@@ -17,6 +18,7 @@ _DATA_WORK = re.compile(
 )
 
 
+@lru_cache(maxsize=64)
 def is_evaluation(label: Label) -> bool:
     return bool(_EVALUATION.search(" ".join(label.words)))
 

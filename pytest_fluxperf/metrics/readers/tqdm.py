@@ -67,7 +67,7 @@ class BarFollower(Follower):
         self.is_lightning |= group.label.words == ("training",) and group.total is None
         self._latest = self._sequence_of(group)
         # A bar without a label that opens within another is an evaluation, such as a diffusers pipeline's.
-        if not group.label.words and group.opens_a_bar:
+        if not group.label.words and len(self._sequences) > 1 and group.opens_a_bar:
             for sequence in self._sequences.values():
                 if sequence is not self._latest:
                     sequence.bar.pause()
@@ -212,9 +212,10 @@ class _BarSequence:
 
     def _update_total(self) -> None:
         """Take the total of the bar's latest frame, which leaves out micro-batches and validation batches."""
-        if self.bar.launch and not self._options.is_first_release and (total := self.bar.last[2]):
-            self._length = int(total)
-            self.bar.launch.readings.total = self._run_total(self.bar.offset)
+        launch = None if self._options.is_first_release else self.bar.launch
+        if launch and (total := int(self.bar.last[2] or 0)) not in (0, self._length):
+            self._length = total
+            launch.readings.total = self._run_total(self.bar.offset)
 
     def _is_next_epoch(self) -> bool:
         if self.label.epoch is not None and self._epoch is not None:
