@@ -97,3 +97,15 @@ def test_case_may_give_its_own_pattern(project, prints):
     prints(log, reader={"pattern": r"it (?P<step>\d+) loss (?P<loss>\S+) took (?P<seconds>\S+)"})
     project.record()
     assert (project.result["metrics"]["throughput"], project.result["metrics"]["last_loss"]) == (2, 9.5e-5)
+
+
+def test_case_tells_the_reader_how_many_micro_batches_make_a_step(project, prints):
+    def log(last):
+        return "".join(frame(n, 400, n / 2, "v_num=0, train_loss=2" if n else "", "Epoch 0") for n in range(last + 1))
+
+    prints(log(400), batch_size=2, grad_accum=4)
+    project.record()
+    assert (project.baseline["last_step"], project.result["metrics"]["throughput"]) == (100, 4)
+    prints(log(120), batch_size=2, grad_accum=4)
+    project.run()
+    assert project.result["failures"] == ["incomplete"]

@@ -8,7 +8,7 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case, ReaderChoice
 from pytest_fluxperf.launch.command import STEPS, log_name
 from pytest_fluxperf.launch.following import current_status
-from pytest_fluxperf.metrics.method import FIRST_RELEASE, Method
+from pytest_fluxperf.metrics.method import CURRENT, Method
 from pytest_fluxperf.metrics.parsing.launch import DEFAULT_RATES, ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources import FileSource, Source
@@ -17,7 +17,7 @@ from pytest_fluxperf.metrics.sources.steps_file import StepsParser, step_lines
 
 
 class RunFiles(Source):
-    def __init__(self, case: Case, folder: Path, method: Method = FIRST_RELEASE) -> None:
+    def __init__(self, case: Case, folder: Path, method: Method = CURRENT) -> None:
         self.folder, self._names_a_reader = folder, case.reader != ReaderChoice()
         self._baseline_log_reader = None if method.reader == "steps" else method.reader
         self.steps_file = FileSource(folder / STEPS, StepsParser(shown(folder / STEPS)))
