@@ -62,9 +62,10 @@ def test_trainer_without_a_bar_does_not_take_a_data_sets():
     assert (series(log), series(log, "seconds")) == ({1: 1, 2: 2, 3: 3}, {})
 
 
-def test_samples_are_those_of_the_launch_that_ran():
+@pytest.mark.parametrize("failed", [[0], [0, 0, 0], [3], [3, 0], [0, 3]])
+def test_samples_are_those_of_the_launch_that_ran(failed):
     def start(size):
         return f"\nTotal train batch size (w. parallel) = {size}\nTotal optimization steps = 30\n"
 
-    log = start(64) + trainer(0) + start(57) + trainer(3) + start(32) + trainer()
+    log = "".join(start(64) + trainer(steps) for steps in failed) + start(32) + trainer()
     assert list(series(log, "samples").values()) == [32]

@@ -48,6 +48,7 @@ class TrainerFollower(Follower):
         self._earlier: Launch | None = None
         """The last launch with steps before that of the main bar."""
         self._crashes, self._cleared_line = 0, -2
+        self._announced_before: dict[str, int] = {}
         self._full_totals: set[int | None] = set()
         """The totals of earlier bars that ran to their end. Many scripts draw a bar for each epoch."""
 
@@ -124,9 +125,19 @@ class TrainerFollower(Follower):
             opening, candidate.last_line = candidate.bar.take(rest), line + len(group.frames)
             if candidate is self._main and candidate.bar.highest > before:
                 self._newer, self._crashes = None, self.crashes
+                if not before and candidate.confirmed and TOTAL in self.announced:
+                    self._take_new_announcements(candidate.launch)
             if opening is None:
                 return
             candidate = self._open(opening, group, line)
+
+    def _take_new_announcements(self, launch: Launch) -> None:
+        """Use what the Trainer announced when it started again before its first step, as with a smaller batch."""
+        if self.options.is_first_release:
+            launch.warn_of_new_rule("takes the batch size of a launch that failed before its first step")
+        else:
+            launch.apply_announcements(self._announced_before | self.announced)
+            self.announced.clear()
 
     def _open(self, frame: Frame, group: FrameGroup, line: int) -> _Candidate:
         self._full_totals |= {one.total for one in (self._main, self._newer) if one and one.is_full}
@@ -210,6 +221,7 @@ class TrainerFollower(Follower):
             candidate.confirmed, candidate.launch.is_training = True, candidate.total is not None
             candidate.launch.apply_announcements(self.announced)
             candidate.launch.readings.total = candidate.total or self.announced.get(TOTAL)
+            self._announced_before = dict(self.announced)
             self.announced.clear()
 
 
