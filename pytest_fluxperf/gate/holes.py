@@ -98,12 +98,15 @@ def _own_holes(steps: Sequence[int], run: Measurement) -> Iterator[tuple[int, in
     for index in (index for index, gap in enumerate(gaps) if gap > _WIDE * shortest):
         earlier, later = gaps[max(index - 3, 0) : index], gaps[index + 1 : index + 4]
         usual = max(median_low(earlier), median_low(later)) if earlier and later else max(earlier + later)
+        # A script that logs steps 0 and 200 of each epoch of 232 steps has long and short distances in turn.
+        if gaps[index] in (*earlier[-3:-1], *later[1:]):
+            continue
         # A last long distance may be the first of a sparser rhythm, unless steps were reported within it.
         if gaps[index] > _WIDE * usual and (later or _has_reports(run, steps[index], steps[index + 1])):
             yield steps[index], steps[index + 1]
     if list(steps[:3]) == [first, last] and len(run.steps) > 20:
         yield first, last
-    recent = gaps[-3:] or [steps[0] - first + 1]
+    recent = gaps[-3:] or [steps[0] - first + 1 if steps[0] > first else max(first, 1)]
     if last - steps[-1] > max(recent) * (1 if len(set(recent)) == 1 else 1.5):
         yield steps[-1], last + 1
 

@@ -74,6 +74,8 @@ def test_run_with_a_hole_or_a_dead_training_is_red_and_cannot_become_the_baselin
         {"STEPS": "[2**n for n in range(10)] + [1000]"},
         {"STEPS": "[1, *range(50, 1001, 50)]"},
         {"STEPS": "range(0, 1000, 30)"},
+        {"STEPS": "[epoch * 250 + batch for epoch in range(5) for batch in (0, 220)][:-1]"},
+        {"STEPS": "[900, 1000]", "LOSS": "usual if step == 900 else None"},
         {"LOSS": "usual if step % 300 == 0 else None"},
         {"SECONDS": "0.5 if step > 10 else None"},
         {"LOSS": "round(3 * 0.98 ** step, 4)"},
