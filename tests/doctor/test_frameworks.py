@@ -70,6 +70,7 @@ def test_cpu_flag_does_not_judge_the_accelerators_stack(doctor, python, cann):
     checks = doctor("--cpus", 1)
     assert not checks.failed
     assert "npu driver" not in checks
+    assert "one device has no link to test" in checks["torch on all devices"]["detail"]
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,8 @@ class Training:
         devices = counted(len(self.pool.devices), FAMILIES[self.pool.accelerator].noun)
         wrong = wrong_result(run, _MOST_ERROR) if run.sound else None
         if run.sound and not wrong:
-            return ok(check, f"{devices} under the launcher {launcher}: the all-reduce is exact; {_summary(run)}")
+            links = "the all-reduce is exact" if len(self.pool.devices) > 1 else "one device has no link to test"
+            return ok(check, f"{devices} under the launcher {launcher}: {links}; {_summary(run)}")
         problem_text = f"computes wrongly: {wrong}" if wrong else fault_text(run)
         ranks = f"The ranks, from 0, ran on {self.pool.accelerator} {', '.join(map(str, run.lease.devices))}."
         fix = f"each device works alone, so {_COLLECTIVE_FIXES[self.pool.accelerator]}"
