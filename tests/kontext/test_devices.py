@@ -31,15 +31,15 @@ def npu(monkeypatch):
     return torch.npu
 
 
-def test_npu_job_without_torch_npu_does_not_train_on_the_cpu(losses, monkeypatch):
+def test_npu_run_without_torch_npu_does_not_train_on_the_cpu(losses, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_npu", None)
 
-    with pytest.raises(FluxperfError, match=r"needs torch_npu.*pip install '\.\[npu\]'"):
+    with pytest.raises(FluxperfError, match=r"needs torch_npu.*install the torch-npu release that matches torch"):
         losses(accelerator="npu")
 
 
 @pytest.mark.parametrize("kind", ["npu", "cuda"])
-def test_job_whose_device_is_not_found_does_not_train_on_the_cpu(losses, npu, monkeypatch, kind):
+def test_run_whose_device_is_not_found_does_not_train_on_the_cpu(losses, npu, monkeypatch, kind):
     monkeypatch.setattr(getattr(torch, kind), "is_available", lambda: False)
 
     with pytest.raises(FluxperfError, match=f"finds no {kind} device"):
