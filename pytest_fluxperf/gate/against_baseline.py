@@ -45,6 +45,7 @@ class _Judging:
         speed, tolerance = measurement.speed, self.run.case.tolerance_for("throughput")
         self._figure("throughput", measurement.throughput, baseline)
         self._figure("peak_memory_bytes", measurement.peak_memory_bytes, self.figures.peak_memory_bytes)
+        self._sampled_memory()
         if tolerance and speed and baseline and speed.throughput > baseline * _LARGE_GAIN:
             self.warnings.append(
                 f"{speed.throughput / baseline - 1:.0%} faster than its baseline, which is too low to protect that "
@@ -117,6 +118,15 @@ class _Judging:
             self.checks += checks.fewer_samples(samples, *recorded)
         return Verdict(tuple(faults), tuple(self.checks), self.not_gated, tuple(self.warnings))
 
+    def _sampled_memory(self) -> None:
+        """Gate the memory that the driver showed. Samples may be missing by chance, so that only warns."""
+        sampled, recorded = self.run.sampled_memory_bytes, self.figures.sampled_memory_bytes
+        self._figure("sampled_memory_bytes", sampled, recorded)
+        if recorded and not sampled and self.run.case.tolerance_for("memory"):
+            own = self.run.measurement.peak_memory_bytes
+            why = "it now reports its own; record it again" if own else "the driver's samples do not show its peak"
+            self.warnings.append(f"its memory is not gated, since {why}")
+
     def _left_out_time(self, check: Check) -> None:
         if self.run.measurement.method.version > 1:
             # A confirmation must have the check in order to outvote the first run. Otherwise a pass is no news.
@@ -151,7 +161,7 @@ class _Judging:
             return True
         elif self.match.shortened:
             self.not_gated[name] = "the baseline has none for these steps"
-        elif name == "peak_memory_bytes" and "memory" not in case.tolerance:
+        elif name == "sampled_memory_bytes" or (name == "peak_memory_bytes" and "memory" not in case.tolerance):
             self.not_gated[name] = "the baseline has none"
         else:
             self.unrecorded.append(name)

@@ -89,6 +89,14 @@ def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
         else check
         for check in first.verdict.checks
     )
+    troubles = tuple(
+        f"attempt {number}: {trouble}" if len(attempts) > 1 else trouble
+        for number, attempt in enumerate(attempts, 1)
+        if "throughput" in attempt.verdict.failures
+        for trouble in attempt.run.device_troubles
+    )
+    if troubles and (slow := next((c for c in checks if c.failure == "throughput" and not c.passed), None)):
+        checks = tuple(replace(check, detail="\n".join(troubles)) if check is slow else check for check in checks)
     # A fault in a later run fails the case too.
     faults = tuple(
         replace(fault, headline=f"{fault.headline}, in attempt {attempts.index(attempt) + 1}")
@@ -107,7 +115,7 @@ def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
         first.verdict,
         faults=first.verdict.faults + faults,
         checks=checks + failed,
-        warnings=retried + first.verdict.warnings,
+        warnings=retried + first.verdict.warnings + troubles,
     )
 
 

@@ -245,7 +245,9 @@ def _unreported_tolerances(run: MeasuredRun) -> list[str]:
     case, measurement = run.case, run.measurement
     reported = {*measurement.series, *measurement.metrics, "wall_seconds"}
     reported |= {"throughput"} if measurement.speed else set()
-    reported |= {"memory"} if measurement.peak_memory_bytes else set()
+    # On a device that was shared, the samples cannot show the run's memory. That is no fault of the run.
+    has_memory = measurement.peak_memory_bytes or run.sampled_memory_bytes or run.device_troubles
+    reported |= {"memory"} if has_memory else set()
     # A workload's own metrics take the tolerance of their kind.
     reported |= {rule.metric.kind for rule in rules_for(case, measurement.metrics).values() if rule.declared}
     return [name for name, tolerance in case.tolerance.items() if tolerance and name not in reported]

@@ -58,6 +58,8 @@ def judge_for_recording(run: MeasuredRun, match: BaselineMatch, first: MeasuredR
         return Verdict(run.faults, complete=False)
     figures = figures_of(run.case, [first.measurement], [first.measurement], None) if first else match.figures
     verdict = _without_comparison(run, coverage_for_recording(run, figures))
+    slowed = (f"its baseline may be too slow, since {trouble}" for trouble in run.device_troubles)
+    verdict = replace(verdict, warnings=(*verdict.warnings, *slowed))
     if verdict.complete and match.fault and match.damaged:
         return replace(verdict, faults=(match.fault,))
     if verdict.complete and not can_be_recorded(run.case, match):

@@ -8,6 +8,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate.holes import Hole
 from pytest_fluxperf.launch.executor import Lease, Run
+from pytest_fluxperf.metrics.device_samples import DeviceSamples
 from pytest_fluxperf.metrics.measurement import Measurement
 
 
@@ -27,6 +28,8 @@ class MeasuredRun:
     log_tail: str
     looked_for: str
     """The lines that were looked for in the log, to show to a user whose run gave no steps."""
+    device_samples: DeviceSamples | None = None
+    """What the driver said about the devices during the run."""
     warnings: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
     """How the run broke: a crash, a timeout, a NaN or the wrong devices."""
@@ -41,6 +44,18 @@ class MeasuredRun:
     def sound(self) -> bool:
         """Whether the run did all that its case asks for."""
         return not (self.faults or self.gaps or self.holes or self.zero_loss)
+
+    @property
+    def sampled_memory_bytes(self) -> int | None:
+        """The peak memory according to the driver, for a run that reports none itself."""
+        samples = None if self.measurement.peak_memory_bytes else self.device_samples
+        return samples.peak_memory_bytes if samples else None
+
+    @property
+    def device_troubles(self) -> list[str]:
+        """A sentence for each device that was throttled during the run, or shared with another program."""
+        start = self.end.started
+        return self.device_samples.troubles(start, start + self.end.seconds) if self.device_samples else []
 
     @property
     def reached_its_stop(self) -> bool:

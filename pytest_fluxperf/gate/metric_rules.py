@@ -18,7 +18,12 @@ _BY_NAME = (
     (re.compile(r"memory|(?:^|_)(?:bytes|mb|gb)$"), Metric("memory", "lower")),
 )
 # The figures that fluxperf works out itself, and the keys of their tolerances.
-_TOLERANCE_KEYS = {"throughput": "throughput", "final_loss": "loss", "peak_memory_bytes": "memory"}
+_TOLERANCE_KEYS = {
+    "throughput": "throughput",
+    "final_loss": "loss",
+    "peak_memory_bytes": "memory",
+    "sampled_memory_bytes": "memory",
+}
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from pytest_fluxperf.launch.executor import Executor, Launch, Lease, Process, Ru
 from pytest_fluxperf.launch.following import follow
 from pytest_fluxperf.launch.repro import write_repro
 from pytest_fluxperf.launch.supervisor.output import scrub
+from pytest_fluxperf.metrics.device_samples import read_device_samples
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.method import CURRENT, Method
 from pytest_fluxperf.metrics.progress import progress_text
@@ -108,6 +109,7 @@ class LeaseRunner:
             stop_at=stop_at,
             log_tail=last_words(files.log.path),
             looked_for=files.log.parser.looked_for,
+            device_samples=read_device_samples(files.folder),
             warnings=tuple(_differences_between_nodes(self.lease, versions)),
         )
         return with_soundness(run, find_crash(files.log.path, self.lease, end, files.went_on), control.speed_only)

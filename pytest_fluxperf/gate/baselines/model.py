@@ -43,6 +43,8 @@ class Figures(Model):
     """How much time the warm-up and the stalls added, which the throughput leaves out. It is the most of any run."""
     final_loss: float | None = None
     peak_memory_bytes: int | None = None
+    sampled_memory_bytes: int | None = None
+    """The peak memory according to the driver, where the run reports none itself."""
     duration_seconds: float | None = None
     first_step: int | None = None
     last_step: int | None = None

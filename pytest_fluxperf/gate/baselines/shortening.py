@@ -22,6 +22,7 @@ def first_steps_of(figures: Figures, case: Case, last: int) -> Figures:
         throughput=tuple(speed * share for speed in figures.throughput) if has_speed else (),
         left_out_seconds=figures.left_out_seconds,
         peak_memory_bytes=figures.peak_memory_bytes,
+        sampled_memory_bytes=figures.sampled_memory_bytes,
         first_step=figures.first_step,
         last_step=last,
         samples_per_step=figures.samples_per_step,

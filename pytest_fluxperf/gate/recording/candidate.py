@@ -53,7 +53,11 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
         return None
     whole = [attempt.run for attempt in counted if attempt.purpose != "confirm"]
     duration = round(median(run.end.seconds for run in whole), 2)
-    return candidate_for(case, match.platform, [run.measurement for run in whole], timed, duration)
+    candidate = candidate_for(case, match.platform, [run.measurement for run in whole], timed, duration)
+    sampled = max(filter(None, (run.sampled_memory_bytes for run in whole)), default=None)
+    return candidate.model_copy(
+        update={"figures": candidate.figures.model_copy(update={"sampled_memory_bytes": sampled})}
+    )
 
 
 def candidate_for(

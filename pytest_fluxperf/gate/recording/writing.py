@@ -108,6 +108,7 @@ def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance 
         and (old.metrics.keys(), old.curves.keys()) == (new.metrics.keys(), new.curves.keys())
         and (close("throughput", old.median_throughput, speed) or (in_spread and _passes(old, speed, tolerances)))
         and close("loss", old.final_loss, new.final_loss)
+        and close("memory", old.sampled_memory_bytes, new.sampled_memory_bytes)
         and close("memory", old.peak_memory_bytes, new.peak_memory_bytes)
         and all(close(name, value, new.metrics[name]) for name, value in old.metrics.items())
         and all(_same_curve(curve, new.curves[name], tolerances.get(name)) for name, curve in old.curves.items())
@@ -147,6 +148,7 @@ def _portable(candidate: Candidate) -> Figures:
             "left_out_seconds": 0.0,
             "timed_steps": None,
             "peak_memory_bytes": None,
+            "sampled_memory_bytes": None,
             "duration_seconds": None,
             "metrics": {name: value for name, value in figures.metrics.items() if name not in bound},
             "curves": {name: curve for name, curve in figures.curves.items() if name not in bound},
