@@ -9,6 +9,7 @@ from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import Rule, is_turned_off, rules_for
 from pytest_fluxperf.gate.verdict import Check, Verdict
+from pytest_fluxperf.gate.weights import check_weights
 from pytest_fluxperf.wording import duration, first_few
 
 _LARGE_GAIN = 1.2
@@ -22,6 +23,7 @@ def check_against_baseline(
     judging.speed_and_memory()
     judging.duration()
     judging.losses()
+    judging.weights()
     judging.further_series()
     if not match.shortened:
         judging.closing_figures()
@@ -85,6 +87,17 @@ class _Judging:
             self.checks.append(checks.check_final_loss(final, recorded, tolerance, loss, curve, measurement.tail))
         if loss and curve and tolerance:
             self.checks.append(checks.check_curve("loss", loss, curve, tolerance))
+
+    def weights(self) -> None:
+        recorded, tolerance = self.figures.weights, self.run.case.tolerance_for("weights")
+        reports, is_whole = self.run.measurement.weight_reports, self.run.end.succeeded and not self.match.shortened
+        if recorded and tolerance and not self.resumed:
+            self.checks += check_weights(
+                recorded, reports, tolerance, whole_run=is_whole and not self.run.case.stop_after
+            )
+        elif reports:
+            why = "the run resumed" if self.resumed else "the baseline has none; record it again"
+            self.not_gated["weights"] = why if tolerance else "its tolerance is off"
 
     def further_series(self) -> None:
         measurement = self.run.measurement

@@ -8,10 +8,16 @@ from typing import Literal
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.verdict import Check, Verdict
+from pytest_fluxperf.gate.weights import repeats
 
-Purpose = Literal["first", "retry", "confirm", "record"]
+Purpose = Literal["first", "retry", "confirm", "record", "repeat"]
 """Why an attempt is made. A `retry` follows a port clash or a lost node, a `confirm` measures the speed again, and a
-`record` is a further run for a baseline."""
+`record` is a further run for a baseline. A `repeat` is a short run that shows whether the weights move in the same way
+each time."""
+_NOT_SEEDED = (
+    "its weights move in another way in each run, so only the size of their update is gated; "
+    "seed the script to gate its direction too"
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,12 @@ def next_attempt(attempts: Sequence[Attempt], confirmations: int, recordings: in
         return None
     runs = counted_attempts(attempts)
     if recordings:
-        return NextAttempt("record", alone) if len(runs) < recordings and not last.verdict.failures else None
+        if last.verdict.failures:
+            return None
+        if len(runs) < recordings:
+            return NextAttempt("record", alone)
+        is_unknown = runs[0].run.fingerprint and weights_repeat(attempts) is None and last.purpose != "repeat"
+        return NextAttempt("repeat", alone) if is_unknown else None
     if runs[0].verdict.failures != ["throughput"] or last.verdict.faults:
         return None
     majority = (confirmations + 1) / 2
@@ -72,8 +83,22 @@ def next_attempt(attempts: Sequence[Attempt], confirmations: int, recordings: in
 
 
 def counted_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """Return the attempts that count, which are all but those that were retried."""
-    return [attempt for attempt in attempts if attempt is attempts[-1] or not (attempt.transient or attempt.displaced)]
+    """Return the attempts whose figures count: all but those that were retried, and a `repeat`."""
+    return [attempt for attempt in _not_retried(attempts) if attempt.purpose != "repeat"]
+
+
+def weights_repeat(attempts: Sequence[Attempt]) -> bool | None:
+    """Return whether the weights move in the same way in each run, or None if the attempts do not show that."""
+    first, *later = _not_retried(attempts)
+    fingerprint, tolerance = first.run.fingerprint, first.run.case.tolerance_for("weights")
+    if not (fingerprint and tolerance):
+        return None
+    further = [one.run.measurement for one in later if one.purpose != "confirm"]
+    if further:
+        return all(repeats(fingerprint, run.weight_reports, tolerance) for run in further)
+    # A run that moved as the baseline's did has repeated it, which saves the further run.
+    recorded = first.match.figures.weights if first.match.figures else None
+    return True if recorded and repeats(recorded, first.run.measurement.weight_reports, tolerance) else None
 
 
 def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
@@ -81,8 +106,8 @@ def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
 
     The median run agrees with the majority of the runs, where there is a majority.
     """
-    first, *later = runs = counted_attempts(attempts)
-    votes = _speed_votes(runs)
+    first, *later = _not_retried(attempts)
+    votes = _speed_votes(counted_attempts(attempts))
     checks = tuple(
         check.with_measured(median(vote.measured or 0.0 for vote in votes[check.metric]))
         if check.metric in votes and not check.passed
@@ -111,11 +136,12 @@ def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
         for number, attempt in enumerate(attempts[:-1], 1)
         if attempt.transient or attempt.displaced
     )
+    unseeded = [_NOT_SEEDED] if weights_repeat(attempts) is False else []
     return replace(
         first.verdict,
         faults=first.verdict.faults + faults,
         checks=checks + failed,
-        warnings=retried + first.verdict.warnings + troubles,
+        warnings=(*retried, *first.verdict.warnings, *troubles, *unseeded),
     )
 
 
@@ -129,6 +155,10 @@ def slow_runs(attempts: Sequence[Attempt]) -> tuple[int, int]:
     """Return how many runs were too slow, and how many were timed."""
     timed = [run for run in attempts if any(check.failure == "throughput" for check in run.verdict.checks)]
     return sum("throughput" in run.verdict.failures for run in timed), len(timed)
+
+
+def _not_retried(attempts: Sequence[Attempt]) -> list[Attempt]:
+    return [attempt for attempt in attempts if attempt is attempts[-1] or not (attempt.transient or attempt.displaced)]
 
 
 def _speed_votes(runs: Sequence[Attempt]) -> dict[str, list[Check]]:

@@ -11,11 +11,12 @@ from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.holes import Hole, Rhythm, holes_against, own_holes
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import is_turned_off, rules_for
+from pytest_fluxperf.gate.weights import check_weights, tracking_error, unfit_weights
 from pytest_fluxperf.metrics.measurement import Measurement
 from pytest_fluxperf.metrics.method import FIRST_RELEASE
 from pytest_fluxperf.wording import first_few
 
-_BUILT_IN = ("throughput", "loss", "memory", "wall_seconds")
+_BUILT_IN = ("throughput", "loss", "memory", "wall_seconds", "weights")
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,12 @@ class Coverage:
     """The run starts later than its baseline, and its case allows that."""
 
 
-def gaps_in(run: MeasuredRun, speed_only: bool) -> tuple[Fault, ...]:
+def gaps_in(run: MeasuredRun, steps_only: bool) -> tuple[Fault, ...]:
     """Return what the run lacks of all that its case asks for.
 
-    A run that is made for its speed alone may be stopped before its closing figures, so it needs only its steps.
+    A further run of a case may be stopped before its closing figures. With `steps_only` it needs only its steps.
     """
-    gap = _missing_steps(run, _expected_end(run)) or (None if speed_only else _missing_figures(run))
+    gap = _missing_steps(run, _expected_end(run)) or (None if steps_only else _missing_figures(run))
     return (gap,) if gap else ()
 
 
@@ -54,6 +55,12 @@ def coverage_for_recording(run: MeasuredRun, figures: Figures | None) -> Coverag
         figures = None
     gaps = _ends_early(run, figures) or run.gaps or _starts_late(run, figures) or _unhealthy(run, run.holes)
     return Coverage(gaps, warnings=tuple(_warnings(run, figures)))
+
+
+def unrecordable_weights(run: MeasuredRun) -> Fault | None:
+    """Return why a run's weights keep it from being a baseline: they never moved, or are not finite."""
+    reports = run.measurement.weight_reports if run.case.tolerance_for("weights") else ()
+    return unfit_weights(reports, run.measurement.last_step) if reports else None
 
 
 def coverage_of(run: MeasuredRun, figures: Figures, *, shortened: bool, speed_only: bool) -> Coverage:
@@ -204,6 +211,9 @@ def _lacking_figures(run: MeasuredRun, figures: Figures, shortened: bool, resume
     for name, (measured, recorded) in pairs.items():
         if measured is None and recorded is not None and not is_turned_off(case, name):
             yield name
+    if figures.weights and not resumed and (tolerance := case.tolerance_for("weights")):
+        is_reported = check_weights(figures.weights, measurement.weight_reports, tolerance, whole_run=False)
+        yield from [] if is_reported else [f"the weight update at step {figures.weights.step}"]
     yield from (f"the check '{name}'" for name in figures.checks if name not in measurement.checks)
     loss, curve, tolerance = measurement.series.get("loss"), figures.curves.get("loss"), case.tolerance_for("loss")
     is_whole = not (resumed or measurement.has_gaps_by_design or run.reached_its_stop)
@@ -244,6 +254,7 @@ def _unreported_tolerances(run: MeasuredRun) -> list[str]:
     """Return the names for which the case has a tolerance, and the run has nothing that it would apply to."""
     case, measurement = run.case, run.measurement
     reported = {*measurement.series, *measurement.metrics, "wall_seconds"}
+    reported |= {"weights"} if measurement.weight_reports else set()
     reported |= {"throughput"} if measurement.speed else set()
     # On a device that was shared, the samples cannot show the run's memory. That is no fault of the run.
     has_memory = measurement.peak_memory_bytes or run.sampled_memory_bytes or run.device_troubles
@@ -270,7 +281,9 @@ def _warnings(run: MeasuredRun, figures: Figures | None) -> Iterator[str]:
         if name != "loss" or not _is_training_without_loss(case, measurement):
             yield f"its tolerance for {name} checks nothing, since the run does not report that"
     if _is_training_without_loss(case, measurement) and not (required.outputs or required.verdicts):
-        yield "it reports no loss, so nothing checks that it still learns"
+        yield "it reports no loss" + ("" if run.fingerprint else ", so nothing checks that it still learns")
+    if error := tracking_error(measurement.weight_reports):
+        yield f"the instrument could not read its weights: {error}"
     first = measurement.steps[:2]
     if not figures and len(first) == 2 and first[0] > 3 * (first[1] - first[0]) + 10 and not _may_resume(case):
         yield f"it starts at step {first[0]}; if that is due to a leftover checkpoint, remove it and record again"

@@ -9,11 +9,13 @@ from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate import checks
 from pytest_fluxperf.gate.against_baseline import check_against_baseline
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
-from pytest_fluxperf.gate.coverage import Coverage, coverage_for_recording, coverage_of
+from pytest_fluxperf.gate.coverage import Coverage, coverage_for_recording, coverage_of, unrecordable_weights
 from pytest_fluxperf.gate.measured_run import MeasuredRun
+from pytest_fluxperf.gate.metric_rules import rules_for
 from pytest_fluxperf.gate.recording.candidate import can_be_recorded, figures_of
 from pytest_fluxperf.gate.soundness import LET_IT_FINISH
 from pytest_fluxperf.gate.verdict import Check, Verdict
+from pytest_fluxperf.metrics.measurement import mean
 from pytest_fluxperf.wording import number
 
 
@@ -59,7 +61,9 @@ def judge_for_recording(run: MeasuredRun, match: BaselineMatch, first: MeasuredR
     figures = figures_of(run.case, [first.measurement], [first.measurement], None) if first else match.figures
     verdict = _without_comparison(run, coverage_for_recording(run, figures))
     slowed = (f"its baseline may be too slow, since {trouble}" for trouble in run.device_troubles)
-    verdict = replace(verdict, warnings=(*verdict.warnings, *slowed))
+    verdict = replace(verdict, warnings=(*verdict.warnings, *slowed, *_learning_unchecked(run)))
+    if verdict.complete and not first and (fault := unrecordable_weights(run)):
+        return replace(verdict, faults=(fault,), complete=False)
     if verdict.complete and match.fault and match.damaged:
         return replace(verdict, faults=(match.fault,))
     if verdict.complete and not can_be_recorded(run.case, match):
@@ -87,6 +91,26 @@ def _other_batch_size(run: MeasuredRun) -> list[str]:
     return [
         f"it reports {number(usual)} samples a step, and the case says {number(case.samples_per_step)}; "
         "correct 'batch_size', 'grad_accum' or 'measure.samples_per_step'"
+    ]
+
+
+def _learning_unchecked(run: MeasuredRun) -> list[str]:
+    """Return a warning if a training that had stopped learning would stay inside every tolerance."""
+    case, measurement = run.case, run.measurement
+    loss, tolerance = measurement.series.get("loss"), case.tolerance_for("loss")
+    if not (loss and tolerance) or len(loss) < 2 or run.fingerprint or measurement.outputs:
+        return []
+    named = rules_for(case, {*measurement.metrics, *measurement.series} - {"loss"})
+    if any(rule.tolerance and rule.portable for rule in named.values()):
+        return []
+    count = max(len(loss) // 10, 1)
+    start, end = mean(loss.values[:count]), mean(loss.values[-count:])
+    if abs(end - start) > tolerance.width(end) or tolerance.exact:
+        return []
+    fix = "tighten that tolerance" if case.instrument else "set 'instrument: true' to gate its weights"
+    return [
+        f"its loss moves only from {number(start)} to {number(end)}, which is within its tolerance of {tolerance}, "
+        f"so a training that has stopped learning would pass; {fix}"
     ]
 
 

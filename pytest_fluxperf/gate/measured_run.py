@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate.holes import Hole
+from pytest_fluxperf.gate.weights import Fingerprint, fingerprint_of
 from pytest_fluxperf.launch.executor import Lease, Run
 from pytest_fluxperf.metrics.device_samples import DeviceSamples
 from pytest_fluxperf.metrics.measurement import Measurement
@@ -56,6 +58,12 @@ class MeasuredRun:
         """A sentence for each device that was throttled during the run, or shared with another program."""
         start = self.end.started
         return self.device_samples.troubles(start, start + self.end.seconds) if self.device_samples else []
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint | None:
+        """How the weights moved, if the instrument has reported that and the case gates it."""
+        reports = self.measurement.weight_reports if self.case.tolerance_for("weights") else ()
+        return fingerprint_of(reports, self.measurement.last_step) if reports else None
 
     @property
     def reached_its_stop(self) -> bool:

@@ -18,7 +18,7 @@ from pytest_fluxperf.wording import counted, duration
 LET_IT_FINISH = "The run was stopped early. To let it finish, add --fluxperf-no-early-stop."
 
 
-def with_soundness(run: MeasuredRun, crash: Fault | None, speed_only: bool) -> MeasuredRun:
+def with_soundness(run: MeasuredRun, crash: Fault | None, steps_only: bool) -> MeasuredRun:
     """Return the run with its faults, or else its gaps. `crash` is what the log says about a crash."""
     case, measurement = run.case, run.measurement
     # A run that got to where it was to be stopped is complete, whatever it did before the signal reached it.
@@ -30,8 +30,8 @@ def with_soundness(run: MeasuredRun, crash: Fault | None, speed_only: bool) -> M
     )
     if faults := tuple(filter(None, found)):
         return replace(run, faults=faults)
-    holes = () if speed_only else holes_in(run)
-    return replace(run, gaps=gaps_in(run, speed_only), holes=holes, zero_loss=zero_loss(case, measurement))
+    holes = () if steps_only else holes_in(run)
+    return replace(run, gaps=gaps_in(run, steps_only), holes=holes, zero_loss=zero_loss(case, measurement))
 
 
 def wrong_devices(case: Case, lease: Lease, reported: Readings | Measurement) -> Fault | None:

@@ -17,6 +17,7 @@ from pytest_fluxperf.gate.baselines.store import BaselineMatch, Store
 from pytest_fluxperf.gate.early_stop import EarlyStop
 from pytest_fluxperf.gate.judge import judge, judge_for_recording
 from pytest_fluxperf.gate.measured_run import MeasuredRun
+from pytest_fluxperf.gate.weights import reported_by
 from pytest_fluxperf.launch.executor import Executor, Lease
 from pytest_fluxperf.metrics.method import CURRENT
 from pytest_fluxperf.observer import Observer
@@ -123,16 +124,16 @@ class Gate:
             waited = time.monotonic() - asked_at
             # On a cluster the platform, and with it the baseline, is known only once there is a lease.
             match = self._find_baseline(variant.case, runner.lease.platform, part)
-            if due.purpose in ("confirm", "record"):
+            if due.purpose in ("confirm", "record", "repeat"):
                 _refuse_other_platform(counted_attempts(earlier)[0].match.platform, match.platform)
-            control = self._control(variant.case, due.purpose == "confirm", earlier, match, runner.lease)
+            control = self._control(variant.case, due, earlier, match, runner.lease)
             run = runner.run(variant, _attempt_folder(folder, earlier), control)
         if self.options.recordings:
             verdict = judge_for_recording(
-                run, match, counted_attempts(earlier)[0].run if due.purpose == "record" else None
+                run, match, counted_attempts(earlier)[0].run if due.purpose in ("record", "repeat") else None
             )
         else:
-            verdict = judge(run, match, speed_only=control.speed_only)
+            verdict = judge(run, match, speed_only=control.steps_only)
         return Attempt(due.purpose, run, match, verdict, waited, due.alone)
 
     def _find_baseline(self, case: Case, platform: str, part: str | None) -> BaselineMatch:
@@ -143,14 +144,19 @@ class Gate:
         return match
 
     def _control(
-        self, case: Case, confirming: bool, earlier: Sequence[Attempt], match: BaselineMatch, lease: Lease
+        self, case: Case, due: NextAttempt, earlier: Sequence[Attempt], match: BaselineMatch, lease: Lease
     ) -> RunControl:
+        confirming, window_end = due.purpose == "confirm", None
+        if confirming:
+            window_end = confirmation_end(counted_attempts(earlier)[0])
+        elif due.purpose == "repeat" and (fingerprint := counted_attempts(earlier)[0].run.fingerprint):
+            window_end = reported_by(fingerprint)
         stops_early = self.options.early_stop and not self.options.recordings
         early_stop = EarlyStop(case, lease, None if confirming else match.figures)
         return RunControl(
             method=CURRENT if self.options.recordings else match.method,
-            window_end=confirmation_end(counted_attempts(earlier)[0]) if confirming else None,
-            speed_only=confirming,
+            window_end=window_end,
+            steps_only=due.purpose in ("confirm", "repeat"),
             early_stop=early_stop if stops_early else None,
             title=f"attempt {len(earlier) + 1}: " if earlier else "",
             usual_last_step=match.figures.last_step if match.figures else None,

@@ -40,8 +40,8 @@ class RunControl:
     """How the run is read and measured."""
     window_end: int | None = None
     """Stop the run at this step, since the later steps are not measured."""
-    speed_only: bool = False
-    """Only the speed is of interest, so the run need not report anything else."""
+    steps_only: bool = False
+    """Only the steps are of interest, so the run need not report what comes at its end."""
     early_stop: Callable[[Readings], Stop | None] | None = None
     """Looks at the steps so far, and may give a reason to stop."""
     title: str = ""
@@ -112,7 +112,7 @@ class LeaseRunner:
             device_samples=read_device_samples(files.folder),
             warnings=tuple(_differences_between_nodes(self.lease, versions)),
         )
-        return with_soundness(run, find_crash(files.log.path, self.lease, end, files.went_on), control.speed_only)
+        return with_soundness(run, find_crash(files.log.path, self.lease, end, files.went_on), control.steps_only)
 
     def _wait_for_devices(self) -> None:
         """Wait for the cooldown of the run before, if there was one on this lease."""

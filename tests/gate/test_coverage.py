@@ -292,3 +292,25 @@ def test_gpu_that_is_not_the_leases_is_wrong_devices(tmp_path, monkeypatch, seen
     lease = Lease("cuda", (Node("host", (0,), {}, uuids=("GPU-aaa",)),), Ports(), "nvidia-test")
     fault = wrong_devices(Case.model_construct(network="net"), lease, readings)
     assert ([fault.failure] if fault else []) == failures
+
+
+@pytest.mark.parametrize(
+    ("variables", "tolerance", "warned"),
+    [
+        ({"LOSS": "2 - step / 5000"}, None, True),
+        ({"LOSS": "2 - step / 5000"}, {"loss": "0.1%"}, False),
+        ({"LOSS": "2 - step / 5000", "AFTER": "report(metric='top1', value=90)"}, {"top1": "1%"}, False),
+        ({}, None, False),
+    ],
+)
+def test_recording_warns_where_nothing_would_notice_that_training_has_stopped(recorded, variables, tolerance, warned):
+    assert warns(recorded(variables, tolerance=tolerance), "a training that has stopped learning would pass") == warned
+
+
+def test_saved_steps_keep_the_nan_of_an_earlier_launch(project):
+    lines = [(1, 2.0), (2, "nan"), (3, "nan"), (1, 2.0), (2, 1.9), (3, 1.8)]
+    project.write("cases/log.txt", "".join(f"it {step} loss {loss}\n" for step, loss in lines))
+    project.case(command=["cat", "log.txt"], steps=3, reader={"pattern": r"it (?P<step>\d+) loss (?P<loss>\S+)"})
+    assert project.run("--update-baselines").ret == 1
+    saved = project.fluxperf("read", project.output / "net_bs1_fp32_1p/steps.jsonl", "--json").stdout.str()
+    assert (json.loads(saved)["first_non_finite"], json.loads(saved)["last_loss"]) == (2, 1.8)

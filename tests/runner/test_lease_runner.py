@@ -35,7 +35,7 @@ def test_lease_stays_held_and_usable_after_a_run_that_is_not_sound(project, exec
 def test_run_is_stopped_at_the_end_of_the_window_and_is_sound(project, executor):
     variant = variant_of(project, executor, "net", env={"EACH": "step == 21 and time.sleep(600)"})
     with hold_lease(executor, Observer(), variant.case) as runner:
-        run = runner.run(variant, project.output, RunControl(window_end=20, speed_only=True))
+        run = runner.run(variant, project.output, RunControl(window_end=20, steps_only=True))
     assert (run.end.ended_by, run.measurement.last_step, run.sound) == ("window", 20, True)
 
 

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from pytest_fluxperf.cases.schema import DEFINING_KEYS, Case
 from pytest_fluxperf.cases.values import ACCELERATORS, Model, canonical
+from pytest_fluxperf.gate.weights import Fingerprint
 from pytest_fluxperf.metrics.method import Method
 
 VERSION = 2
@@ -52,6 +53,8 @@ class Figures(Model):
     """The first and the last step that have a time, and how many have one."""
     samples_per_step: tuple[float, float] | None = None
     """The mean and the standard deviation of the samples a step, where the run reports them."""
+    weights: Fingerprint | None = None
+    """How the weights moved early in the run."""
     checks: tuple[str, ...] = ()
     """The names of the checks that the program made itself."""
     metrics: dict[str, float] = Field(default_factory=dict)

@@ -6,6 +6,7 @@ from statistics import median
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.gate.baselines.model import Curve, Figures
+from pytest_fluxperf.gate.weights import reported_by
 from pytest_fluxperf.metrics.measurement import Measurement
 from pytest_fluxperf.metrics.speed import speed_of
 
@@ -23,6 +24,7 @@ def first_steps_of(figures: Figures, case: Case, last: int) -> Figures:
         left_out_seconds=figures.left_out_seconds,
         peak_memory_bytes=figures.peak_memory_bytes,
         sampled_memory_bytes=figures.sampled_memory_bytes,
+        weights=figures.weights if figures.weights and reported_by(figures.weights) <= last else None,
         first_step=figures.first_step,
         last_step=last,
         samples_per_step=figures.samples_per_step,

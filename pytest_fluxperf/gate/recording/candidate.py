@@ -9,13 +9,15 @@ from typing import Any
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Model, Tolerance
 from pytest_fluxperf.cases.workload import unit_of
-from pytest_fluxperf.gate.attempts import Attempt, counted_attempts
+from pytest_fluxperf.gate.attempts import Attempt, counted_attempts, weights_repeat
 from pytest_fluxperf.gate.baselines.model import Curve, Figures, settings_of
 from pytest_fluxperf.gate.baselines.shortening import speed_profile
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.checks import check_curve
+from pytest_fluxperf.gate.coverage import unrecordable_weights
 from pytest_fluxperf.gate.curve import Band, curve_of
 from pytest_fluxperf.gate.metric_rules import rules_for
+from pytest_fluxperf.gate.weights import Fingerprint
 from pytest_fluxperf.metrics.measurement import Measurement, mean
 from pytest_fluxperf.metrics.readings import Series
 from pytest_fluxperf.wording import number
@@ -48,6 +50,8 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     timed = [attempt.run.measurement for attempt in counted if attempt.verdict.complete]
     if not timed or len(timed) < len(counted) or not all(c.passed for run in timed for c in run.checks.values()):
         return None
+    if not attempts[-1].verdict.complete or unrecordable_weights(counted[0].run):
+        return None
     match = counted[0].match
     if not can_be_recorded(case, match) or counted[0].verdict.partial:
         return None
@@ -55,9 +59,8 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     duration = round(median(run.end.seconds for run in whole), 2)
     candidate = candidate_for(case, match.platform, [run.measurement for run in whole], timed, duration)
     sampled = max(filter(None, (run.sampled_memory_bytes for run in whole)), default=None)
-    return candidate.model_copy(
-        update={"figures": candidate.figures.model_copy(update={"sampled_memory_bytes": sampled})}
-    )
+    figures = candidate.figures.model_copy(update={"sampled_memory_bytes": sampled, "weights": _weights(attempts)})
+    return candidate.model_copy(update={"figures": figures})
 
 
 def candidate_for(
@@ -70,7 +73,7 @@ def candidate_for(
     """
     figures = figures_of(case, whole, timed, duration)
     rules = rules_for(case, {*figures.metrics, *figures.curves} - {"loss"})
-    built_in = {name: case.tolerance_for(name) for name in ("throughput", "loss", "memory", "wall_seconds")}
+    built_in = {name: case.tolerance_for(name) for name in ("throughput", "loss", "memory", "wall_seconds", "weights")}
     return Candidate(
         platform=platform,
         settings=settings_of(case),
@@ -143,6 +146,14 @@ def noise_warnings(candidate: Candidate, attempts: Sequence[Attempt]) -> Iterato
             )
     if any(dict(run.outputs) != candidate.figures.outputs for run in runs):
         yield f"the outputs differ between the {len(runs)} runs, and must equal the baseline's; seed the run"
+
+
+def _weights(attempts: Sequence[Attempt]) -> Fingerprint | None:
+    """Return the first run's fingerprint. Where no run shows whether it repeats, the old baseline's answer stays."""
+    first = counted_attempts(attempts)[0]
+    recorded, repeats = first.match.baseline and first.match.baseline.weights, weights_repeat(attempts)
+    repeats = bool(recorded and recorded.repeats) if repeats is None else repeats
+    return first.run.fingerprint and first.run.fingerprint.model_copy(update={"repeats": repeats})
 
 
 def _holds(values: Sequence[float], series: Sequence[Series], curve: Curve | None, tolerance: Tolerance) -> bool:

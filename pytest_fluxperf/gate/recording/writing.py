@@ -16,6 +16,7 @@ from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
 from pytest_fluxperf.gate.checks import is_much_longer
 from pytest_fluxperf.gate.curve import Band, CurveComparison, Pair, level
 from pytest_fluxperf.gate.recording.candidate import Candidate
+from pytest_fluxperf.gate.weights import same_fingerprint
 
 # The versions of the host, which a baseline for any hardware does not carry.
 _OF_THE_HOST = ("driver", "cuda", "cann")
@@ -102,6 +103,7 @@ def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance 
         and (old.method, old.last_step, old.checks) == (new.method, new.last_step, new.checks)
         and (old.outputs, old.verdicts) == (new.outputs, new.verdicts)
         and _same_coverage(old, new)
+        and same_fingerprint(old.weights, new.weights, tolerances.get("weights") or Tolerance())
         and new.left_out_seconds <= old.left_out_seconds * 1.25 + (new.duration_seconds or 0) / 20
         and (is_part or not is_much_longer(new.duration_seconds or 0, old.duration_seconds or math.inf))
         and close("wall_seconds", old.duration_seconds, new.duration_seconds)

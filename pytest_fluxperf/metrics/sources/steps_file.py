@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_fluxperf.metrics.readings import ItemStatus, Readings, SelfCheck
+from pytest_fluxperf.metrics.readings import ItemStatus, Readings, SelfCheck, Series
 
 _LONGEST_LINE = 16 << 20
 _MOST_PROBLEMS = 5
@@ -102,6 +102,11 @@ def step_lines(readings: Readings) -> Iterator[str]:
     """Yield the steps that were read from a log, as lines of a steps file."""
     if readings.world_size is not None:
         yield json.dumps({"world_size": readings.world_size}) + "\n"
+    if readings.non_finite_loss and math.isfinite(
+        readings.series.get("loss", Series()).at(readings.non_finite_loss[0]) or 0
+    ):
+        # It came from another rank or an earlier launch, so the series does not have it.
+        yield json.dumps(dict(zip(("step", "loss"), readings.non_finite_loss, strict=True))) + "\n"
     positions = dict.fromkeys(readings.series, 0)
     for step in readings.steps:
         record: dict[str, float] = {"step": step}
