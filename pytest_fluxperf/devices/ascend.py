@@ -46,11 +46,11 @@ def inventory() -> Inventory:
             accelerator="npu",
             id=ids[chip.position],
             name=chip.name,
-            key="npu-{}-{}".format(*chip.position),
+            key=npu_smi.key_of(chip.position),
             health=chip.health,
             memory_total_mb=chip.total_mb,
             memory_used_mb=chip.used_mb,
-            busy=chip.position in info.occupied or (chip.has_hbm and (chip.used_mb or 0) > _IDLE_MB),
+            busy=chip.position in info.processes or (chip.has_hbm and (chip.used_mb or 0) > _IDLE_MB),
         )
         for chip in info.chips
     }

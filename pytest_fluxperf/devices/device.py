@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.devices.sampling.records import SampledDevice
 
 # A value of None removes the variable.
 Variables = Mapping[str, str | None]
@@ -37,6 +38,15 @@ class Device:
 
 def uuids_of(devices: Sequence[Device]) -> tuple[str, ...]:
     return tuple(device.uuid for device in devices if device.uuid)
+
+
+def to_sample(devices: Sequence[Device], numbers: Sequence[int]) -> tuple[SampledDevice, ...]:
+    """Return what the sampler must know of these devices, which results show as `numbers`. Cores are not sampled."""
+    return tuple(
+        SampledDevice(number, device.key, None if device.busy else device.memory_used_mb)
+        for device, number in zip(devices, numbers, strict=True)
+        if device.accelerator != "cpu"
+    )
 
 
 @dataclass(frozen=True)

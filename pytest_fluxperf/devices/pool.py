@@ -1,7 +1,7 @@
 """The devices that one pytest run may use."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator, folded, keyword
 from pytest_fluxperf.devices import locks
@@ -53,6 +53,8 @@ class Pool:
     """Whether the user gave ids. Such devices are used whatever their state."""
     versions: dict[str, str]
     warnings: tuple[str, ...] = ()
+    _last_seen: dict[str, Device] = field(default_factory=dict, compare=False)
+    """The state of each device, by key, when `troubled` last asked the driver."""
 
     def troubled(self, held: tuple[Device, ...] = ()) -> dict[str, str]:
         """Return what is wrong with each device of the pool now, by key. `held` are the caller's own devices."""
@@ -66,6 +68,7 @@ class Pool:
             now = {device.key: device for device in FAMILIES[self.accelerator].inventory().devices}
         except FluxperfError as error:
             return dict.fromkeys(keys, str(error))
+        self._last_seen.update(now)
         leased |= {d.key for d in self.devices if d not in held and is_leased(d)}
         found = {
             device.key: trouble_of(now[device.key], device.key in leased)
@@ -76,13 +79,13 @@ class Pool:
         return {key: trouble for key, trouble in found.items() if trouble}
 
     def renumbered(self, devices: tuple[Device, ...]) -> tuple[Device, ...]:
-        """Return the devices with the indices that they have now. A GPU's index can shift when another GPU fails."""
+        """Return the devices with their latest state and indices. A GPU's index can shift when another GPU fails."""
         now = {device.key: device for device in present("cuda")} if self.accelerator == "cuda" else {}
         # A GPU that is no longer listed is given by its UUID, so that the run fails and takes no other.
         return tuple(
             replace(now.get(device.key) or replace(device, hidden_before=None), cores=device.cores)
             if device.uuid
-            else device
+            else replace(self._last_seen.get(device.key, device), id=device.id, cores=device.cores)
             for device in devices
         )
 

@@ -11,6 +11,8 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.validation import describe
 from pytest_fluxperf.cases.workload import RunSettings, params_of, workload_of
 from pytest_fluxperf.devices.device import Variables
+from pytest_fluxperf.devices.sampling.records import file_name
+from pytest_fluxperf.devices.sampling.sampler import Sampling
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch import environment, vendor_settings
 from pytest_fluxperf.launch.executor import Launch, Lease, Request
@@ -80,6 +82,7 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
             **node.variables,
             "FLUXPERF_STEPS": str(folder / STEPS),
         }
+        sampling = Sampling(folder / file_name(rank), node.host, lease.accelerator, node.sampled)
         launches.append(
             Launch(
                 argv=(*prefix.argv, *program),
@@ -93,6 +96,7 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
                 timeout=case.timeout,
                 stall_timeout=case.stall_timeout,
                 secrets=environment.redactor_for(case).names,
+                sampling=sampling if node.sampled else None,
             )
         )
     return launches

@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.devices.ports import Ports
+from pytest_fluxperf.devices.sampling.records import SampledDevice
+from pytest_fluxperf.devices.sampling.sampler import Sampling
 from pytest_fluxperf.launch.versions import Interpreter
 from pytest_fluxperf.observer import Observer
 
@@ -48,6 +50,8 @@ class Node:
     """The UUIDs of its GPUs as NVML gives them, in the order in which a child sees them. Other devices have none."""
     cores: tuple[tuple[int, ...], ...] = ()
     """Each accelerator's share of the host's CPU cores, in the same order."""
+    sampled: tuple[SampledDevice, ...] = ()
+    """The devices that are sampled during a run."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ class Launch:
     stall_timeout: float | None = None
     secrets: Mapping[str, str] = field(default_factory=dict)
     """Values that the log must not hold, and the names that stand for them."""
+    sampling: Sampling | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from pytest_fluxperf.cases.values import Accelerator
-from pytest_fluxperf.devices.device import Device, uuids_of
+from pytest_fluxperf.devices.device import Device, to_sample, uuids_of
 from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.devices.leasing import hold_devices
 from pytest_fluxperf.devices.pool import Pool
@@ -76,5 +76,12 @@ class LocalExecutor:
         family = FAMILIES[self.accelerator]
         ids = tuple(device.id for device in devices)
         cores = tuple(device.cores for device in devices)
-        node = Node(socket.gethostname(), ids, family.variables(devices), uuids=uuids_of(devices), cores=cores)
+        node = Node(
+            socket.gethostname(),
+            ids,
+            family.variables(devices),
+            uuids=uuids_of(devices),
+            cores=cores,
+            sampled=to_sample(devices, ids),
+        )
         return Lease(self.accelerator, (node,), ports, family.platform(devices))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.atomic import write_atomically
+from pytest_fluxperf.devices.sampling.sampler import Sampler
 from pytest_fluxperf.launch import supervisor
 from pytest_fluxperf.launch.executor import Ending, Launch, Run
 from pytest_fluxperf.launch.supervisor import orphans
@@ -25,7 +26,7 @@ _COMMAND = (sys.executable, "-I", "-S", str(Path(supervisor.__file__).with_name(
 
 def _orders(launch: Launch, mark: int) -> dict[str, Any]:
     """Return the settings of the run, which the supervisor reads as its first line."""
-    own = replace(launch, variables={**launch.variables, orphans.VARIABLE: str(mark)}, files={})
+    own = replace(launch, variables={**launch.variables, orphans.VARIABLE: str(mark)}, files={}, sampling=None)
     return {**asdict(own), "sys_path": [os.path.abspath(folder) for folder in sys.path]}
 
 
@@ -47,18 +48,21 @@ class Supervised:
         self._input, self._answer = self._supervisor.stdin, self._supervisor.stdout
         orphans.set_mark(self._supervisor.pid, self._mark)
         self._send(json.dumps({**_orders(launch, self._mark), "locks": locks}, default=str))
+        self._sampler = Sampler(launch.sampling, self._supervisor.pid) if launch.sampling else None
 
     def wait(self, seconds: float) -> Run | None:
         ready = select.poll()
         ready.register(self._answer, select.POLLIN)
         if self._run is None and ready.poll(seconds * 1000):
             self._run = self._read_answer()
+            self._stop_sampling()
         return self._run
 
     def stop(self, reason: Ending) -> None:
         self._send(reason)
 
     def close(self) -> None:
+        self._stop_sampling()
         with suppress(OSError):
             self._input.close()
         try:
@@ -67,6 +71,10 @@ class Supervised:
                 self._supervisor.wait()
         finally:
             self._answer.close()
+
+    def _stop_sampling(self) -> None:
+        if self._sampler:
+            self._sampler.close()
 
     def _send(self, line: str) -> None:
         # If the supervisor has ended, `wait` reports that.

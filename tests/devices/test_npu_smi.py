@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kit.npus import info_table
+from kit.npus import common_answer, info_table
 from pytest_fluxperf.devices import ascend
-from pytest_fluxperf.devices.npu_smi import parse_info, parse_map
+from pytest_fluxperf.devices.npu_smi import Clock, parse_clocks, parse_info, parse_map
 from pytest_fluxperf.errors import FluxperfError
 
 TWO_CHIPS = """\
@@ -74,7 +74,7 @@ def test_table_is_read_at_any_column_width(count, busy, padding, end):
     assert [(chip.position, chip.name, chip.used_mb) for chip in info.chips] == [
         ((n, 0), "910B3", 3300) for n in range(count)
     ]
-    assert info.occupied == {(card, 0) for card in busy if card < count}
+    assert set(info.processes) == {(card, 0) for card in busy if card < count}
 
 
 @given(st.text("|+-=/ \n0123456789OKx²", max_size=200))
@@ -101,4 +101,42 @@ def test_real_output_gives_the_expected_values(real_data, subtests):
                 )
                 for device in devices
             ]
-            assert info.occupied == {(d["npu_id"], d["chip_id"] or 0) for d in devices if d.get("processes")}
+            assert set(info.processes) == {(d["npu_id"], d["chip_id"] or 0) for d in devices if d.get("processes")}
+
+
+@given(st.sampled_from(["91.0", "-", "NA"]), st.integers(-20, 120), st.integers(0, 100), st.integers(1, 4194304))
+def test_use_temperature_and_process_ids_are_read_with_or_without_a_power(power, temperature, use, pid):
+    text = info_table(1, busy=[0]).replace("4242", str(pid)).replace("91.0   40", f"{power}   {temperature}")
+    info = parse_info(text.replace("| 0   0    / 0    3300", f"| {use}   0    / 0    3300"))
+    assert [(chip.temperature_c, chip.use_percent) for chip in info.chips] == [(temperature, use)]
+    assert info.processes == {(0, 0): [pid]}
+
+
+def test_missing_reading_is_not_taken_from_the_next_column():
+    (chip,) = parse_info(info_table(1).replace("91.0   40", "NA   NA").replace("| 0   0    / 0 ", "| 0 / 0 ")).chips
+    assert (chip.temperature_c, chip.use_percent, chip.used_mb) == (None, None, 3300)
+
+
+@given(st.lists(st.tuples(st.integers(1, 3000), st.integers(0, 100)), max_size=4), st.sampled_from(["\n", " \r\n"]))
+def test_each_chip_of_a_card_has_its_own_clock(chips, end):
+    answers = (common_answer(5, *chip).replace(": 0\n", f": {number}\n", 1) for number, chip in enumerate(chips))
+    expected = {(5, number): Clock(clock, 1800, use) for number, (clock, use) in enumerate(chips)}
+    assert parse_clocks("".join(answers).replace("\n", end), 5) == expected
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["Chip ID", "Aicore Freq(MHZ)", "Aicore curFreq(MHZ)"]), st.text("019-NA²: ")))
+)
+def test_any_values_give_positive_clocks_or_nothing(lines):
+    clocks = parse_clocks("\n".join(f"{name} : {value}" for name, value in lines), 0)
+    assert all(clock.current_mhz > 0 and clock.rated_mhz > 0 for clock in clocks.values())
+
+
+def test_real_output_gives_each_chips_use_temperature_and_process_ids(real_data):
+    folder = real_data / "npu-smi"
+    for name, expected in json.loads((folder / "expected.json").read_text())["files"].items():
+        if name.startswith("info_"):
+            info = parse_info((folder / name).read_text())
+            pids = [[process["pid"] for process in device["processes"] or ()] for device in expected["devices"]]
+            assert [info.processes.get(chip.position, []) for chip in info.chips] == pids, name
+            assert all(25 < chip.temperature_c < 70 and 0 <= chip.use_percent <= 100 for chip in info.chips), name

@@ -21,10 +21,18 @@ def info_table(count, health=None, busy=(), name="910B3"):
     return text
 
 
+def common_answer(card, clock=1800, use=0):
+    """What `npu-smi info -t common -i CARD` prints."""
+    chip = {"Chip ID": 0, "Aicore Usage Rate(%)": use, "Aicore Freq(MHZ)": 1800, "Aicore curFreq(MHZ)": clock}
+    blocks = [{"NPU ID": card, "Chip Count": 1}, chip, {"Chip Name": "mcu", "Temperature(C)": 33}]
+    return "\n".join("".join(f"\t{name:31}: {value}\n" for name, value in block.items()) for block in blocks)
+
+
 class Npus:
     def __init__(self, folder, monkeypatch):
         self.folder = folder
-        self.script(f'if [ "$2" = -m ]; then cat {folder}/map; else cat {folder}/info; fi')
+        self.usual = f'case "$2" in -m) cat {folder}/map;; -t) cat {folder}/common-$5;; *) cat {folder}/info;; esac'
+        self.script(self.usual)
         self.set(8)
         monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_fluxperf.cases.values import Accelerator
-from pytest_fluxperf.devices.device import Device, uuids_of
+from pytest_fluxperf.devices.device import Device, to_sample, uuids_of
 from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.devices.ports import Ports
 from pytest_fluxperf.errors import CaseError
@@ -115,7 +115,8 @@ class SlurmExecutor:
 
     def _node(self, host: str, address: str, devices: Sequence[Device], numbers: tuple[int, ...]) -> Node:
         variables = {**dict.fromkeys(_TASK_VARIABLES), **FAMILIES[self.accelerator].variables(devices)}
-        return Node(host, numbers, variables, address, uuids_of(devices), tuple(device.cores for device in devices))
+        cores = tuple(device.cores for device in devices)
+        return Node(host, numbers, variables, address, uuids_of(devices), cores, to_sample(devices, numbers))
 
 
 def _resolved(address: str) -> str:

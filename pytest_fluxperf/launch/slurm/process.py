@@ -18,7 +18,7 @@ class JobProcess:
     def __init__(self, job: Job, launches: Sequence[Launch]) -> None:
         self._job = job
         files = [launch.log for launch in launches] + list(filter(None, [launches[0].steps_file]))
-        for path in files:
+        for path in files + [launch.sampling.file for launch in launches if launch.sampling]:
             create_for_nodes(path)
         # One node may print nothing at all. The run has stalled only if all are quiet, and no supervisor can see that.
         stall_timeout = launches[0].stall_timeout if len(launches) > 1 else None
