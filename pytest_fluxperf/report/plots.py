@@ -1,23 +1,30 @@
 """Reduces a run's series to the few hundred points that a chart can show."""
 
 import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
 
 from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.devices.sampling.records import Sample
 from pytest_fluxperf.gate.attempts import Attempt
 from pytest_fluxperf.gate.baselines.model import Curve
 from pytest_fluxperf.gate.curve import Band, CurveComparison, Pair, curve_of, level
 from pytest_fluxperf.gate.metric_rules import rules_for
+from pytest_fluxperf.metrics.device_samples import DeviceSamples, DeviceSeries
 from pytest_fluxperf.metrics.readings import Series
-from pytest_fluxperf.report.result import CurvePlot, Plots
+from pytest_fluxperf.report.result import CurvePlot, DevicePlot, Plots
 
 _MOST_SPANS = 200
 _MOST_CURVES = 6
+_MOST_DEVICE_SPANS = 60
+_MOST_DEVICES = 16
 
 
 def plots_of(case: Case, attempt: Attempt) -> Plots | None:
     run, figures = attempt.run.measurement, attempt.match.figures
+    devices = device_plots(attempt.run.device_samples) if attempt.run.device_samples else []
     if not run.series:
-        return None
+        return Plots(devices=devices) if devices else None
     recorded = figures.curves if figures else {}
     tolerances = {name: rule.tolerance for name, rule in rules_for(case, recorded.keys() - {"loss"}).items()}
     left_at = {check.metric: check.step for check in attempt.verdict.checks if check.step is not None}
@@ -34,7 +41,17 @@ def plots_of(case: Case, attempt: Attempt) -> Plots | None:
         step_times=_extremes(seconds),
         window=run.speed.window if run.speed else None,
         stalls=[(step, _rounded(seconds.at(step) or 0.0)) for step in (run.speed.set_aside if run.speed else ())],
+        devices=devices,
     )
+
+
+def device_plots(samples: DeviceSamples) -> list[DevicePlot]:
+    """Return the plots of a run's devices. Of very many devices, those that were throttled or shared come first."""
+    # A single sample is from the moment at which the run began.
+    plots = [_device_plot(device) for device in samples.devices if len(device.samples) > 1]
+    if len(plots) > _MOST_DEVICES:
+        plots.sort(key=lambda plot: -len(plot.throttled + plot.shared))
+    return plots[:_MOST_DEVICES]
 
 
 class _ComparedPoints(CurveComparison):
@@ -75,6 +92,29 @@ def _extremes(seconds: Series) -> list[tuple[int, float]]:
         for offset in sorted({times.index(min(times)), times.index(max(times))}):
             points.append((seconds.steps[start + offset], _rounded(times[offset], 4)))
     return points
+
+
+def _device_plot(device: DeviceSeries) -> DevicePlot:
+    """Reduce each span of samples to its mean use, and to the worst of each other value."""
+    length = math.ceil(len(device.samples) / _MOST_DEVICE_SPANS)
+    spans = [device.samples[start : start + length] for start in range(0, len(device.samples), length)]
+
+    def reduced(
+        value_of: Callable[[Sample], float | None], choose: Callable[[Sequence[float]], float]
+    ) -> list[float | None]:
+        known = ([value for value in map(value_of, span) if value is not None] for span in spans)
+        return [_rounded(choose(values), 4) if values else None for values in known]
+
+    return DevicePlot(
+        name=device.name,
+        seconds=[round(span[0].time - device.started, 1) for span in spans],
+        use_percent=reduced(lambda sample: sample.use_percent, fmean),
+        memory_gb=reduced(lambda sample: sample.memory_mb and sample.memory_mb * 2**20 / 1e9, max),
+        clock_mhz=reduced(lambda sample: sample.clock_mhz, min),
+        temperature_c=reduced(lambda sample: sample.temperature_c, max),
+        throttled=[place for place, span in enumerate(spans) if any(sample.throttled for sample in span)],
+        shared=[place for place, span in enumerate(spans) if any(sample.strangers for sample in span)],
+    )
 
 
 def _rounded(value: float, digits: int = 7) -> float:

@@ -59,6 +59,21 @@ class CurvePlot(Data):
     first_bad: int | None = None
 
 
+class DevicePlot(Data):
+    """The samples of one device. Each list has one value for each span of the run, or None where there is none."""
+
+    name: str
+    seconds: list[float]
+    """The time since the run's start."""
+    use_percent: list[float | None]
+    memory_gb: list[float | None]
+    clock_mhz: list[float | None]
+    temperature_c: list[float | None]
+    throttled: list[int]
+    shared: list[int]
+    """The places in the lists at which the device was throttled, and at which it was shared with a stranger."""
+
+
 class Plots(Data):
     """A run's series in a few hundred points, however long it was."""
 
@@ -66,6 +81,7 @@ class Plots(Data):
     step_times: list[tuple[int, float]] = Field(default_factory=list)
     window: tuple[int, int] | None = None
     stalls: list[tuple[int, float]] = Field(default_factory=list)
+    devices: list[DevicePlot] = Field(default_factory=list)
 
 
 class Subject(Data):

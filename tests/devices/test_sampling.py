@@ -77,10 +77,28 @@ def test_healthy_npu_gives_its_memory_without_the_idle_part_and_no_trouble(proje
     assert busy == {"device": 0, **figures, "throttled": [], "strangers": []}
 
 
-def test_throttled_npu_and_a_stranger_on_it_are_named(project, npu):
-    before = npu_scene(npu, clock=1200, pids=f"[os.getpid(), {os.getpid()}]", samples=4)
-    project.case(timeout="2m", env={"BEFORE": before})
+def test_sampled_memory_gates_a_script_that_reports_none(project, gpu_state):
+    before = f"""
+        put("{gpu_state}", json.dumps(dict(use=99, memory=int(os.environ["MB"]), pids=[os.getpid()])))
+        wait_for('"use_percent":99', 25)
+        put("{gpu_state}", "{{}}")
+    """
+    project.case(timeout="2m", env={"BEFORE": scene(before)})
+    project.record("--gpus", "1", MB=4500)
+    assert project.run("--gpus", "1", MB=6500).ret == 1
+    (check,) = (check for check in project.result["checks"] if not check["passed"])
+    assert (check["metric"], check["baseline"], check["measured"]) == ("sampled_memory_bytes", 4000 << 20, 6000 << 20)
+    (plot,) = json.loads((project.output / CASE / "result.json").read_text())["plots"]["devices"]
+    assert (plot["name"], max(plot["memory_gb"])) == ("gpu 0", 6.816)
+
+
+def test_slow_run_says_that_its_npu_was_throttled_and_shared(project, npu):
+    project.case(timeout="2m")
     project.record("--npus", "1")
+    before = npu_scene(npu, clock=1200, pids=f"[os.getpid(), {os.getpid()}]", samples=2)
+    done = project.run("--npus", "1", BEFORE=before, SECONDS=1)
+    assert project.result["failures"] == ["throughput"]
+    assert all(f"npu 0 was {trouble} in" in done.stdout.str() for trouble in ("throttled", "shared with a stranger"))
     samples = samples_of(project)
     throttled, shared = samples.troubles(0, math.inf)
     assert throttled.startswith("npu 0 was throttled in 100% of the samples")
@@ -188,10 +206,10 @@ def test_costly_driver_is_asked_less_often_and_a_long_run_too():
     assert pause_after(0.001, 86400, 1.0) == 10.0
 
 
-def test_hot_gpu_is_named_and_its_memory_is_measured(project, gpu_state):
+def test_hot_gpu_is_named(project, gpu_state):
     before = f"""
         put("{gpu_state}", json.dumps(dict(use=99, memory=4500, clock=1200, reasons=0x48, pids=[os.getpid()])))
-        wait_for('"memory_mb":4500', 25)
+        wait_for('"memory_mb":4500', 3)
     """
     project.case(timeout="2m", env={"BEFORE": scene(before)})
     project.record("--gpus", "1")
@@ -199,7 +217,6 @@ def test_hot_gpu_is_named_and_its_memory_is_measured(project, gpu_state):
     (trouble,) = samples.troubles(0, math.inf)
     assert trouble.startswith("gpu 0 was throttled in ")
     assert trouble.endswith(": its clock was 1200 MHz instead of 1980, it was at up to 88 C, the cause was heat")
-    assert samples.peak_memory_bytes == 4000 << 20
 
 
 def test_hung_nvml_does_not_hold_up_the_run_and_the_sampler_ends(project, gpu_state):

@@ -8,7 +8,10 @@ import pytest
 
 from kit.parts import install_apis
 from kit.project import wait_until
+from pytest_fluxperf.devices.sampling.records import Sample
+from pytest_fluxperf.metrics.device_samples import DeviceSamples, DeviceSeries
 from pytest_fluxperf.report.history.store import nights_of, open_history
+from pytest_fluxperf.report.plots import device_plots
 from pytest_fluxperf.report.result import CurvePlot, Plots
 from reports.making import folder, nights, result
 
@@ -143,3 +146,22 @@ def test_thousand_cases_draw_only_what_is_looked_at(project, page, fluxperf):
     assert page.texts(".case > summary .id") == ["n998_bs1_fp32_1p"]
     page.element("#case-n998_bs1_fp32_1p > summary").click()
     assert page.chart("#case-n998_bs1_fp32_1p", "curve")[0][0]["y"][1] == 0.5
+
+
+def test_device_samples_are_drawn_under_the_step_times_with_their_troubles(project, page, fluxperf):
+    def sample(second, device):
+        hot, shared = device == 17 and 700 <= second < 900, device == 2 and second >= 1100
+        figures = 90 - device, 40000 + 9000 * shared, 60 + device + 20 * hot, 1200 if hot else 1800, 1800
+        return Sample(second, device, *figures, ("heat",) * hot, (77,) * shared)
+
+    series = [DeviceSeries(f"npu {n}", 0, 0, 1200, [sample(second, n) for second in range(1200)]) for n in range(18)]
+    plots = Plots(step_times=[(1, 0.5), (2, 0.6)], devices=device_plots(DeviceSamples(series)))
+    fluxperf("report", folder(project.output, [result("wide", devices=18, plots=plots)]))
+    page.open(project.output)
+    traces, layout = page.chart(".case", "devices")
+    assert page.texts(".case figcaption") == ["seconds a step", "16 of 18 devices during the run"]
+    marks = {trace["name"]: trace for trace in traces if trace["mode"] == "markers"}
+    assert (marks["throttled"]["text"], marks["throttled"]["y"]) == (["npu 17"] * 10, [1200] * 10)
+    assert (marks["shared"]["text"], marks["shared"]["y"]) == (["npu 2"] * 5, [51.38] * 5)
+    assert (len(traces), len(traces[0]["x"])) == (16 * 4 + 2, 60)
+    assert layout["xaxis3"]["title"]["text"] == "minutes since the start"

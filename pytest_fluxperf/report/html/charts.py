@@ -34,6 +34,14 @@ def charts_of(result: Result, trend: Trend | None) -> Iterator[Chart]:
             yield _chart("trend", caption, _trend(result, trend, metric))
 
 
+def device_chart(result: Result) -> Chart | None:
+    """Return the chart of the samples of a result's devices, or None if it has none."""
+    if not (result.plots and (devices := result.plots.devices)):
+        return None
+    which = "the devices" if len(devices) >= result.device_count else f"{len(devices)} of {result.device_count} devices"
+    return _chart("devices", f"{which} during the run", [device.model_dump() for device in devices])
+
+
 def timeline(results: Sequence[Result]) -> Chart | None:
     """Return the chart of which case held which device and when, or None if no case ran."""
     runs = sorted(((a, result) for result in results for a in result.attempts), key=lambda run: run[0].started)

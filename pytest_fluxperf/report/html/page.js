@@ -5,6 +5,7 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 // Plotly has no time zones, and shows a date as it is written.
 const local = (seconds) => new Date((Math.floor(seconds) - new Date(seconds * 1000).getTimezoneOffset() * 60) * 1000).toISOString();
+const timeUnit = (seconds) => (seconds > 7200 ? ["hours", 3600] : seconds > 300 ? ["minutes", 60] : ["seconds", 1]);
 const percent = (share) => `${share > 0 ? "+" : ""}${(share * 100).toFixed(1)}%`;
 
 const axis = (more) => ({ gridcolor: colour("rule"), zeroline: false, automargin: true, ...more });
@@ -81,6 +82,38 @@ function steps({ points: [x, y], window, stalls: [stallSteps, stallSeconds] }) {
   return [traces, { xaxis: axis({ title: titled("step") }), yaxis, shapes }];
 }
 
+const DEVICE_COLOURS = ["#3b82f6", "#10a37f", "#8b5cf6", "#0ea5c6", "#d16ba5", "#7f9c2a", "#a47551", "#7c8796"];
+
+function devices(all) {
+  const whole = Math.max(...all.map((device) => device.seconds.at(-1)));
+  const [unit, length] = timeUnit(whole);
+  const panels = { use_percent: "use, %", memory_gb: "memory, GB", clock_mhz: "clock, MHz", temperature_c: "temperature, °C" };
+  const marks = {
+    clock_mhz: ["throttled", { color: colour("failed"), size: 6, symbol: "x" }],
+    memory_gb: ["shared", { color: colour("xfailed"), size: 6, symbol: "diamond" }],
+  };
+  const traces = [];
+  const layout = { height: 400, grid: { rows: 2, columns: 2, pattern: "independent", xgap: 0.14, ygap: 0.2 }, hovermode: "closest" };
+  Object.entries(panels).forEach(([key, title], place) => {
+    const number = place ? place + 1 : "";
+    const axes = { xaxis: `x${number}`, yaxis: `y${number}` };
+    layout[`xaxis${number}`] = axis({ ...(place && { matches: "x" }), ...(place > 1 && { title: titled(`${unit} since the start`) }) });
+    layout[`yaxis${number}`] = axis({ title: titled(title), rangemode: key === "temperature_c" ? "normal" : "tozero" });
+    all.forEach((device, at) => {
+      // An NPU's clock is not in every sample.
+      const known = [...device.seconds.keys()].filter((span) => device[key][span] !== null);
+      const style = { color: DEVICE_COLOURS[at % DEVICE_COLOURS.length], dash: at < DEVICE_COLOURS.length ? "solid" : "dot" };
+      const [x, y] = [known.map((span) => device.seconds[span] / length), known.map((span) => device[key][span])];
+      traces.push(line(plain(device.name), x, y, style, { ...axes, marker: { color: style.color }, legendgroup: `${at}`, showlegend: !place }));
+    });
+    const [name, marker] = marks[key] ?? [];
+    const marked = all.flatMap((device) => (device[name] ?? []).map((span) => [device.seconds[span] / length, device[key][span] ?? 0, plain(device.name)]));
+    const column = (at) => marked.map((row) => row[at]);
+    if (marked.length) traces.push(dots(name, column(0), column(1), marker, { ...axes, text: column(2) }));
+  });
+  return [traces, layout];
+}
+
 function trend({ times, values, commits, failed, limit, shifts }) {
   const x = times.map(local);
   const text = commits.map((commit) => plain(commit ?? ""));
@@ -113,7 +146,7 @@ function trend({ times, values, commits, failed, limit, shifts }) {
 
 function timeline({ lanes, bars }) {
   const whole = bars.reduce((latest, bar) => Math.max(latest, bar.until), 0);
-  const [unit, length] = whole > 7200 ? ["hours", 3600] : whole > 300 ? ["minutes", 60] : ["seconds", 1];
+  const [unit, length] = timeUnit(whole);
   const traces = [...new Set(bars.map((bar) => bar.outcome))].map((outcome) => {
     const own = bars.filter((bar) => bar.outcome === outcome);
     const long = (bar) => bar.until - bar.since > whole / 20;
@@ -137,7 +170,7 @@ function timeline({ lanes, bars }) {
 }
 
 async function draw(element) {
-  const [traces, layout] = { curve, steps, trend, timeline }[element.dataset.kind](JSON.parse(element.dataset.values));
+  const [traces, layout] = { curve, steps, devices, trend, timeline }[element.dataset.kind](JSON.parse(element.dataset.values));
   const common = {
     height: 270, margin: { l: 44, r: 10, t: 26, b: 34 }, paper_bgcolor: colour("paper"), plot_bgcolor: colour("paper"),
     font: { color: colour("quiet"), size: 11, family: getComputedStyle(document.body).fontFamily },

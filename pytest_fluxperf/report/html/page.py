@@ -12,7 +12,7 @@ from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.report import overview, scaling
 from pytest_fluxperf.report.history.findings import failing_text, recent_shifts
 from pytest_fluxperf.report.history.trends import Trend
-from pytest_fluxperf.report.html.charts import charts_of, timeline
+from pytest_fluxperf.report.html.charts import charts_of, device_chart, timeline
 from pytest_fluxperf.report.html.library import Library
 from pytest_fluxperf.report.html.rendering import render
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
@@ -61,6 +61,7 @@ def page_text(output: Path, results: Sequence[Result], trends: Mapping[str, Tren
         has_a_card=_has_a_card,
         result_row=result_row,
         charts_of=charts_of,
+        device_chart=device_chart,
         since_the_baseline=_since_the_baseline,
         log_of=lambda result: _log_of(result, output),
     )
