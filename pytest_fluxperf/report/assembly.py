@@ -160,6 +160,7 @@ def _headline(check: Check, slow: int, timed: int) -> str:
     return {
         "final_loss": "the final loss differs from its baseline",
         "peak_memory_bytes": "uses more memory than its baseline",
+        "sampled_memory_bytes": "uses more device memory than its baseline",
         "outputs": "its outputs differ from the baseline's",
         "verdicts": "has lost a pass, or fails in a new way",
     }.get(check.metric, f"{check.metric} differs from its baseline")
@@ -208,6 +209,8 @@ def _metrics(attempts: Sequence[Attempt]) -> dict[str, float | int | None]:
         "wall_seconds": attempts[0].run.end.seconds if attempts else None,
         "last_step": first.last_step if first else None,
     }
+    if attempts and (sampled := attempts[0].run.sampled_memory_bytes):
+        metrics["sampled_memory_bytes"] = sampled
     return {name: value if value is not None and math.isfinite(value) else None for name, value in metrics.items()}
 
 

@@ -102,6 +102,7 @@ def _figures(figures: Figures | None) -> dict[str, float | None]:
         "throughput": figures.median_throughput,
         "final_loss": figures.final_loss,
         "peak_memory_bytes": figures.peak_memory_bytes,
+        "sampled_memory_bytes": figures.sampled_memory_bytes,
         "outputs": len(figures.outputs) or None,
         "passes": statuses.count("pass") if statuses else None,
         **figures.metrics,

@@ -19,6 +19,7 @@ def label(metric: str, unit: str) -> str:
         "throughput": unit,
         "final_loss": "final loss",
         "peak_memory_bytes": "peak memory",
+        "sampled_memory_bytes": "sampled memory",
         "wall_seconds": "whole run",
         "samples_per_step": "samples a step",
     }

@@ -85,7 +85,9 @@ def test_sampled_memory_gates_a_script_that_reports_none(project, gpu_state):
     """
     project.case(timeout="2m", env={"BEFORE": scene(before)})
     project.record("--gpus", "1", MB=4500)
-    assert project.run("--gpus", "1", MB=6500).ret == 1
+    done = project.run("--gpus", "1", MB=6500)
+    done.stdout.fnmatch_lines(["*uses more device memory than its baseline*", "*sampled memory*6.29 GB*4.19 GB*"])
+    assert (project.result["failures"], project.result["metrics"]["sampled_memory_bytes"]) == (["memory"], 6000 << 20)
     (check,) = (check for check in project.result["checks"] if not check["passed"])
     assert (check["metric"], check["baseline"], check["measured"]) == ("sampled_memory_bytes", 4000 << 20, 6000 << 20)
     (plot,) = json.loads((project.output / CASE / "result.json").read_text())["plots"]["devices"]
