@@ -76,7 +76,7 @@ def peft_merge(folder: Path) -> None:
     from peft import PeftModel
 
     start = time.perf_counter()
-    model = FluxTransformer2DModel.from_pretrained(folder / "base", dtype=torch.bfloat16)
+    model = FluxTransformer2DModel.from_pretrained(folder / "base", torch_dtype=torch.bfloat16)
     merged = PeftModel.from_pretrained(model, folder / "adapter").merge_and_unload()
     merged.save_pretrained(folder / "peft", max_shard_size="5GB")
     print(time.perf_counter() - start)

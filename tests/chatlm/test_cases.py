@@ -130,7 +130,7 @@ def test_params_that_do_not_fit_the_stage_are_named_with_their_line(tmp_path, pa
         ({"stage": "serve", **ASKING}, {"devices": 2}, "runs on one device"),
     ],
 )
-def test_job_that_cannot_run_is_refused_before_it_starts(params, keys, message):
+def test_run_that_cannot_run_is_refused_before_it_starts(params, keys, message):
     sound = {"batch_size": 1, "grad_accum": 1, "precision": "bf16", "devices": 1, "accelerator": "cuda", "steps": 1}
     with pytest.raises(FluxperfError, match=message):
         workload.command(RunSettings[Params](params=Params(**params), output_dir=Path(), port=0, **sound | keys))

@@ -61,7 +61,7 @@ class Bench:
         return done.err
 
     def transformer(self):
-        return diffusers.FluxTransformer2DModel.from_pretrained(self.base / "transformer", dtype=torch.float32)
+        return diffusers.FluxTransformer2DModel.from_pretrained(self.base / "transformer", torch_dtype=torch.float32)
 
     def train(self, config, spread=0.1):
         """Puts an adapter of another kind in place."""

@@ -55,7 +55,7 @@ def test_full_pipeline_is_converted_and_sharded_throughout(bench, name):
     (bench.base / "vae" / "diffusion_pytorch_model.fp16.safetensors").write_text("a variant")
     bench.merge("--save_full_pipeline", f"--dtype={name}", "--max_shard_size=10KB")
     dtype, base = getattr(torch, name), diffusers.FluxFillPipeline.from_pretrained(bench.base)
-    merged = diffusers.DiffusionPipeline.from_pretrained(bench.output, dtype=dtype)
+    merged = diffusers.DiffusionPipeline.from_pretrained(bench.output, torch_dtype=dtype)
     assert isinstance(merged, diffusers.FluxFillPipeline)
     for part in ("vae", "text_encoder", "text_encoder_2"):
         assert {weight.dtype for weight in weights_in(bench.output / part).values()} == {dtype}
