@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.metadata import version
 
 import pytest
 
@@ -131,3 +132,9 @@ def test_targeted_layer_without_tensors_is_warned_of(bench):
     assert "holds nothing for 1 of the layers that it targets, such as x_embedder" in bench.merge().err
     amend(bench.adapter_config, target_modules=tiny.LAYERS, modules_to_save=["norm_out"])
     assert "such as norm_out.linear" in bench.merge("--overwrite").err
+
+
+def test_merge_works_in_an_interpreter_where_fluxperf_is_not_installed(bench, monkeypatch):
+    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.other_files.version", lambda name: version("absent-name"))
+    bench.merge()
+    assert bench.info["Merged by"] == "fluxperf (version not recorded)"
