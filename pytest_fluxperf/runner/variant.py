@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_fluxperf import instrument
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.cases.workload import refuse_missing_imports
@@ -14,6 +15,7 @@ from pytest_fluxperf.launch.command import launches_for, request_for
 from pytest_fluxperf.launch.executor import Executor, Launch, Lease
 from pytest_fluxperf.launch.repro import shell_lines
 from pytest_fluxperf.launch.versions import Interpreter
+from pytest_fluxperf.metrics.sources.instrument import file_name, is_instrumented
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.cache import prepare
 from pytest_fluxperf.prepare.stages import stages_of
@@ -36,9 +38,24 @@ class Variant:
     def launches(self, lease: Lease, folder: Path) -> list[Launch]:
         """Return what each node of the lease runs, with its output going to `folder`."""
         try:
-            return launches_for(self.case, lease, self.stages, folder, self.cache)
+            launches = launches_for(self.case, lease, self.stages, folder, self.cache)
         except FluxperfError as error:
             raise CaseError("prepare", str(error)) from error
+        if not is_instrumented(self.case):
+            return launches
+        return [self._instrumented(launch, folder / file_name(node)) for node, launch in enumerate(launches)]
+
+    def _instrumented(self, launch: Launch, report: Path) -> Launch:
+        """Return the launch with the variables that load the instrument into its Python processes."""
+        startup = Path(instrument.__file__).with_name("startup")
+        inherited = launch.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+        variables = {
+            **launch.variables,
+            "PYTHONPATH": os.pathsep.join(filter(None, (str(startup), inherited))),
+            "FLUXPERF_INSTRUMENT": str(report),
+        }
+        # The run has not stalled as long as this file grows, and the script may print nothing.
+        return replace(launch, variables=variables, steps_file=report if self.case.instrument else launch.steps_file)
 
 
 def prepare_variant(case: Case, accelerator: Accelerator, cache: Path, folder: Path, observer: Observer) -> Variant:

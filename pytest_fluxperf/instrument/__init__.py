@@ -1,0 +1,31 @@
+"""Measures a training from inside its process, with no change to the script.
+
+This package runs in the training's interpreter, where fluxperf may not be installed. So it uses the standard library
+alone, runs on Python 3.8 and later, and imports its own modules by relative names.
+
+`with_torch`, `with_paddle` and `with_deepspeed` turn a framework's calls into events. `recorder` makes steps of them.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from functools import partial
+from types import ModuleType
+
+from .importing import when_imported
+
+_FRAMEWORKS = ("torch", "paddle")
+
+
+def start(path: str) -> None:
+    """Wait for a framework to be imported, and then report its training to the file at `path`."""
+    for name in _FRAMEWORKS:
+        when_imported(name, partial(_attach, path))
+
+
+def _attach(path: str, framework: ModuleType) -> None:
+    try:
+        importlib.import_module(f".with_{framework.__name__}", __name__).attach(framework, path)
+    except Exception as error:
+        sys.stderr.write(f"fluxperf: the instrument did not start: {error!r}\n")

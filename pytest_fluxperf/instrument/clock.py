@@ -1,0 +1,76 @@
+"""Times steps, and leaves out evaluation and saving.
+
+A step's time runs from the end of the step before to its own end, so it includes the loading of its data. A pause is
+a stretch of evaluation or saving in that time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from time import perf_counter
+
+# A block without gradients is part of the training if it also ran in one of this many steps before.
+_RECENT_STEPS = 3
+
+
+class StepClock:
+    def __init__(self) -> None:
+        self.has_begun = False
+        """Whether the step has fetched a training batch or called `backward`."""
+        self._start = perf_counter()
+        self._paused_seconds = 0.0
+        self._pause: tuple[float, float] | None = None
+        """The start of the pause, and the last moment that is known to belong to it."""
+        self._step = 1
+        self._last_seen: dict[Hashable, int] = {}
+
+    @property
+    def is_paused(self) -> bool:
+        return self._pause is not None
+
+    def pause(self) -> None:
+        """Note that this moment belongs to evaluation or saving. So does all since the last step, if none has begun."""
+        now = perf_counter()
+        if self._pause:
+            self._pause = self._pause[0], now
+        elif self.has_begun:
+            self._pause = now, now
+        else:
+            self._pause, self._paused_seconds = (self._start, now), 0.0
+
+    def begin_fetch(self) -> None:
+        """Note that a training batch is asked for. What came between an evaluation and this is no step time either."""
+        if self._pause or (self._step == 1 and not self.has_begun):
+            self.pause()
+        self.resume()
+
+    def resume(self) -> None:
+        """Note that training goes on. A pause has then ended at its last known moment."""
+        if self._pause:
+            self._paused_seconds += self._pause[1] - self._pause[0]
+        self._pause, self.has_begun = None, True
+
+    def leave_out(self, seconds: float) -> None:
+        """Take time that the instrument itself has used out of the step."""
+        self._paused_seconds += seconds
+
+    def is_occasional(self, place: Hashable, recent_steps: int = _RECENT_STEPS) -> bool:
+        """Note that the code at `place` runs, and return whether it has not run in the last few steps."""
+        if self._last_seen.get((place, "occasional")) == self._step:
+            return True
+        last, self._last_seen[place] = self._last_seen.get(place), self._step
+        if last is None or self._step - last > recent_steps:
+            self._last_seen[place, "occasional"] = self._step
+            return True
+        return False
+
+    def split(self) -> tuple[float, float]:
+        """Return the seconds since the last split without the pauses, and those of the pauses."""
+        self.resume()
+        now, paused = perf_counter(), self._paused_seconds
+        seconds = max(now - self._start - paused, 0.0)
+        self._start, self._paused_seconds, self.has_begun = now, 0.0, False
+        return seconds, paused
+
+    def next_step(self) -> None:
+        self._step += 1

@@ -1,0 +1,107 @@
+"""Puts hooks around a framework's functions, in such a way that an error in a hook never reaches the script."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from threading import get_ident
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from .importing import when_imported
+
+if TYPE_CHECKING:
+    Hook = Generator[None, Any, None]
+    """A running hook. It yields once, while the real function runs, and is then sent the result or `RAISED`.
+
+    A hook that needs no result may return before it yields, or be a plain function.
+    """
+
+RAISED = object()
+"""What a hook is sent if the real function has raised an exception."""
+
+
+class Hooks:
+    """The hooks on one framework. The first error in any of them turns them all off."""
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self._on_error, self._is_on = on_error, True
+        self._busy_threads: set[int] = set()
+        self.call: Callable[..., Any] = self._call
+        """Calls a function of the instrument. A framework may replace it with one that its compiler leaves alone."""
+        self.is_compiling: Callable[[], bool] = bool
+        """Says whether a compiler is tracing the call. The hook is then left out, so that the graph stays the same."""
+
+    def wrap(self, owner: Any, name: str, hook: Callable[..., Hook | None]) -> None:
+        """Run `hook` around each call of a module's function or a class's method, with the same arguments."""
+        original = getattr(owner, name, None)
+        # A class may inherit a method that has a hook already.
+        if original is not None and not hasattr(original, "_fluxperf_hook"):
+            setattr(owner, name, self.wrapped(original, hook))
+
+    def wrapped(self, original: Callable[..., Any], hook: Callable[..., Hook | None]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            running = None if self.is_compiling() else self.call(_start, hook, args, kwargs)
+            if running is None:
+                return original(*args, **kwargs)
+            result = RAISED
+            try:
+                result = original(*args, **kwargs)
+                return result
+            finally:
+                self.call(_resume, running, result)
+
+        wrapper._fluxperf_hook = True  # type: ignore[attr-defined]
+        return wrapper
+
+    def when_imported(self, name: str, function: Callable[[ModuleType], None]) -> None:
+        """Call `function` with a module once it is imported. Only a hook, or a function given to `call`, may ask."""
+
+        def call(module: ModuleType) -> None:
+            if get_ident() in self._busy_threads:
+                function(module)
+            else:
+                self.call(function, module)
+
+        when_imported(name, call)
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        # The instrument's own calls of the framework are not hooked.
+        thread = get_ident()
+        if not self._is_on or thread in self._busy_threads:
+            return None
+        self._busy_threads.add(thread)
+        try:
+            return function(*args)
+        except Exception as error:
+            # A script's signal handler may raise its exception while a hook runs. That one belongs to the script.
+            if _comes_from_a_signal_handler(error):
+                raise
+            self._is_on = False
+            with suppress(Exception):
+                self._on_error(error)
+            return None
+        finally:
+            self._busy_threads.discard(thread)
+
+
+def _start(hook: Callable[..., Hook | None], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hook | None:
+    running = hook(*args, **kwargs)
+    return running if running is not None and next(running, RAISED) is None else None
+
+
+def _resume(running: Hook, result: Any) -> None:
+    try:  # noqa: SIM105 - `suppress` takes longer than most hooks
+        running.send(result)
+    except StopIteration:
+        pass
+
+
+def _comes_from_a_signal_handler(error: Exception) -> bool:
+    import signal
+    import traceback
+
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -1,0 +1,165 @@
+"""Writes what one process has measured to the instrument's file, without waiting for the device.
+
+All processes of a node append to one file. Each line is a JSON object with the `pid` of its process.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import re
+import time
+import traceback
+from collections import deque
+from typing import Any, Protocol
+
+from .software import describe_software
+
+# At the end of a process, a device that hangs must not keep the process from ending.
+_LONGEST_LAST_WAIT = 30.0
+# Asking for the peak memory takes about as long as all the rest, so after the first steps it is asked for less often.
+_MEMORY_INTERVAL = 10
+
+
+class Number(Protocol):
+    """A number that may still be on its way from the device."""
+
+    def is_ready(self) -> bool: ...
+
+    def __float__(self) -> float: ...
+
+
+class Framework(Protocol):
+    """What the instrument asks of a framework."""
+
+    name: str
+
+    def describe(self) -> dict[str, Any]:
+        """Return the `rank`, the `world_size`, the `device` and, on a GPU, the `uuids`."""
+
+    def peak_memory_bytes(self) -> int | None:
+        """Return the peak memory of the tensors on the accelerator, or None on the CPU."""
+
+    def device_seconds(self) -> Number | None:
+        """Return the device's time since the last call, or None if the host's clock is to be used."""
+
+
+class Step:
+    """One training iteration, or a part of one."""
+
+    def __init__(self) -> None:
+        self.number = self.backwards = self.samples = 0
+        self.has_gradients = False
+        self.seconds = self.paused_seconds = self.ended_at = 0.0
+        self.losses: list[tuple[Number | float, Number | float | None]] = []
+        """Each loss, and the scale that it must be divided by. That is None as long as no scale is known."""
+        self.device_seconds: list[Number | None] = []
+
+    def is_ready(self) -> bool:
+        numbers = (*self.device_seconds, *(number for pair in self.losses for number in pair))
+        return all(number is None or isinstance(number, float) or number.is_ready() for number in numbers)
+
+    def record(self) -> dict[str, Any]:
+        on_device = [float(seconds) for seconds in self.device_seconds if seconds is not None]
+        is_timed_there = len(on_device) == len(self.device_seconds)
+        seconds = max(sum(on_device) - self.paused_seconds, 0.0) if is_timed_there else self.seconds
+        record: dict[str, Any] = {"step": self.number, "seconds": seconds, "at": self.ended_at}
+        if self.losses:
+            # A scale of 0 has made the gradients useless, and the scaled loss says nothing.
+            scales = (1.0 if scale is None else float(scale) or float("nan") for _, scale in self.losses)
+            record["loss"] = sum(float(loss) / next(scales) for loss, _ in self.losses)
+        if self.samples:
+            record["samples"] = self.samples
+        return record
+
+
+class Report:
+    def __init__(self, path: str, framework: Framework) -> None:
+        self._path, self._framework = path, framework
+        self.pid = os.getpid()
+        self._file: int | None = None
+        self._waiting: deque[Step] = deque()
+        self._last_step = 0
+        self._tracker: Any = None
+        self.has_started = False
+
+    def write(self, **record: Any) -> None:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.write(self._file, json.dumps({"pid": self.pid, **record}).encode() + b"\n")
+
+    def write_error(self, error: Exception) -> None:
+        self.write(error=_described(error))
+
+    def start(self) -> None:
+        """Describe the process, and start the tracker of the weights. Call it before the first update."""
+        self.has_started = True
+        facts = self._framework.describe()
+        self.write(**facts)
+        if facts["rank"] == 0:
+            self.write(software=describe_software())
+        try:
+            weights = importlib.import_module(".weights", __package__)
+            self._tracker = weights.tracker_for(self._framework.name, self._write_weights, facts["rank"])
+        except ModuleNotFoundError as error:
+            if error.name != f"{__package__}.weights":
+                self._turn_off_tracker(error)
+        except Exception as error:
+            self._turn_off_tracker(error)
+
+    def track_weights(self, method: str, *args: Any) -> None:
+        """Call a method of the tracker of the weights. An error in it turns off the tracker alone."""
+        if self._tracker is not None:
+            try:
+                getattr(self._tracker, method)(*args)
+            except Exception as error:
+                self._turn_off_tracker(error)
+
+    def add(self, step: Step) -> None:
+        self._waiting.append(step)
+        self._last_step = step.number
+        self.track_weights("after_step", step.number)
+        self.flush()
+
+    def flush(self) -> None:
+        """Write the steps whose numbers have arrived from the device."""
+        while self._waiting and self._waiting[0].is_ready():
+            step = self._waiting.popleft()
+            record = step.record()
+            if step.number < _MEMORY_INTERVAL or step.number % _MEMORY_INTERVAL == 0:
+                record["peak_memory_bytes"] = self._peak_memory_bytes()
+            self.write(**record)
+        self.track_weights("poll")
+
+    def finish(self) -> None:
+        """Wait for the last steps, and write them."""
+        deadline = time.monotonic() + _LONGEST_LAST_WAIT
+        self.flush()
+        while self._waiting and time.monotonic() < deadline:
+            time.sleep(0.005)
+            self.flush()
+        if self._last_step and not self._waiting:
+            self.write(step=self._last_step, peak_memory_bytes=self._peak_memory_bytes())
+            self.track_weights("finish", self._last_step)
+
+    def _peak_memory_bytes(self) -> int | None:
+        if (peak := self._framework.peak_memory_bytes()) is not None:
+            return peak
+        # getrusage would count the peak of the launcher that this process was forked from.
+        with open("/proc/self/status", "rb") as status:
+            found = re.search(rb"VmHWM:\s*(\d+)", status.read())
+        return int(found[1]) * 1024 if found else None
+
+    def _write_weights(self, report: dict[str, Any]) -> None:
+        self.write(weights=report)
+
+    def _turn_off_tracker(self, error: Exception) -> None:
+        self._tracker = None
+        self.write(warning=f"the instrument stopped following the weights after an error: {_described(error)}")
+
+
+def _described(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if os.path.dirname(frame.filename) == os.path.dirname(__file__)]
+    return repr(error) + "".join(f" in {os.path.basename(frame.filename)}, line {frame.lineno}" for frame in own[-1:])

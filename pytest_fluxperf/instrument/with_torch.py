@@ -1,0 +1,241 @@
+"""Connects the instrument to PyTorch, on the CPU, on CUDA and on torch_npu."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from . import with_deepspeed
+from .hooks import RAISED
+from .recorder import Recorder, rank_from_variables
+from .report import Number
+
+if TYPE_CHECKING:
+    from .hooks import Hook
+
+# Each of these modules has a class `GradScaler`. torch_npu's has methods of its own.
+_SCALERS = ("torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler", "torch_npu.npu.amp.grad_scaler")
+_SAVING = {
+    "torch": ("save",),
+    "torch.distributed.checkpoint": ("save", "save_state_dict", "async_save"),
+    "safetensors.torch": ("save_file",),
+}
+
+
+def attach(torch: Any, path: str) -> None:
+    device = TorchDevice(torch)
+    recorder = Recorder(path, device)
+    recorder.hooks.call(_TorchHooks(torch, device, recorder).install)
+
+
+class _AfterEvent:
+    """A number that can be read once the device has passed an event."""
+
+    def __init__(self, event: Any, read: Callable[[], float]) -> None:
+        self.is_ready, self._read = event.query, read
+
+    def __float__(self) -> float:
+        return float(self._read())
+
+
+class TorchDevice:
+    """Asks PyTorch about the device that the training runs on, and never waits for that device."""
+
+    name = "torch"
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self.device: Any = None
+        self._last_event: Any = None
+
+    @property
+    def _accelerator(self) -> Any:
+        """The module `torch.cuda` or `torch.npu`, or None on the CPU."""
+        kind = self.device.type if self.device else "cpu"
+        return None if kind == "cpu" else getattr(self._torch, kind, None)
+
+    def note_device(self, tensor: Any) -> None:
+        """Remember the tensor's device. An accelerator wins, since an optimizer or a loss may be moved to the CPU."""
+        if self.device is None or self.device.type == "cpu":
+            self.device = tensor.device
+
+    def read(self, tensor: Any) -> Number | float:
+        """Start to copy a scalar to the host. That is done at once, since the script may change it in place."""
+        # A DTensor would talk to the other ranks.
+        tensor = getattr(tensor, "_local_tensor", tensor)
+        if tensor.device.type == "cpu":
+            return float(tensor.item())
+        copy = tensor.detach().to("cpu", non_blocking=True)
+        return _AfterEvent(self._event(tensor.device), copy.item)
+
+    def device_seconds(self) -> Number | None:
+        # On an NPU, `elapsed_time` waits until the queue of operators is empty. The host's clock is used there.
+        if self.device is None or self.device.type != "cuda":
+            return None
+        start, end = self._last_event, self._event(self.device, enable_timing=True)
+        self._last_event = end
+        return _AfterEvent(end, lambda: start.elapsed_time(end) / 1000) if start else None
+
+    def is_capturing(self) -> bool:
+        """Return whether a device graph is being captured. Nothing runs then, and asking an event would break it."""
+        accelerator = self._accelerator
+        return hasattr(accelerator, "is_current_stream_capturing") and accelerator.is_current_stream_capturing()
+
+    def describe(self) -> dict[str, Any]:
+        distributed, accelerator = self._torch.distributed, self._accelerator
+        if distributed.is_available() and distributed.is_initialized():
+            rank, world_size = distributed.get_rank(), distributed.get_world_size()
+        else:
+            # Horovod has its ranks from MPI. DataParallel uses several devices from one process.
+            used = sum(accelerator.max_memory_allocated(index) > 0 for index in self._indices())
+            rank, world_size = rank_from_variables(), int(os.environ.get("OMPI_COMM_WORLD_SIZE", used or 1))
+        facts = {"rank": rank, "world_size": world_size, "device": self.device and str(self.device)}
+        if self.device and self.device.type == "cuda":
+            devices = map(accelerator.get_device_properties, self._indices())
+            facts["uuids"] = [str(device.uuid) for device in devices if hasattr(device, "uuid")]
+        return facts
+
+    def peak_memory_bytes(self) -> int | None:
+        accelerator = self._accelerator
+        return accelerator.max_memory_allocated(self.device) if hasattr(accelerator, "max_memory_allocated") else None
+
+    def _indices(self) -> range:
+        return range(self._accelerator.device_count() if hasattr(self._accelerator, "max_memory_allocated") else 0)
+
+    def _event(self, device: Any, **options: bool) -> Any:
+        accelerator = getattr(self._torch, device.type)
+        event = accelerator.Event(**options)
+        event.record(accelerator.current_stream(device))
+        return event
+
+
+class _TorchHooks:
+    """Turns PyTorch's calls into the recorder's events.
+
+    There is no hook on a module's `forward`: it would cost time for each module, and Dynamo would trace it.
+    """
+
+    def __init__(self, torch: Any, device: TorchDevice, recorder: Recorder) -> None:
+        self._torch, self._device, self._recorder, self._hooks = torch, device, recorder, recorder.hooks
+        self._is_switching_mode = False
+
+    def install(self) -> None:
+        torch, hooks, recorder = self._torch, self._hooks, self._recorder
+        hooks.when_imported("torch._dynamo", self._hide_from_dynamo)
+        hooks.wrap(torch.autograd, "backward", self._backward)
+        hooks.wrap(torch.autograd, "grad", recorder.gradients_without_backward)
+        for name in ("__init__", "__setstate__"):
+            hooks.wrap(torch.optim.Optimizer, name, self._new_optimizer)
+        for name in _SCALERS:
+            hooks.when_imported(name, self._wrap_scaler)
+        for name, functions in _SAVING.items():
+            hooks.when_imported(name, partial(self._wrap_saving, functions))
+        for block in (torch.no_grad, torch.inference_mode):
+            hooks.wrap(block, "__enter__", recorder.enter_no_grad)
+            hooks.wrap(block, "__exit__", recorder.exit_no_grad)
+        self._wrap_train()
+        iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+        hooks.wrap(iterator, "_reset", lambda iterator, *args, **kwargs: _batch_sizes(iterator).clear())
+        hooks.wrap(iterator, "_next_index", self._next_index)
+        hooks.wrap(iterator, "__next__", self._next_batch)
+        with_deepspeed.attach(recorder, self._read_losses)
+
+    def _hide_from_dynamo(self, dynamo: Any) -> None:
+        """Keep Dynamo from compiling the hooks, while it still compiles the functions that they are around."""
+        hooks = self._hooks
+        hooks.is_compiling = getattr(getattr(self._torch, "compiler", None), "is_compiling", dynamo.is_compiling)
+        hooks.call = dynamo.disable(hooks.call)
+        for wrapper in (self._torch.autograd.backward, self._torch.nn.Module.train):
+            dynamo.eval_frame.skip_code(wrapper.__code__)
+
+    def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> Hook | None:
+        tensors = tensors if isinstance(tensors, (list, tuple)) else (tensors,)
+        tensors = [tensor for tensor in tensors if isinstance(tensor, self._torch.Tensor)]
+        # Tools that estimate memory run a step on tensors that have no values.
+        if any(tensor.is_meta or hasattr(tensor, "fake_mode") for tensor in tensors) or self._device.is_capturing():
+            return None
+        return self._recorder.backward(lambda: self._read_losses(tensors))
+
+    def _read_losses(self, tensors: list[Any]) -> list[tuple[Number | float, float | None]]:
+        losses: list[tuple[Number | float, float | None]] = []
+        for tensor in tensors:
+            self._device.note_device(tensor)
+            if tensor.numel() == 1:
+                unscaled = getattr(tensor, "_fluxperf_unscaled", None)
+                losses.append((self._device.read(tensor), None) if unscaled is None else (unscaled, 1.0))
+        return losses
+
+    def _new_optimizer(self, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        # PyTorch's own step hooks are missing before 2.0, and do not tell when a step has raised an exception.
+        self._hooks.wrap(type(optimizer), "step", self._optimizer_step)
+        self._recorder.add_optimizer(optimizer)
+
+    def _optimizer_step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Hook | None:
+        if self._device.device is None:
+            for group in optimizer.param_groups:
+                for parameter in group["params"][:1]:
+                    self._device.note_device(parameter)
+        return None if self._device.is_capturing() else self._recorder.optimizer_step(optimizer)
+
+    def _wrap_scaler(self, module: Any) -> None:
+        self._hooks.wrap(module.GradScaler, "scale", self._scale)
+        self._hooks.wrap(module.GradScaler, "step", self._scaler_step)
+
+    def _scale(self, scaler: Any, outputs: Any = None) -> Hook:
+        """Keep the loss with its scaled copy, which may overflow."""
+        scaled = yield
+        is_scalar = isinstance(scaled, self._torch.Tensor) and scaled.numel() == 1
+        if is_scalar and scaled is not outputs and not self._device.is_capturing():
+            scaled._fluxperf_unscaled = self._device.read(outputs)
+
+    def _scaler_step(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Hook | None:
+        if not scaler.is_enabled() or self._device.is_capturing():
+            return None
+        # The script may have computed more with the scaled loss, or have scaled it in compiled code.
+        if scaler._scale is not None:
+            self._recorder.set_scale(self._device.read(scaler._scale))
+        return self._recorder.update(optimizer)
+
+    def _wrap_saving(self, functions: tuple[str, ...], module: Any) -> None:
+        for name in functions:
+            self._hooks.wrap(module, name, self._recorder.save)
+
+    def _wrap_train(self) -> None:
+        """Hook `Module.train`. Many scripts call it in each step, and it calls itself for each of their modules."""
+        plain = self._torch.nn.Module.train
+        hooked = self._hooks.wrapped(plain, self._switch_mode)
+
+        def train(self: Any, mode: bool = True) -> Any:
+            return plain(self, mode) if mode == getattr(self, "training", mode) else hooked(self, mode)
+
+        train.__doc__ = plain.__doc__
+        self._torch.nn.Module.train = train
+
+    def _switch_mode(self, model: Any, mode: bool) -> Hook:
+        if not self._is_switching_mode:
+            self._recorder.switch_mode(model, mode)
+            self._is_switching_mode = True
+            yield
+            self._is_switching_mode = False
+
+    def _next_index(self, iterator: Any) -> Hook:
+        """Count the indices of a batch. The batch's tensors may be packed, or have another dimension first."""
+        indices = yield
+        if indices is not RAISED:
+            is_batch = getattr(iterator, "_auto_collation", False) and hasattr(indices, "__len__")
+            _batch_sizes(iterator).append(len(indices) if is_batch else 0)
+
+    def _next_batch(self, iterator: Any) -> Hook:
+        sizes = _batch_sizes(iterator)
+        dataset, is_first = getattr(iterator, "_dataset", None), getattr(iterator, "_num_yielded", None) == 0
+        has_gradients = self._torch.is_grad_enabled()
+        return self._recorder.fetch(dataset, is_first, has_gradients, lambda batch: sizes.popleft() if sizes else 0)
+
+
+def _batch_sizes(iterator: Any) -> deque[int]:
+    """Return the sizes of the batches that a loader has asked its workers for, and has not yet handed out."""
+    sizes: deque[int] = vars(iterator).setdefault("_fluxperf_sizes", deque())
+    return sizes
