@@ -211,8 +211,8 @@ class _Comparison:
 
     def _direction(self, old: Update, new: Update) -> Check:
         distance = _distance(old.direction, new.direction)
-        allowed = f"{self.width * 100:.3g}%"
-        bounds = Check(f"{self.name}_direction", None, None, None, False, "weights", None, self.width, allowed)
+        allowed = f"+{self.width:.3g}"
+        bounds = Check(f"{self.name}_direction", None, 0.0, None, False, "weights", None, self.width, allowed)
         headline = f"{self.subject} moved another way: {distance:.0%} from the baseline's update at step {self.step}"
         detail = "The gradients have changed. Check the inputs, the loss, the seed and the order of the parameters."
         return _explained(replace(bounds.with_measured(distance), limit=self.width), headline, detail)
@@ -229,18 +229,22 @@ class _Comparison:
 
 
 def _changed_pieces(old: Update, new: _Measured) -> Iterator[str]:
-    """Describe each stretch of tensors that has stopped moving, or has begun to."""
+    """Say which tensors have stopped moving, and which have begun to."""
     # Where the ranks agree on one side only, the first rank stands for all.
     rows = list(zip(old.moved, new.update.moved, new.digits, strict=False))
     for rank, row in enumerate(rows):
-        count, first = len(row[0]), 1
-        noun = "tensor" if count <= old.tensors else "piece"
-        for change, group in groupby(map(_change, *row)):
-            last = first + len(list(group)) - 1
-            if change:
-                which = f"{noun} {first}" if first == last else f"{noun}s {first} to {last}"
-                yield f"{which} of {count}{f' on rank {rank}' if len(rows) > 1 else ''} {change}"
-            first = last + 1
+        changes = list(map(_change, *row))
+        noun = "tensor" if len(changes) <= old.tensors else "piece"
+        where = f"of {len(changes)}" + (f" on rank {rank}" if len(rows) > 1 else "")
+        for change in dict.fromkeys(filter(None, changes)):
+            numbers = [number for number, own in enumerate(changes, 1) if own == change]
+            yield f"{noun}{'s' * (len(numbers) > 1)} {_ranges(numbers)} {where} {change}"
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """Join rising numbers, as in `3 to 6, 9`."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return first_few([f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs])
 
 
 def _change(old: str, new: str, new_digit: str) -> str:
