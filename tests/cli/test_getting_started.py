@@ -24,7 +24,11 @@ SCRIPT = """
         (None, None),
         ("pyproject.toml", '[project]\nname = "mine"\n'),
         ("pyproject.toml", '# mine\r\n[tool.pytest.ini_options]\r\naddopts = "-q"\r\n'),
-        ("pyproject.toml", '[tool.pytest]\naddopts = ["-q"]\n'),
+        pytest.param(
+            "pyproject.toml",
+            '[tool.pytest]\naddopts = ["-q"]\n',
+            marks=pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest reads [tool.pytest] from version 9"),
+        ),
         ("pytest.ini", "[pytest]"),
         ("setup.cfg", "[tool:pytest]\ntestpaths = tests\n"),
     ],

@@ -107,7 +107,7 @@ class Controller:
             for result in added:
                 self._config.hook.pytest_fluxperf_result(result=result, config=self._config)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         for item_id, text in self._commands.items():
             terminalreporter.section(item_id, sep="-")
             terminalreporter.line(text)

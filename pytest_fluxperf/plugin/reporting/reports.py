@@ -75,7 +75,7 @@ class Reports:
                 write_trends(self._output, self._trends)
         self._has_page = bool(write_reports(self._output, results, self._trends, self.warn))
 
-    def show(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def show(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._has_page:
             terminalreporter.line(f"report:  {shown(self._output / PAGE)}")
         failing = [f"{case}: {text}" for case, trend in self._trends.items() if (text := failing_text(trend))]

@@ -30,7 +30,8 @@ def _requires(params: Params) -> RequiredReports:
         return RequiredReports(metrics=metrics, outputs=True, checks=params.stage == "serve")
     figures = PREFERENCE_FIGURES if params.stage == "dpo" else ("loss",)
     metrics |= {f"{split}_{figure}": Metric() for split in params.held_out for figure in figures}
-    return RequiredReports(metrics=metrics, checks=params.lora_rank is not None)
+    has_adapter = params.lora_rank is not None
+    return RequiredReports(metrics=metrics, checks=has_adapter, resumes=bool(params.resume_from), weights=True)
 
 
 workload = Workload(

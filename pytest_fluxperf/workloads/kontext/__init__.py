@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_fluxperf.workloads import FluxperfError, RunSettings, Workload
+from pytest_fluxperf.workloads import FluxperfError, RequiredReports, RunSettings, Workload
 from pytest_fluxperf.workloads.kontext.params import Params
 
 
@@ -18,6 +18,7 @@ workload = Workload(
     params=Params,
     command=_command,
     launcher="accelerate",
+    requires=lambda params: RequiredReports(weights=True),
     example=Path(__file__).with_name("example"),
     imports=("torch", "accelerate", "datasets", "diffusers", "peft", "transformers", "PIL"),
     install="run pip install '.[kontext]' in a checkout of fluxperf",

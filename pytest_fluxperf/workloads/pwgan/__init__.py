@@ -24,7 +24,7 @@ workload = PublishingWorkload(
     command=_command,
     launcher="paddle",
     unit="sequences/s",
-    requires=lambda params: RequiredReports(metrics={"dev_loss": Metric()}),
+    requires=lambda params: RequiredReports(metrics={"dev_loss": Metric()}, weights=True),
     publish=publish,
     imports=("paddle", "soundfile", "soxr", "kaldi_native_fbank"),
     install="run pip install '.[paddle]' in a checkout of fluxperf",
