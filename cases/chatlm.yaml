@@ -14,7 +14,6 @@ cases:
     grad_accum: 8
     precision: bf16
     steps: 2000
-    # The default follows the number of steps reported, which a resumed run has fewer of.
     measure: {tail: 20}
     tolerance: {validation_loss: 2%, test_loss: 2%}
     params:

@@ -54,7 +54,7 @@ def coverage_for_recording(run: MeasuredRun, figures: Figures | None) -> Coverag
     if figures and renumbered and (run.measurement.has_gaps_by_design or not figures.curves):
         figures = None
     gaps = _ends_early(run, figures) or run.gaps or _starts_late(run, figures) or _unhealthy(run, run.holes)
-    return Coverage(gaps, warnings=tuple(_warnings(run, figures)))
+    return Coverage(gaps or _unsampled_memory(run), warnings=tuple(_warnings(run, figures)))
 
 
 def unrecordable_weights(run: MeasuredRun) -> Fault | None:
@@ -68,6 +68,9 @@ def coverage_of(run: MeasuredRun, figures: Figures, *, shortened: bool, speed_on
     late = _starts_late(run, figures)
     resumed = bool(late) and _may_resume(run.case)
     if gaps := _ends_early(run, figures) or run.gaps or (() if resumed else late):
+        return Coverage(gaps)
+    # Samples can be missing by chance. That only warns, once the baseline shows that they are usually there.
+    if not (speed_only or figures.sampled_memory_bytes) and (gaps := _unsampled_memory(run)):
         return Coverage(gaps)
     warnings = [f"it resumed at step {run.measurement.first_step}, and is judged on the steps from there"] * resumed
     holes = [] if speed_only else _holes_against(run, figures, resumed)
@@ -224,6 +227,7 @@ def _lacking_figures(run: MeasuredRun, figures: Figures, shortened: bool, resume
 def _missing_figures(run: MeasuredRun) -> Fault | None:
     was_stopped = run.reached_its_stop and run.stop_at != run.case.steps
     named = [name for name in _unreported_tolerances(run) if _must_be_reported(run, name)]
+    named = [name for name in named if name != "memory" or run.lease.accelerator == "cpu"]
     lacking = [*(() if was_stopped else _required_by_workload(run)), *(name for name in named if name != "throughput")]
     case, measurement = run.case, run.measurement
     window = case.measure.window
@@ -243,6 +247,15 @@ def _missing_figures(run: MeasuredRun) -> Fault | None:
     return Fault("no-metrics", f"did not report {', '.join(dict.fromkeys(lacking))}", fix)
 
 
+def _unsampled_memory(run: MeasuredRun) -> tuple[Fault, ...]:
+    """Return a fault if the case gates memory, and neither the run nor the samples of its devices show it."""
+    if "memory" not in _unreported_tolerances(run) or not _must_be_reported(run, "memory"):
+        return ()
+    fix = "The case gives 'memory' a tolerance. Report 'peak_memory_bytes', or remove the tolerance."
+    headline = "did not report memory, and the driver's samples do not show its peak"
+    return (Fault("no-metrics", headline, "\n".join([*run.device_troubles, fix])),)
+
+
 def _required_by_workload(run: MeasuredRun) -> Iterator[str]:
     required, measurement = required_reports(run.case), run.measurement
     yield from (name for name in required.metrics if name not in measurement.metrics and not name.endswith("*"))
@@ -256,9 +269,7 @@ def _unreported_tolerances(run: MeasuredRun) -> list[str]:
     reported = {*measurement.series, *measurement.metrics, "wall_seconds"}
     reported |= {"weights"} if measurement.weight_reports else set()
     reported |= {"throughput"} if measurement.speed else set()
-    # On a device that was shared, the samples cannot show the run's memory. That is no fault of the run.
-    has_memory = measurement.peak_memory_bytes or run.sampled_memory_bytes or run.device_troubles
-    reported |= {"memory"} if has_memory else set()
+    reported |= {"memory"} if measurement.peak_memory_bytes or run.sampled_memory_bytes else set()
     # A workload's own metrics take the tolerance of their kind.
     reported |= {rule.metric.kind for rule in rules_for(case, measurement.metrics).values() if rule.declared}
     return [name for name, tolerance in case.tolerance.items() if tolerance and name not in reported]

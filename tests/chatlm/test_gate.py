@@ -45,6 +45,21 @@ def test_swapped_chosen_and_rejected_turn_the_gate_red(suite):
     assert {"validation_chosen_log_prob", "validation_rejected_log_prob"} <= failed_checks(suite.result)
 
 
+def test_resumed_run_passes_against_the_baseline_of_the_whole_run(suite, tmp_path):
+    file = yaml.safe_load((suite.path / "cases" / "chatlm.yaml").read_text())
+    case = next(case for case in file["cases"] if case["network"] == "ChatLM-tiny-pretrain")
+    case["params"] |= {"save_every": 15, "resume_from": "${CHECKPOINT:-}"}
+    case |= {"network": "resumed", "steps": 30, "tolerance": {"throughput": "off"}}
+    suite.write("cases/chatlm.yaml", yaml.safe_dump(file | {"cases": [case]}))
+    suite.record("--fluxperf-keep")
+    checkpoint = shutil.copytree(suite.output / suite.result["id"] / "checkpoints" / "step-15", tmp_path / "step-15")
+    done = suite.run(CHECKPOINT=checkpoint)
+    assert done.ret == 0, done.stdout.str()
+    assert "it resumed at step 16" in done.stdout.str()
+    assert suite.run("--update-baselines", CHECKPOINT=checkpoint).ret == 1
+    assert suite.result["failures"] == ["incomplete"]
+
+
 def test_serving_case_passes_and_its_key_is_written_nowhere(suite):
     key = "a-key-for-this-test"
     done = suite.run("-k", "tiny-serve", "--junitxml", suite.output / "junit.xml", CHATLM_API_KEY=key)

@@ -94,6 +94,16 @@ def test_sampled_memory_gates_a_script_that_reports_none(project, gpu_state):
     assert (plot["name"], max(plot["memory_gb"])) == ("gpu 0", 6.816)
 
 
+def test_samples_that_miss_the_memory_only_warn_once_a_baseline_holds_it(project, npu):
+    project.case(timeout="2m", tolerance={"memory": "5%", "throughput": "off"})
+    assert project.run("--npus", "1", "--update-baselines").ret == 1
+    assert project.result["failures"] == ["no-metrics"]
+    project.record("--npus", "1", BEFORE=npu_scene(npu))
+    done = project.run("--npus", "1")
+    assert done.ret == 0
+    assert "its memory is not gated, since the driver's samples do not show its peak" in done.stdout.str()
+
+
 def test_slow_run_says_that_its_npu_was_throttled_and_shared(project, npu):
     project.case(timeout="2m")
     project.record("--npus", "1")
