@@ -11,6 +11,7 @@ class Batches:
 
     def __init__(self) -> None:
         self._waiting: dict[int, list[int]] = {}
+        self._doubtful: list[tuple[int, int]] = []
         self._training_sets: set[int] = set()
 
     @property
@@ -21,15 +22,30 @@ class Batches:
         """Return whether a step has used this data set. Until a step has used one, any may be the one."""
         return dataset in self._training_sets or not self._training_sets
 
-    def add(self, dataset: int, size: int) -> None:
-        self._waiting.setdefault(dataset, []).append(size)
+    def add(self, dataset: int, size: int, is_doubtful: bool) -> None:
+        """Add a batch. A doubtful one was fetched during a pause, so it may be for an evaluation or the next step."""
+        if is_doubtful:
+            self._doubtful.append((dataset, size))
+        else:
+            self.accept_doubtful()
+            self._waiting.setdefault(dataset, []).append(size)
+
+    @property
+    def has_doubtful(self) -> bool:
+        return bool(self._doubtful)
+
+    def accept_doubtful(self) -> None:
+        """Count the doubtful batches that come from the training's data sets, now that training goes on."""
+        for dataset, size in self._doubtful:
+            if self.is_for_training(dataset):
+                self._waiting.setdefault(dataset, []).append(size)
+        self._doubtful.clear()
+
+    def forget_doubtful(self) -> None:
+        self._doubtful.clear()
 
     def forget(self, dataset: int) -> None:
         self._waiting.pop(dataset, None)
-
-    def forget_other_sets(self) -> None:
-        """Forget the batches of data sets that no step has used, since they were fetched for an evaluation."""
-        self._waiting = {key: sizes for key, sizes in self._waiting.items() if key in self._training_sets}
 
     def take(self, backwards: int) -> int:
         """Return the samples of a step that called `backward` so many times, or 0 if they are not known."""

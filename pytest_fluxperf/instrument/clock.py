@@ -18,7 +18,7 @@ class StepClock:
         self.has_begun = False
         """Whether the step has fetched a training batch or called `backward`."""
         self._start = perf_counter()
-        self._paused_seconds = 0.0
+        self._paused_seconds = self._own_seconds = 0.0
         self._pause: tuple[float, float] | None = None
         """The start of the pause, and the last moment that is known to belong to it."""
         self._step = 1
@@ -36,7 +36,7 @@ class StepClock:
         elif self.has_begun:
             self._pause = now, now
         else:
-            self._pause, self._paused_seconds = (self._start, now), 0.0
+            self._pause, self._paused_seconds, self._own_seconds = (self._start, now), 0.0, 0.0
 
     def begin_fetch(self) -> None:
         """Note that a training batch is asked for. What came between an evaluation and this is no step time either."""
@@ -52,7 +52,7 @@ class StepClock:
 
     def leave_out(self, seconds: float) -> None:
         """Take time that the instrument itself has used out of the step."""
-        self._paused_seconds += seconds
+        self._own_seconds += seconds
 
     def is_occasional(self, place: Hashable, recent_steps: int = _RECENT_STEPS) -> bool:
         """Note that the code at `place` runs, and return whether it has not run in the last few steps."""
@@ -68,8 +68,8 @@ class StepClock:
         """Return the seconds since the last split without the pauses, and those of the pauses."""
         self.resume()
         now, paused = perf_counter(), self._paused_seconds
-        seconds = max(now - self._start - paused, 0.0)
-        self._start, self._paused_seconds, self.has_begun = now, 0.0, False
+        seconds = max(now - self._start - paused - self._own_seconds, 0.0)
+        self._start, self._paused_seconds, self._own_seconds, self.has_begun = now, 0.0, 0.0, False
         return seconds, paused
 
     def next_step(self) -> None:

@@ -66,6 +66,7 @@ class Recorder:
             return
         self._thread, self._evaluated_model = get_ident(), None
         self._clock.resume()
+        self._batches.accept_doubtful()
         # L-BFGS calls its closure many times in one update. The first call gives the step's loss.
         if not self._has_closure_run:
             self._part.backwards += 1
@@ -104,24 +105,25 @@ class Recorder:
 
     def fetch(self, dataset: Any, is_first: bool, has_gradients: bool, size: Callable[[Any], int]) -> Hook:
         """Note that a data loader is asked for a batch. `size` gives the samples in that batch, or 0."""
-        model = self._evaluated_model and self._evaluated_model()
-        is_training = has_gradients and not (model is not None and not model.training)
         if get_ident() != self._thread:
-            is_training = False
-        elif is_training and self._batches.is_for_training(id(dataset)):
+            return
+        key = id(dataset)
+        if not self._batches.is_for_training(key):
+            # A new data set is for evaluation, unless the steps go on fetching from it.
+            if not self._clock.has_begun and self._is_occasional(key):
+                self._pause()
+        elif has_gradients and not self._is_evaluating:
             self._clock.begin_fetch()
-        elif not is_training and not self._batches.is_for_training(id(dataset)) and self._is_occasional(id(dataset)):
-            self._pause()
         batch = yield
         if batch is RAISED:
             # The epoch is over, and its evaluation may follow.
             self._clock.has_begun = bool(self._part.backwards)
             return
         samples = size(batch)
-        if is_training:
+        if has_gradients:
             if is_first and not self._part.backwards:
-                self._batches.forget(id(dataset))
-            self._batches.add(id(dataset), samples)
+                self._batches.forget(key)
+            self._batches.add(key, samples, is_doubtful=self._clock.is_paused)
 
     def switch_mode(self, model: Any, to_training: bool) -> None:
         """Note that a model goes from training mode to evaluation mode, or back."""
@@ -131,6 +133,7 @@ class Recorder:
             if self._evaluated_model and self._evaluated_model() is model:
                 self._pause()
                 self._evaluated_model = None
+                self._batches.accept_doubtful()
         elif self._is_occasional(type(model)) or (self._batches.feed_the_training and not self._clock.has_begun):
             self._evaluated_model = self._evaluated_model or weakref.ref(model)
             self._pause()
@@ -140,7 +143,8 @@ class Recorder:
         clock = self._clock
         if (clock.has_begun and not clock.is_paused) or self._updating or get_ident() != self._thread:
             return
-        if clock.is_occasional(_calling_place()):
+        if clock.is_occasional(_calling_place()) or (clock.is_paused and self._batches.has_doubtful):
+            self._batches.forget_doubtful()
             self._evaluation_blocks.add(id(block))
             self._pause()
 
@@ -157,6 +161,11 @@ class Recorder:
             yield
             self._pause()
 
+    @property
+    def _is_evaluating(self) -> bool:
+        model = self._evaluated_model() if self._evaluated_model else None
+        return model is not None and not model.training
+
     def _is_occasional(self, key: Any) -> bool:
         return self._clock.is_occasional(key, recent_steps=1)
 
@@ -164,7 +173,6 @@ class Recorder:
         if not self._clock.is_paused:
             self._report.flush()
         self._clock.pause()
-        self._batches.forget_other_sets()
 
     def _begin_update(self, optimizer: Any) -> bool:
         """Return whether this call starts an update, and is not inside one."""

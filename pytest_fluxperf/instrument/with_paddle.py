@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -81,12 +82,12 @@ class _PaddleHooks:
 
     def install(self) -> None:
         paddle, hooks, recorder = self._paddle, self._hooks, self._recorder
+        hooks.when_imported("paddle.jit.sot", self._hide_from_to_static)
         hooks.wrap(paddle.Tensor, "backward", self._backward)
         hooks.wrap(paddle.autograd, "backward", self._backward)
         hooks.wrap(paddle.optimizer.Optimizer, "__init__", self._new_optimizer)
-        # These two do not call the `__init__` of their base class.
-        for optimizer in (paddle.optimizer.AdamW, paddle.optimizer.Momentum):
-            hooks.wrap(optimizer, "__init__", self._new_optimizer)
+        # AdamW does not call the `__init__` of its base class.
+        hooks.wrap(paddle.optimizer.AdamW, "__init__", self._new_optimizer)
         hooks.wrap(paddle.amp.GradScaler, "scale", self._scale)
         for name in ("step", "minimize"):
             hooks.wrap(paddle.amp.GradScaler, name, self._scaler_step)
@@ -96,6 +97,20 @@ class _PaddleHooks:
         hooks.wrap(paddle.nn.Layer, "train", lambda layer: self._switch_mode(layer, True))
         hooks.wrap(paddle.nn.Layer, "eval", lambda layer: self._switch_mode(layer, False))
         hooks.when_imported("paddle.io.dataloader.dataloader_iter", self._wrap_loaders)
+
+    def _hide_from_to_static(self, sot: Any) -> None:
+        """Keep `to_static` from translating the hooks."""
+        call, set_eval_frame = self._hooks.call, self._paddle.framework.core.set_eval_frame
+
+        def call_untranslated(*args: Any) -> Any:
+            translator = set_eval_frame(None)
+            try:
+                return call(*args)
+            finally:
+                set_eval_frame(translator)
+
+        self._hooks.is_compiling, self._hooks.call = sot.psdb.in_sot, call_untranslated
+        self._paddle.framework.core.eval_frame_skip_file_prefix((os.path.dirname(__file__) + os.sep,))
 
     def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> Hook:
         tensors = tensors if isinstance(tensors, (list, tuple)) else (tensors,)

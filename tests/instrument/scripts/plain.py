@@ -3,12 +3,14 @@
 import json
 import os
 import sys
-import time
 
 import torch
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(0.1), torch.nn.Linear(8, 1))
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 data = torch.utils.data.TensorDataset(torch.randn(6 * int(sys.argv[1]), 4))
 losses = []
@@ -18,7 +20,6 @@ for (batch,) in torch.utils.data.DataLoader(data, batch_size=6, shuffle=True):
     optimizer.step()
     optimizer.zero_grad()
     losses.append(loss.item())
-    time.sleep(float(os.environ.get("PAUSE", 0)))
-if "LOSSES" in os.environ:
+if "LOSSES" in os.environ and os.environ.get("RANK", "0") == "0":
     with open(os.environ["LOSSES"], "w") as file:
         json.dump(losses, file)
