@@ -28,8 +28,8 @@ class Hooks:
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error, self._is_on = on_error, True
         self._busy_threads: set[int] = set()
-        self.call: Callable[..., Any] = self._call
-        """Calls a function of the instrument. A framework may replace it with one that its compiler leaves alone."""
+        self.set_compiler: Callable[[Any], Any] = id
+        """Sets the compiler that gets each Python frame, and returns the one before. It is off while a hook runs."""
         self.is_compiling: Callable[[], bool] = bool
         """Says whether a compiler is tracing the call. The hook is then left out, so that the graph stays the same."""
 
@@ -67,12 +67,15 @@ class Hooks:
 
         when_imported(name, call)
 
-    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function of the instrument, out of the compiler's sight. After an error, return None."""
         # The instrument's own calls of the framework are not hooked.
         thread = get_ident()
         if not self._is_on or thread in self._busy_threads:
             return None
         self._busy_threads.add(thread)
+        set_compiler = self.set_compiler
+        compiler = set_compiler(None)
         try:
             return function(*args)
         except Exception as error:
@@ -84,6 +87,7 @@ class Hooks:
                 self._on_error(error)
             return None
         finally:
+            set_compiler(compiler)
             self._busy_threads.discard(thread)
 
 

@@ -31,7 +31,8 @@ class Recorder:
     def __init__(self, path: str, framework: Framework) -> None:
         self._path, self._framework = path, framework
         self.hooks = Hooks(lambda error: self._report.write_error(error))
-        self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._optimizers: set[int] = set()
+        """The identities of the optimizers that exist."""
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(lambda: self.hooks.call(self._note_crash))
@@ -57,7 +58,8 @@ class Recorder:
         if not self._optimizers and not self._report.has_started:
             self._report.write(optimizer=type(optimizer).__name__)
             self._clock = StepClock()
-        self._optimizers[id(optimizer)] = optimizer
+        self._optimizers.add(id(optimizer))
+        weakref.finalize(optimizer, self._optimizers.discard, id(optimizer))
 
     def backward(self, losses: Callable[[], Sequence[tuple[Number | float, float | None]]]) -> Hook:
         """Note a backward pass. `losses` reads each loss, and gives it a scale of 1 if it is known to be unscaled."""
@@ -196,12 +198,15 @@ class Recorder:
         seconds, paused_seconds = self._clock.split()
         step.seconds, step.ended_at = step.seconds + seconds, time()
         step.paused_seconds += paused_seconds
-        step.device_seconds.append(self._framework.device_seconds())
+        on_device = self._framework.device_seconds()
+        step.device_seconds = (
+            None if on_device is None or step.device_seconds is None else [*step.device_seconds, on_device]
+        )
         step.losses += part.losses
         step.samples += self._batches.take(part.backwards or int(part.has_gradients))
         self._part = Step()
         self._updated |= updated
-        if len(self._updated) >= len(self._optimizers) and self._updated.issuperset(self._optimizers):
+        if self._updated >= self._optimizers:
             self._end_step()
         else:
             # The other optimizers of this step may follow, or an evaluation.

@@ -5,7 +5,6 @@ All processes of a node append to one file. Each line is a JSON object with the 
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import re
@@ -14,12 +13,13 @@ import traceback
 from collections import deque
 from typing import Any, Protocol
 
+from . import weights
 from .software import describe_software
 
 # At the end of a process, a device that hangs must not keep the process from ending.
 _LONGEST_LAST_WAIT = 30.0
 # Asking for the peak memory takes about as long as all the rest, so after the first steps it is asked for less often.
-_MEMORY_INTERVAL = 10
+_FIRST_STEPS, _MEMORY_INTERVAL = 5, 20
 
 
 class Number(Protocol):
@@ -54,21 +54,24 @@ class Step:
         self.seconds = self.paused_seconds = self.ended_at = 0.0
         self.losses: list[tuple[Number | float, Number | float | None]] = []
         """Each loss, and the scale that it must be divided by. That is None as long as no scale is known."""
-        self.device_seconds: list[Number | None] = []
+        self.device_seconds: list[Number] | None = []
+        """The time of each part on the device, or None if a part has no such time."""
 
     def is_ready(self) -> bool:
-        numbers = (*self.device_seconds, *(number for pair in self.losses for number in pair))
-        return all(number is None or isinstance(number, float) or number.is_ready() for number in numbers)
+        for numbers in (self.device_seconds or (), *self.losses):
+            for number in numbers:
+                if not (number is None or isinstance(number, float) or number.is_ready()):
+                    return False
+        return True
 
     def record(self) -> dict[str, Any]:
-        on_device = [float(seconds) for seconds in self.device_seconds if seconds is not None]
-        is_timed_there = len(on_device) == len(self.device_seconds)
-        seconds = max(sum(on_device) - self.paused_seconds, 0.0) if is_timed_there else self.seconds
-        record: dict[str, Any] = {"step": self.number, "seconds": seconds, "at": self.ended_at}
-        if self.losses:
+        record: dict[str, Any] = {"step": self.number, "seconds": self.seconds, "at": self.ended_at}
+        if self.device_seconds:
+            record["seconds"] = max(sum(map(float, self.device_seconds)) - self.paused_seconds, 0.0)
+        for loss, scale in self.losses:
             # A scale of 0 has made the gradients useless, and the scaled loss says nothing.
-            scales = (1.0 if scale is None else float(scale) or float("nan") for _, scale in self.losses)
-            record["loss"] = sum(float(loss) / next(scales) for loss, _ in self.losses)
+            divisor = 1.0 if scale is None else float(scale) or float("nan")
+            record["loss"] = record.get("loss", 0.0) + float(loss) / divisor
         if self.samples:
             record["samples"] = self.samples
         return record
@@ -100,11 +103,7 @@ class Report:
         if facts["rank"] == 0:
             self.write(software=describe_software())
         try:
-            weights = importlib.import_module(".weights", __package__)
             self._tracker = weights.tracker_for(self._framework.name, self._write_weights, facts["rank"])
-        except ModuleNotFoundError as error:
-            if error.name != f"{__package__}.weights":
-                self._turn_off_tracker(error)
         except Exception as error:
             self._turn_off_tracker(error)
 
@@ -127,7 +126,7 @@ class Report:
         while self._waiting and self._waiting[0].is_ready():
             step = self._waiting.popleft()
             record = step.record()
-            if step.number < _MEMORY_INTERVAL or step.number % _MEMORY_INTERVAL == 0:
+            if step.number <= _FIRST_STEPS or step.number % _MEMORY_INTERVAL == 0:
                 record["peak_memory_bytes"] = self._peak_memory_bytes()
             self.write(**record)
         self.track_weights("poll")

@@ -100,17 +100,9 @@ class _PaddleHooks:
 
     def _hide_from_to_static(self, sot: Any) -> None:
         """Keep `to_static` from translating the hooks."""
-        call, set_eval_frame = self._hooks.call, self._paddle.framework.core.set_eval_frame
-
-        def call_untranslated(*args: Any) -> Any:
-            translator = set_eval_frame(None)
-            try:
-                return call(*args)
-            finally:
-                set_eval_frame(translator)
-
-        self._hooks.is_compiling, self._hooks.call = sot.psdb.in_sot, call_untranslated
-        self._paddle.framework.core.eval_frame_skip_file_prefix((os.path.dirname(__file__) + os.sep,))
+        core = self._paddle.framework.core
+        self._hooks.is_compiling, self._hooks.set_compiler = sot.psdb.in_sot, core.set_eval_frame
+        core.eval_frame_skip_file_prefix((os.path.dirname(__file__) + os.sep,))
 
     def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> Hook:
         tensors = tensors if isinstance(tensors, (list, tuple)) else (tensors,)

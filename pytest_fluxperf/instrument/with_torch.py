@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -49,18 +49,15 @@ class TorchDevice:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self.device: Any = None
-        self._last_event: Any = None
-
-    @property
-    def _accelerator(self) -> Any:
+        self._accelerator: Any = None
         """The module `torch.cuda` or `torch.npu`, or None on the CPU."""
-        kind = self.device.type if self.device else "cpu"
-        return None if kind == "cpu" else getattr(self._torch, kind, None)
+        self._last_event: Any = None
 
     def note_device(self, tensor: Any) -> None:
         """Remember the tensor's device. An accelerator wins, since an optimizer or a loss may be moved to the CPU."""
-        if self.device is None or self.device.type == "cpu":
-            self.device = tensor.device
+        if self._accelerator is None and (device := tensor.device) != self.device:
+            self.device = device
+            self._accelerator = None if device.type == "cpu" else getattr(self._torch, device.type, None)
 
     def read(self, tensor: Any) -> Number | float:
         """Start to copy a scalar to the host. That is done at once, since the script may change it in place."""
@@ -73,7 +70,7 @@ class TorchDevice:
 
     def device_seconds(self) -> Number | None:
         # On an NPU, `elapsed_time` waits until the queue of operators is empty. The host's clock is used there.
-        if self.device is None or self.device.type != "cuda":
+        if self._accelerator is None or self.device.type != "cuda":
             return None
         start, end = self._last_event, self._event(self.device, enable_timing=True)
         self._last_event = end
@@ -124,7 +121,6 @@ class _TorchHooks:
 
     def install(self) -> None:
         torch, hooks, recorder = self._torch, self._hooks, self._recorder
-        hooks.when_imported("torch._dynamo", self._hide_from_dynamo)
         hooks.wrap(torch.autograd, "backward", self._backward)
         hooks.wrap(torch.autograd, "grad", recorder.gradients_without_backward)
         for name in ("__init__", "__setstate__"):
@@ -141,27 +137,28 @@ class _TorchHooks:
         hooks.wrap(iterator, "_reset", lambda iterator, *args, **kwargs: _batch_sizes(iterator).clear())
         hooks.wrap(iterator, "_next_index", self._next_index)
         hooks.wrap(iterator, "__next__", self._next_batch)
+        hooks.when_imported("torch._dynamo", self._hide_from_dynamo)
         with_deepspeed.attach(recorder, self._read_losses)
 
     def _hide_from_dynamo(self, dynamo: Any) -> None:
         """Keep Dynamo from compiling the hooks, while it still compiles the functions that they are around."""
         hooks = self._hooks
         hooks.is_compiling = getattr(getattr(self._torch, "compiler", None), "is_compiling", dynamo.is_compiling)
-        hooks.call = dynamo.disable(hooks.call)
-        for wrapper in (self._torch.autograd.backward, self._torch.nn.Module.train):
-            dynamo.eval_frame.skip_code(wrapper.__code__)
+        # `dynamo.disable` does the same, but takes longer than the hooks themselves.
+        hooks.set_compiler = self._torch._C._dynamo.eval_frame.set_eval_frame
+        for function in (hooks.call, hooks.wrapped(print, print), self._train):
+            dynamo.eval_frame.skip_code(function.__code__)
 
     def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> Hook | None:
         tensors = tensors if isinstance(tensors, (list, tuple)) else (tensors,)
-        tensors = [tensor for tensor in tensors if isinstance(tensor, self._torch.Tensor)]
-        # Tools that estimate memory run a step on tensors that have no values.
-        if any(tensor.is_meta or hasattr(tensor, "fake_mode") for tensor in tensors) or self._device.is_capturing():
-            return None
-        return self._recorder.backward(lambda: self._read_losses(tensors))
+        return None if self._device.is_capturing() else self._recorder.backward(lambda: self._read_losses(tensors))
 
-    def _read_losses(self, tensors: list[Any]) -> list[tuple[Number | float, float | None]]:
+    def _read_losses(self, tensors: Sequence[Any]) -> list[tuple[Number | float, float | None]]:
         losses: list[tuple[Number | float, float | None]] = []
         for tensor in tensors:
+            # Tools that estimate memory run a step on tensors that have no values.
+            if getattr(tensor, "is_meta", True) or hasattr(tensor, "fake_mode"):
+                continue
             self._device.note_device(tensor)
             if tensor.numel() == 1:
                 unscaled = getattr(tensor, "_fluxperf_unscaled", None)
@@ -212,7 +209,7 @@ class _TorchHooks:
             return plain(self, mode) if mode == getattr(self, "training", mode) else hooked(self, mode)
 
         train.__doc__ = plain.__doc__
-        self._torch.nn.Module.train = train
+        self._torch.nn.Module.train = self._train = train
 
     def _switch_mode(self, model: Any, mode: bool) -> Hook:
         if not self._is_switching_mode:
@@ -237,5 +234,7 @@ class _TorchHooks:
 
 def _batch_sizes(iterator: Any) -> deque[int]:
     """Return the sizes of the batches that a loader has asked its workers for, and has not yet handed out."""
-    sizes: deque[int] = vars(iterator).setdefault("_fluxperf_sizes", deque())
+    if not hasattr(iterator, "_fluxperf_sizes"):
+        iterator._fluxperf_sizes = deque()
+    sizes: deque[int] = iterator._fluxperf_sizes
     return sizes

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import venv
 from importlib.metadata import version
 
 import pytest
@@ -26,7 +27,7 @@ def test_a_silent_script_is_measured_under_torchrun(project, shared_cores):
     steps = saved_steps(project.output)
     assert [step["loss"] for step in steps] == json.loads((project.path / "losses.json").read_text())
     assert {step["samples"] for step in steps} == {12}
-    assert project.result["failure"] == "no-baseline"
+    assert project.result["failures"] == ["no-baseline"]
     assert project.result["versions"]["torch"] == version("torch")
 
 
@@ -34,7 +35,7 @@ def test_a_silent_script_is_measured_under_torchrun(project, shared_cores):
 def test_a_silent_script_is_measured_under_accelerate(project, shared_cores):
     project.case(command=["python", str(SCRIPTS / "plain.py"), "9"], steps=9, instrument=True, launcher="accelerate")
     project.run()
-    assert (len(saved_steps(project.output)), project.result["failure"]) == (9, "no-baseline")
+    assert (len(saved_steps(project.output)), project.result["failures"]) == (9, ["no-baseline"])
 
 
 def test_a_silent_run_does_not_stall_and_is_stopped_where_the_case_says(project):
@@ -68,7 +69,7 @@ def test_the_versions_are_those_that_the_process_imported(project):
 def test_no_step_fails_and_says_why(project):
     project.case(command=["python", "-I", "-c", "print('done')"], instrument=True)
     done = project.run("--update-baselines")
-    assert project.result["failure"] == "no-metrics"
+    assert project.result["failures"] == ["no-metrics"]
     done.stdout.fnmatch_lines(["*saw no framework*", "*started with -I*", "*replaces PYTHONPATH*", "*container*"])
 
 
@@ -91,9 +92,16 @@ def test_a_crash_that_the_shell_script_hides_is_seen(project):
     project.write("train.sh", f"python {QUICK} 50\necho Final result\n")
     project.case(command=["bash", "../train.sh"], instrument=True)
     project.run("--update-baselines", AT_THE_END="raise OSError('the disk is full')")
-    assert project.result["failure"] == "crash"
+    assert project.result["failures"] == ["crash"]
 
 
 def test_a_case_without_the_key_gets_no_instrument(project):
     project.case(command=[sys.executable, str(TRAINER), "50"])
     assert "FLUXPERF_INSTRUMENT" not in project.run("--fluxperf-dry-run").stdout.str()
+
+
+def test_an_interpreter_without_fluxperf_loads_the_instrument(project):
+    venv.create(project.path / "bare")
+    project.case(command=["python", QUICK, "50"], python=str(project.path / "bare/bin/python"), instrument=True)
+    project.record()
+    assert project.baseline["method"]["reader"] == "instrument"
