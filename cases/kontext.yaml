@@ -65,3 +65,24 @@ cases:
     precision: bf16
     # A CPU without bf16 instructions takes four times as long over a step.
     steps: 120
+
+  # The production rate and LoRA layers. The loss hardly follows the weights here, so the weights gate does the work.
+  - &recipe
+    <<: *smoke
+    name: Flux-Kontext-recipe
+    network: Flux-Kontext-recipe-fp32
+    matrix: {devices: [1]}
+    steps: 24
+    params:
+      model_name: "{prepare.model}"
+      dataset_name: "{prepare.pairs}"
+      resolution: 32
+      max_sequence_length: 8
+      lora_alpha: 4
+      learning_rate: 1e-5
+      gradient_checkpointing: true
+
+  - <<: *recipe
+    network: Flux-Kontext-recipe-bf16
+    precision: bf16
+    matrix: {devices: [2]}

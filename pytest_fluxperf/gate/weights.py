@@ -202,7 +202,7 @@ class _Comparison:
         elif not old:
             headline, detail = f"other parameters are trained than before: {self.subject} moved by step {self.step}", ""
         else:
-            how_far = "twice" if round(new / old, 1) == 2 else f"{new / old:.3g} times"
+            how_far = "twice" if abs(new / old - 2) < 0.1 else f"{new / old:.3g} times"
             headline = f"{self.subject} moved {how_far} as far as the baseline's by step {self.step}"
             detail = "Check the learning rate, its schedule, the clipping and the optimizer's settings."
         allowed = f"a factor of {1 + width:.3g}"

@@ -12,7 +12,7 @@ def suite(project):
     for name in ("cases/kontext.yaml", "cases/_ascend.yaml", "cases/_zero2.yaml"):
         project.write(name, (REPOSITORY / name).read_text(encoding="utf-8"))
     (project.path / "baselines/cpu").mkdir(parents=True)
-    for baseline in REPOSITORY.glob("baselines/cpu/Flux-Kontext-tiny_*"):
+    for baseline in REPOSITORY.glob("baselines/cpu/Flux-Kontext-*"):
         shutil.copy(baseline, project.path / "baselines/cpu")
     return project
 

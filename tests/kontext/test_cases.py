@@ -13,6 +13,7 @@ from pytest_fluxperf.cases.loader import Loader
 
 PRODUCTION = "Flux-Kontext_bs2_bf16_8p"
 SMOKE = [f"Flux-Kontext-tiny_bs2_{precision}_{devices}p" for precision in ("fp32", "bf16") for devices in (1, 2)]
+LIKE_PRODUCTION = ["Flux-Kontext-recipe_bs2_fp32_1p", "Flux-Kontext-recipe_bs2_bf16_2p"]
 EVERYWHERE = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1"}
 ON_NPUS = {
     "ASCEND_SLOG_PRINT_TO_STDOUT": "0",
@@ -77,6 +78,8 @@ def test_nightly_command_runs_the_production_recipe(suite, npus):
     assert settings["output_dir"].endswith(PRODUCTION)
     assert settings.items() >= SETTINGS.items()
     assert settings["params"].items() >= RECIPE.items()
+    # The launch adds each device's range of cores, which depends on this host.
+    variables["CPU_AFFINITY_CONF"] = variables["CPU_AFFINITY_CONF"].partition(",npu0:")[0]
     assert variables.items() >= {**EVERYWHERE, **ON_NPUS, "ASCEND_RT_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}.items()
     assert config.items() >= {"distributed_type": "DEEPSPEED", "num_processes": 8, "mixed_precision": "bf16"}.items()
     assert config["deepspeed_config"]["zero_stage"] == 2
@@ -106,8 +109,19 @@ def test_ascend_variables_are_set_on_npus_alone(accelerator):
 def test_no_two_cases_share_a_summary_log():
     cases = cases_on("cpu")
 
-    assert sorted(case.id for case in cases) == sorted([PRODUCTION, *SMOKE])
+    assert sorted(case.id for case in cases) == sorted([PRODUCTION, *SMOKE, *LIKE_PRODUCTION])
     assert len({(case.network, case.batch_size, case.devices) for case in cases}) == len(cases)
+
+
+@pytest.mark.parametrize("name", LIKE_PRODUCTION)
+def test_recipe_case_differs_from_production_only_in_its_inputs_and_sizes(name):
+    params = {case.id: case.params for case in cases_on("cpu")}
+    own, production = params[name], params[PRODUCTION]
+
+    different = {key for key in {*own, *production} if own.get(key) != production.get(key)}
+
+    sizes = {"model_name", "dataset_name", "resolution", "max_sequence_length"}
+    assert different == {*sizes, "checkpointing_steps", "npu_flash_attention"}
 
 
 @pytest.mark.parametrize("case", SMOKE)

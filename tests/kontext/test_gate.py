@@ -19,12 +19,12 @@ def smoke(suite, shared_cores, tmp_path_factory, worker_id):
     shared = (root if worker_id == "master" else root.parent) / "kontext-stages"
     shared.mkdir(exist_ok=True)
 
-    def run(case, *arguments, **variables):
+    def run(case, *arguments, name="tiny", **variables):
         variables |= {"FLUXPERF_CACHE_DIR": shared, "HF_DATASETS_CACHE": shared / "datasets"}
         if "FAULT" in variables:
             variables["PYTHONPATH"] = PLANTED
         # A stage's key holds the folder that it runs in.
-        done = suite.run("-k", f"tiny and {case}", f"--fluxperf-set=cwd={shared}", *arguments, **variables)
+        done = suite.run("-k", f"{name} and {case}", f"--fluxperf-set=cwd={shared}", *arguments, **variables)
         if suite.result["outcome"] == "skipped":
             pytest.skip(suite.result["headline"])
         assert done.ret == (suite.result["outcome"] == "failed")
@@ -62,6 +62,31 @@ def test_planted_fault_fails_on_the_loss(smoke, fault, case):
     assert result["failures"] == ["loss"]
     (curve,) = (check for check in result["checks"] if check["metric"] == "loss_curve")
     assert not curve["passed"]
+
+
+def test_recipe_case_is_green_with_other_cpu_instructions(smoke):
+    oldest = {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41", "MKL_CBWR": "COMPATIBLE"}
+
+    result = smoke("fp32_1p", name="recipe", **oldest)
+
+    assert result["outcome"] == "passed"
+    assert {"weights_direction", "weights_final_size"} < {check["metric"] for check in result["checks"]}
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "headline"),
+    [
+        ("doubled_rate", "fp32_1p", "the weights moved twice as far"),
+        ("dropped_condition", "fp32_1p", "the weights moved another way: "),
+        ("frozen_block", "fp32_1p", "of 32 stopped moving"),
+        ("unshared_gradients", "bf16_2p", "the weights moved another way on each rank"),
+    ],
+)
+def test_planted_fault_that_the_loss_hides_at_the_production_rate_fails_as_weights(smoke, fault, case, headline):
+    result = smoke(case, name="recipe", FAULT=fault)
+
+    assert result["failures"] == ["weights"]
+    assert headline in result["headline"]
 
 
 def test_steps_three_times_slower_fail_on_speed_alone(smoke, suite):

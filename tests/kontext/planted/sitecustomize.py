@@ -5,11 +5,35 @@ import sys
 import time
 
 
-def doubled_rate():
+def scale_rate(factor):
     import torch
 
     adamw = torch.optim.AdamW
-    torch.optim.AdamW = lambda weights, lr, **rest: adamw(weights, lr=2 * lr, **rest)
+    torch.optim.AdamW = lambda weights, lr, **rest: adamw(weights, lr=factor * lr, **rest)
+
+
+def zero_rate():
+    scale_rate(0)
+
+
+def doubled_rate():
+    scale_rate(2)
+
+
+def frozen_block():
+    """The last block's adapter gets no gradients, though the optimizer still holds it."""
+    from pytest_fluxperf.workloads.kontext import adapter
+
+    attach = adapter.attach
+
+    def without_gradients(transformer, params):
+        trained = attach(transformer, params)
+        for weight in transformer.single_transformer_blocks[-1].parameters():
+            if weight.requires_grad:
+                weight.register_hook(lambda gradient: 0 * gradient)
+        return trained
+
+    adapter.attach = without_gradients
 
 
 def dropped_condition():

@@ -1,0 +1,1 @@
+../../../../../../baselines/cpu/Flux-Kontext-recipe_bs2_fp32_1p.yaml
