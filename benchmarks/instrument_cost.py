@@ -31,9 +31,9 @@ def timed(owner: type, name: str) -> list[float]:
 
 
 def train(tensors: int) -> tuple[float, float]:
-    """Return the seconds a step that are spent in the instrument, and the part of that for copying the weights."""
+    """Return the seconds a step that are spent in the instrument, and the part of that for following the weights."""
     whole = timed(import_module("_fluxperf_instrument.hooks").Hooks, "call")
-    copying = timed(import_module("_fluxperf_instrument.weights").WeightTracker, "after_step")
+    for_weights = timed(import_module("_fluxperf_instrument.report").Report, "track_weights")
 
     import torch
 
@@ -45,8 +45,8 @@ def train(tensors: int) -> tuple[float, float]:
         optimizer.step()
         optimizer.zero_grad()
         if step == 0:
-            whole[0] = copying[0] = 0.0
-    return whole[0] / STEPS, copying[0] / STEPS
+            whole[0] = for_weights[0] = 0.0
+    return whole[0] / STEPS, for_weights[0] / STEPS
 
 
 def cost(tensors: int) -> list[float]:
@@ -66,9 +66,9 @@ def main() -> None:
 
     rows = []
     for tensors in (10, 1000):
-        seconds, copying = cost(tensors)
+        seconds, for_weights = cost(tensors)
         what = f"the instrument, with {tensors:,} tensors"
-        ours = f"{seconds * 1e6:.0f} µs a step, {copying * 1e6:.0f} of them for the weights"
+        ours = f"{seconds * 1e6:.0f} µs a step, {for_weights * 1e6:.0f} of them for the weights"
         rows.append(Row(what, ours, f"{seconds / STEP_SECONDS:.2%} of 20 ms", "< 1%", seconds < STEP_SECONDS / 100))
     report(rows)
 

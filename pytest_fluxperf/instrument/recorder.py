@@ -172,8 +172,9 @@ class Recorder:
         return self._clock.is_occasional(key, recent_steps=1)
 
     def _pause(self) -> None:
+        # The last steps should not have to wait for the end of a long evaluation.
         if not self._clock.is_paused:
-            self._report.flush()
+            self._flush()
         self._clock.pause()
 
     def _begin_update(self, optimizer: Any) -> bool:
@@ -209,8 +210,12 @@ class Recorder:
         if self._updated >= self._optimizers:
             self._end_step()
         else:
-            # The other optimizers of this step may follow, or an evaluation.
-            self._report.flush()
+            self._flush()
+
+    def _flush(self) -> None:
+        start = perf_counter()
+        self._report.flush()
+        self._clock.leave_out(perf_counter() - start)
 
     def _end_step(self) -> None:
         start = perf_counter()

@@ -105,3 +105,21 @@ def test_an_interpreter_without_fluxperf_loads_the_instrument(project):
     project.case(command=["python", QUICK, "50"], python=str(project.path / "bare/bin/python"), instrument=True)
     project.record()
     assert project.baseline["method"]["reader"] == "instrument"
+
+
+@pytest.mark.framework
+def test_a_silent_script_is_measured_under_paddles_launcher(project, shared_cores):
+    script = """
+        import paddle
+        paddle.distributed.init_parallel_env()
+        model = paddle.DataParallel(paddle.nn.Linear(4, 1))
+        optimizer = paddle.optimizer.SGD(0.1, parameters=model.parameters())
+        for _ in range(9):
+            model(paddle.randn([6, 4])).square().mean().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+    """
+    project.write("train.py", script)
+    project.case(command=["../train.py"], steps=9, instrument=True, devices=2, launcher="paddle")
+    project.run()
+    assert (len(saved_steps(project.output)), project.result["failures"]) == (9, ["no-baseline"])

@@ -13,7 +13,7 @@ class Framework:
     name = "torch"
 
     def describe(self):
-        return {"rank": 0, "world_size": 1, "device": "cpu"}
+        return {"rank": int(os.getenv("NODE_RANK", "0")), "world_size": int(os.getenv("NNODES", "1")), "device": None}
 
     def peak_memory_bytes(self):
         return None
@@ -32,6 +32,6 @@ recorder.add_optimizer(optimizer)
 recorder.hooks.wrap(Optimizer, "step", recorder.optimizer_step)
 backward = recorder.hooks.wrapped(lambda loss: None, lambda loss: recorder.backward(lambda: [(loss, None)]))
 for step in range(1, int(sys.argv[1]) + 1):
-    backward(1 / step)
+    backward(float("nan") if os.getenv("NAN_AT") == f"{os.getenv('NODE_RANK')}:{step}" else 1 / step)
     optimizer.step()
 exec(os.environ.get("AT_THE_END", ""))
