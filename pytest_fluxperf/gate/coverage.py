@@ -102,7 +102,8 @@ def _missing_steps(run: MeasuredRun, expected: tuple[int, str] | None) -> Fault 
         return Fault("no-metrics", "reported something that cannot be read", "\n".join(measurement.problems))
     other_work = measurement.metrics or measurement.outputs or measurement.checks or measurement.item_statuses
     if measurement.last_step is None:
-        if required_reports(run.case).steps and (run.case.workload or expected or not other_work):
+        is_training = required_reports(run.case).steps and (run.case.workload or expected or not other_work)
+        if is_training or run.case.instrument:
             return Fault("no-metrics", "reported no steps", run.looked_for)
     elif not (other_work or measurement.series):
         fix = "Report either, so that it can be checked."

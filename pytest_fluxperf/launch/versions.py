@@ -6,6 +6,7 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -40,11 +41,20 @@ def software_versions(interpreter: Interpreter) -> dict[str, str]:
     return {**versions, **dict(sorted(found.items()))}
 
 
+def is_relevant(package: str) -> bool:
+    return bool(_RELEVANT.fullmatch(package))
+
+
+def relevant_packages(folder_names: Iterable[str]) -> dict[str, str]:
+    """Return the versions that names such as `torch-2.7.1.dist-info` give. Of two for one package, the last counts."""
+    matches = filter(None, map(_METADATA.fullmatch, folder_names))
+    return {match[1].lower(): match[2] for match in matches if is_relevant(match[1].lower())}
+
+
 @cache
 def _installed(folder: str, modified: int) -> dict[str, str]:
     """Return the relevant packages in a folder. `modified` is only there to renew the cache when the folder changes."""
-    matches = filter(None, map(_METADATA.fullmatch, os.listdir(folder)))
-    return {match[1].lower(): match[2] for match in matches if _RELEVANT.fullmatch(match[1].lower())}
+    return relevant_packages(os.listdir(folder))
 
 
 @cache

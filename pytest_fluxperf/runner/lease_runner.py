@@ -19,6 +19,7 @@ from pytest_fluxperf.launch.executor import Executor, Launch, Lease, Process, Ru
 from pytest_fluxperf.launch.following import follow
 from pytest_fluxperf.launch.repro import write_repro
 from pytest_fluxperf.launch.supervisor.output import scrub
+from pytest_fluxperf.launch.versions import is_relevant
 from pytest_fluxperf.metrics.device_samples import read_device_samples
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.method import CURRENT, Method
@@ -103,12 +104,12 @@ class LeaseRunner:
             case=case,
             folder=files.folder,
             lease=self.lease,
-            versions={**(versions[0] if versions else {}), **readings.versions},
+            versions=_versions_of_the_run(versions[0] if versions else {}, readings.versions),
             end=end,
             measurement=measure(readings, case.measure, case.samples_per_step, stop_at, control.method),
             stop_at=stop_at,
             log_tail=last_words(files.log.path),
-            looked_for=files.log.parser.looked_for,
+            looked_for=files.looked_for,
             device_samples=read_device_samples(files.folder),
             warnings=tuple(_differences_between_nodes(self.lease, versions)),
         )
@@ -138,6 +139,12 @@ def make_logs_readonly(launches: Sequence[Launch]) -> None:
 
 def _stop_at(case: Case, control: RunControl) -> int | None:
     return min(filter(None, (control.window_end, case.stop_after)), default=None)
+
+
+def _versions_of_the_run(expected: Mapping[str, str], seen_inside: Mapping[str, str]) -> dict[str, str]:
+    """Prefer the packages that the training process had, since its script may have chosen another environment."""
+    of_the_host = {name: version for name, version in expected.items() if not (seen_inside and is_relevant(name))}
+    return {**of_the_host, **seen_inside}
 
 
 def _differences_between_nodes(lease: Lease, versions: Versions) -> Iterator[str]:

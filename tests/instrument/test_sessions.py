@@ -70,7 +70,9 @@ def test_no_step_fails_and_says_why(project):
     project.case(command=["python", "-I", "-c", "print('done')"], instrument=True)
     done = project.run("--update-baselines")
     assert project.result["failures"] == ["no-metrics"]
-    done.stdout.fnmatch_lines(["*saw no framework*", "*started with -I*", "*replaces PYTHONPATH*", "*container*"])
+    done.stdout.fnmatch_lines(
+        ["*reported no steps*", "*saw no framework*", "*started with -I*", "*replaces PYTHONPATH*", "*container*"]
+    )
 
 
 def test_the_log_gives_the_steps_if_the_instrument_saw_none_and_that_is_said(project):

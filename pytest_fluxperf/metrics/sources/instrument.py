@@ -9,7 +9,7 @@ from typing import Any
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import required_reports
 from pytest_fluxperf.launch.following import create_for_nodes
-from pytest_fluxperf.launch.versions import _METADATA, _RELEVANT
+from pytest_fluxperf.launch.versions import is_relevant, relevant_packages
 from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources import FileSource, Source
 
@@ -206,6 +206,5 @@ class _Lines:
 
 def _versions(python: str, installed: list[str], elsewhere: dict[str, str]) -> dict[str, str]:
     """Return the relevant versions. Of two installed packages with one name, the first on `sys.path` counts."""
-    found = {match[1].lower(): match[2] for match in map(_METADATA.fullmatch, reversed(installed)) if match}
-    found |= elsewhere
-    return {"python": python, **{name: found[name] for name in sorted(found) if _RELEVANT.fullmatch(name)}}
+    found = relevant_packages(reversed(installed)) | elsewhere
+    return {"python": python, **{name: found[name] for name in sorted(found) if is_relevant(name)}}

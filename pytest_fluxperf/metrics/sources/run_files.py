@@ -67,11 +67,14 @@ class RunFiles(Source):
                 file.writelines(step_lines(readings if self._uses_the_instrument else self.log.parser.readings))
         if not self._wants_the_instrument or self.instrument.has_steps:
             return readings
-        why = self.instrument.why_no_steps
-        if not readings.steps:
-            return replace(readings, problems=[*readings.problems, why])
         source = "steps file" if readings.reader == "steps" else "log"
-        return replace(readings, warnings=[*readings.warnings, f"its steps are from its {source}. {why}"])
+        note = f"its steps are from its {source}. {self.instrument.why_no_steps}"
+        return replace(readings, warnings=[*readings.warnings, note]) if readings.steps else readings
+
+    @property
+    def looked_for(self) -> str:
+        """What to tell a user whose run gave no steps."""
+        return self.instrument.why_no_steps if self._wants_the_instrument else self.log.parser.looked_for
 
     def went_on(self, after_traceback: str) -> bool:
         """Return whether the run carried on after a traceback, given what the log holds after it."""
