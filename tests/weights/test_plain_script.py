@@ -29,10 +29,7 @@ def test_faults_that_the_loss_does_not_show_fail_as_weights(script):
     project = script("bf16")
     project.record()
     assert project.baseline["weights"].keys() == {"step", "updates", "final_step", "final_updates"}
-    recorded = project.baselines[0].read_text()
-
-    project.record(**OTHER_INSTRUCTIONS)
-    assert project.baselines[0].read_text() == recorded
+    assert project.run(**OTHER_INSTRUCTIONS).ret == 0
 
     for fault, headline in {
         "zero_rate": "the weights did not move",
