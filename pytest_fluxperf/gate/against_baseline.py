@@ -9,7 +9,7 @@ from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import Rule, is_turned_off, rules_for
 from pytest_fluxperf.gate.verdict import Check, Verdict
-from pytest_fluxperf.gate.weights import check_weights
+from pytest_fluxperf.gate.weights import check_weights, has_report
 from pytest_fluxperf.wording import duration, first_few
 
 _LARGE_GAIN = 1.2
@@ -92,9 +92,10 @@ class _Judging:
         recorded, tolerance = self.figures.weights, self.run.case.tolerance_for("weights")
         reports, is_whole = self.run.measurement.weight_reports, self.run.end.succeeded and not self.match.shortened
         if recorded and tolerance and not self.resumed:
-            self.checks += check_weights(
-                recorded, reports, tolerance, whole_run=is_whole and not self.run.case.stop_after
-            )
+            whole_run = is_whole and not self.run.case.stop_after
+            self.checks += check_weights(recorded, reports, tolerance, whole_run=whole_run)
+            if whole_run and recorded.final_step and not has_report(reports, recorded.final_step):
+                self.warnings.append(f"its weights are not judged at step {recorded.final_step}, which has no report")
         elif reports:
             why = "the run resumed" if self.resumed else "the baseline has none; record it again"
             self.not_gated["weights"] = why if tolerance else "its tolerance is off"

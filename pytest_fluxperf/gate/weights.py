@@ -101,6 +101,11 @@ def tracking_error(reports: Reports) -> str | None:
     return next((str(report["error"]) for report in reports if "error" in report), None)
 
 
+def has_report(reports: Reports, step: int) -> bool:
+    """Return whether every rank has reported its weights at this step."""
+    return step in _by_step(reports)
+
+
 def reported_by(fingerprint: Fingerprint) -> int:
     """Return the step by which a run has written its report for the fingerprint's step."""
     return fingerprint.step + _REPORT_DELAY

@@ -41,6 +41,18 @@ def test_faults_that_the_loss_does_not_show_fail_as_weights(script):
         assert headline in project.result["headline"]
 
 
+def test_run_without_a_report_at_the_baselines_end_warns(script):
+    project = script()
+    project.record()
+    (path,) = project.baselines
+    path.write_text(path.read_text().replace("final_step: 20", "final_step: 21"))
+
+    done = project.run()
+
+    assert done.ret == 0
+    assert "its weights are not judged at step 21, which has no report" in done.stdout.str()
+
+
 def test_script_with_no_seed_is_gated_by_size_and_recording_says_so(script):
     project = script(loss="off")
 
