@@ -21,7 +21,7 @@ def long_run(count):
     seconds = Series(steps, (9 if step == 77_777 else 0.5 + step % 101 / 3001 for step in steps))
     run = SimpleNamespace(series={"loss": loss, "seconds": seconds}, speed=None, first_non_finite=None)
     match = SimpleNamespace(figures=Figures(curves={"loss": curve_of(loss)}))
-    attempt = SimpleNamespace(run=SimpleNamespace(measurement=run), match=match, verdict=Verdict())
+    attempt = SimpleNamespace(run=SimpleNamespace(device_samples=None, measurement=run), match=match, verdict=Verdict())
     return plots_of(Case.model_construct(network="net"), attempt)
 
 
