@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from kit.instrumented import Trainings
+from kit.instrumented import SCRIPTS, Trainings, run_python, source_of
 
 pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("instrument-torch")]
 
@@ -21,7 +21,8 @@ PAUSE, INSIDE = 0.4, 0.02
 
 @pytest.fixture(scope="module")
 def trainings(tmp_path_factory):
-    return Trainings("torch_trainings.py", tmp_path_factory.mktemp("torch"), [*LOOPS, "broken_instrument"])
+    compared = [*LOOPS, "accelerate_with_accumulation", "hugging_face", "lightning", "broken_instrument"]
+    return Trainings("torch_trainings.py", tmp_path_factory.mktemp("torch"), compared)
 
 
 @pytest.mark.parametrize("name", LOOPS)
@@ -30,7 +31,7 @@ def test_each_iteration_is_one_step_with_its_loss(trainings, name):
     assert len(trainings.series(name, "seconds")) == len(trainings.returned(name)["losses"])
 
 
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize("name", [*LOOPS, *TRAINERS])
 def test_losses_random_numbers_and_compiled_graphs_are_those_of_a_run_without_it(trainings, name):
     assert trainings.returned(name) == trainings.returned(name, "without")
 
@@ -75,6 +76,15 @@ def test_spawned_ranks_lose_no_step_and_a_nan_on_the_second_counts(trainings):
     assert list(readings.series["samples"].values) == [12] * 5
     assert all(map(math.isfinite, readings.series["loss"].values))
     assert readings.non_finite_loss[0] == 4
+
+
+def test_ranks_that_mp_spawn_starts_afresh_are_measured(tmp_path):
+    done = run_python(tmp_path, SCRIPTS / "spawning.py")
+    assert done.returncode == 0, done.stderr
+    readings = source_of(tmp_path).finish()
+    assert (list(readings.steps), readings.world_size) == ([1, 2, 3], 2)
+    assert list(readings.series["loss"].values) == [1.0, 0.25, 0.0625]
+    assert {report["rank"] for report in readings.weight_reports} == {0, 1}
 
 
 def test_an_error_in_the_instrument_leaves_the_training_alone(trainings):
