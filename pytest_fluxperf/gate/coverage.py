@@ -11,7 +11,7 @@ from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.holes import Hole, Rhythm, holes_against, own_holes
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import is_turned_off, rules_for
-from pytest_fluxperf.gate.weights import check_weights, tracking_error, unfit_weights
+from pytest_fluxperf.gate.weights import can_be_checked, tracking_error, unfit_weights
 from pytest_fluxperf.metrics.measurement import Measurement
 from pytest_fluxperf.metrics.method import FIRST_RELEASE
 from pytest_fluxperf.wording import first_few
@@ -215,9 +215,9 @@ def _lacking_figures(run: MeasuredRun, figures: Figures, shortened: bool, resume
     for name, (measured, recorded) in pairs.items():
         if measured is None and recorded is not None and not is_turned_off(case, name):
             yield name
-    if figures.weights and not resumed and (tolerance := case.tolerance_for("weights")):
-        is_reported = check_weights(figures.weights, measurement.weight_reports, tolerance, whole_run=False)
-        yield from [] if is_reported else [f"the weight update at step {figures.weights.step}"]
+    fingerprint = figures.weights if case.tolerance_for("weights") and not resumed else None
+    if fingerprint and not can_be_checked(fingerprint, measurement.weight_reports):
+        yield f"the weight update at step {fingerprint.step}"
     yield from (f"the check '{name}'" for name in figures.checks if name not in measurement.checks)
     loss, curve, tolerance = measurement.series.get("loss"), figures.curves.get("loss"), case.tolerance_for("loss")
     is_whole = not (resumed or measurement.has_gaps_by_design or run.reached_its_stop)

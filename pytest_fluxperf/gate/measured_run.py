@@ -47,13 +47,13 @@ class MeasuredRun:
         """Whether the run did all that its case asks for."""
         return not (self.faults or self.gaps or self.holes or self.zero_loss)
 
-    @property
+    @cached_property
     def sampled_memory_bytes(self) -> int | None:
         """The peak memory according to the driver, for a run that reports none itself."""
         samples = None if self.measurement.peak_memory_bytes else self.device_samples
         return samples.peak_memory_bytes if samples else None
 
-    @property
+    @cached_property
     def device_troubles(self) -> list[str]:
         """A sentence for each device that was throttled during the run, or shared with another program."""
         start = self.end.started

@@ -67,10 +67,11 @@ class Fingerprint(Model):
 def fingerprint_of(reports: Reports, last_step: int | None) -> Fingerprint | None:
     """Return the fingerprint to record, or None if the weights were not reported, never moved or are not finite."""
     steps = _by_step(reports)
-    if _first_not_finite(reports) is not None or not any(changed := _changed(steps).values()):
+    changed = _changed(steps) if _first_not_finite(reports) is None else {}
+    if not any(changed.values()):
         return None
-    enough = min(_ENOUGH_CHANGED, max(changed) / 2)
-    moving = [step for step, count in _changed(steps).items() if count >= enough]
+    enough = min(_ENOUGH_CHANGED, max(changed.values()) / 2)
+    moving = [step for step, count in changed.items() if count >= enough]
     # A script may count its steps otherwise than the instrument does, and a further run is stopped by its count.
     reachable = [step for step in moving if last_step is None or step <= last_step] or moving[:1]
     step = next((step for step in reachable if step >= _EARLIEST_STEP), reachable[-1])
@@ -104,6 +105,11 @@ def tracking_error(reports: Reports) -> str | None:
 def has_report(reports: Reports, step: int) -> bool:
     """Return whether every rank has reported its weights at this step."""
     return step in _by_step(reports)
+
+
+def can_be_checked(fingerprint: Fingerprint, reports: Reports) -> bool:
+    """Return whether `check_weights` has anything to judge: the fingerprint's step, or weights that are not finite."""
+    return has_report(reports, fingerprint.step) or _first_not_finite(reports) is not None
 
 
 def reported_by(fingerprint: Fingerprint) -> int:
