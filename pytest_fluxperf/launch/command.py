@@ -17,6 +17,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch import environment, vendor_settings
 from pytest_fluxperf.launch.executor import Launch, Lease, Request
 from pytest_fluxperf.launch.launchers import LAUNCHERS, NodeContext
+from pytest_fluxperf.node_files import name_on_node
 
 LOG = "train.log"
 STEPS = "steps.jsonl"
@@ -24,7 +25,7 @@ STEPS = "steps.jsonl"
 
 def log_name(rank: int) -> str:
     """Return the name of the log file of the node with this rank."""
-    return f"train.{rank}.log" if rank else LOG
+    return name_on_node(LOG, rank)
 
 
 def request_for(*cases: Case, alone: bool = False) -> Request:

@@ -26,6 +26,7 @@ from pytest_fluxperf.metrics.method import CURRENT, Method
 from pytest_fluxperf.metrics.progress import progress_text
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
+from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.runner.variant import Variant
 
@@ -72,7 +73,7 @@ class LeaseRunner:
     def start(self, variant: Variant, launches: Sequence[Launch]) -> tuple[Process, Versions]:
         """Start the launches, and leave a script beside each log that repeats the launch by hand."""
         for rank, launch in enumerate(launches):
-            write_repro(launch.log.with_name(f"repro.{rank}.sh" if rank else "repro.sh"), launch, variant.case.id)
+            write_repro(launch.log.with_name(name_on_node("repro.sh", rank)), launch, variant.case.id)
         versions = self._executor.versions(self.lease, variant.interpreter, self._observer)
         return self._executor.start(self.lease, launches), versions
 

@@ -3,13 +3,15 @@
 import json
 from dataclasses import asdict, dataclass
 
+from pytest_fluxperf.node_files import name_on_node
+
 VERSION = 1
 FILES = "device-samples*.jsonl"
 
 
 def file_name(rank: int) -> str:
     """Return the name of the file of the node with this rank."""
-    return f"device-samples.{rank}.jsonl" if rank else "device-samples.jsonl"
+    return name_on_node("device-samples.jsonl", rank)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pytest_fluxperf.launch.following import create_for_nodes
 from pytest_fluxperf.launch.versions import is_relevant, relevant_packages
 from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources import FileSource, Source
+from pytest_fluxperf.node_files import name_on_node
 
 READER = "instrument"
 _WHY_NOT_LOADED = """\
@@ -28,7 +29,7 @@ def is_instrumented(case: Case) -> bool:
 
 def file_name(node: int) -> str:
     """Return the name of the file to which the processes of the node with this rank report."""
-    return f"instrument.{node}.jsonl" if node else "instrument.jsonl"
+    return name_on_node("instrument.jsonl", node)
 
 
 class _Process:
