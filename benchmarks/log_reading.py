@@ -12,7 +12,8 @@ from pathlib import Path
 
 from harness import Row, report
 
-from pytest_fluxperf.cases.schema import Case, ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
+from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.metrics.sources.log import LogParser
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
 

@@ -11,6 +11,8 @@ Failure = Literal[
     "memory",
     "accuracy",
     "weights",
+    "reference",
+    "undecided",
     "no-baseline",
     "stale-baseline",
     "crash",

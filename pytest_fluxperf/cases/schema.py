@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_v
 
 from pytest_fluxperf.cases import values
 from pytest_fluxperf.cases.document import Place, Table, Text
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.values import Accelerator, Count, Model, Tolerance, ToleranceOrOff, typed_as
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.redaction import is_secret
@@ -77,23 +78,6 @@ class Launcher(Model):
         if self.config_file and self.name != "accelerate":
             raise ValueError("only accelerate takes a 'config_file'; remove it")
         return self
-
-
-class ReaderChoice(Model):
-    name: Annotated[str, BeforeValidator(values.folded)] = "auto"
-    pattern: str | None = None
-    """A regular expression with named groups: step, loss, seconds, and further series."""
-
-    @field_validator("pattern")
-    @classmethod
-    def _has_groups(cls, pattern: str) -> str:
-        try:
-            groups = re.compile(pattern).groupindex
-        except (re.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"correct the regular expression ({error})") from error
-        if not groups:
-            raise ValueError(r"name what to read, such as (?P<step>\d+) and (?P<loss>\S+)")
-        return pattern
 
 
 class Measure(Model):
@@ -225,6 +209,8 @@ class Origin:
     """Why the overrides cannot be applied, if so. The case is then loaded without them, and refused if it is to run."""
     lost_its_window: bool = False
     """The command line ends the run before its window starts, so all its steps are measured."""
+    loads_instrument: bool = False
+    """A policy needs the instrument in the run. The steps still come from where the case says."""
 
     @property
     def overridden(self) -> bool:
@@ -259,6 +245,10 @@ class Case(Settings):
         """Return the keys that make a baseline stale, as they are written and as a baseline holds them."""
         written = {**self.origin.written, "instrument": self.instrument}
         return {key: _masked(values.canonical(written[key])) for key in DEFINING_KEYS if written.get(key)}
+
+    def with_instrument_loaded(self) -> "Case":
+        """Return the case with the instrument loaded into its runs, whether or not it gives the steps."""
+        return self.model_copy(update={"origin": replace(self.origin, loads_instrument=True)})
 
     def inherits_tolerance(self, metric: str) -> bool:
         """Return whether the metric's tolerance comes from `defaults` or `extends`, and not from the case itself."""

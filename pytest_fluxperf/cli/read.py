@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_fluxperf import registry
-from pytest_fluxperf.cases.schema import Measure, ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
+from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved

@@ -9,6 +9,7 @@ alone, runs on Python 3.8 and later, and imports its own modules by relative nam
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from functools import partial
 from types import ModuleType
@@ -16,6 +17,8 @@ from types import ModuleType
 from .importing import when_imported
 
 _FRAMEWORKS = ("torch", "paddle")
+# For each variable that is set, the module's `attach` is called with the framework, the recorder and the value.
+_ADDITIONS: dict[str, str] = {}
 
 
 def start(path: str) -> None:
@@ -26,6 +29,9 @@ def start(path: str) -> None:
 
 def _attach(path: str, framework: ModuleType) -> None:
     try:
-        importlib.import_module(f".with_{framework.__name__}", __name__).attach(framework, path)
+        recorder = importlib.import_module(f".with_{framework.__name__}", __name__).attach(framework, path)
+        for variable, module in _ADDITIONS.items():
+            if value := os.environ.get(variable):
+                importlib.import_module(f".{module}", __name__).attach(framework, recorder, value)
     except Exception as error:
         sys.stderr.write(f"fluxperf: the instrument did not start: {error!r}\n")

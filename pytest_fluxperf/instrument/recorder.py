@@ -33,6 +33,8 @@ class Recorder:
         self.hooks = Hooks(lambda error: self._report.write_error(error))
         self._optimizers: set[int] = set()
         """The identities of the optimizers that exist."""
+        self.after_step: list[Callable[[int], None]] = []
+        """Functions that are called with the number of each step that has ended. Their time is no step time."""
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(lambda: self.hooks.call(self._note_crash))
@@ -223,6 +225,8 @@ class Recorder:
         step.number = self._steps = self._steps + 1
         self._clock.next_step()
         self._report.add(step)
+        for function in self.after_step:
+            function(step.number)
         self._clock.leave_out(perf_counter() - start)
 
     def _note_update_without_backward(self) -> None:

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_READS = 2.0
 
 
-def attach(paddle: Any, path: str) -> None:
+def attach(paddle: Any, path: str) -> Recorder:
     device = PaddleDevice(paddle)
     recorder = Recorder(path, device)
     recorder.hooks.call(_PaddleHooks(paddle, device, recorder).install)
+    return recorder
 
 
 class _Copy:

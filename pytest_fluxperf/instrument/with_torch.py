@@ -25,10 +25,11 @@ _SAVING = {
 }
 
 
-def attach(torch: Any, path: str) -> None:
+def attach(torch: Any, path: str) -> Recorder:
     device = TorchDevice(torch)
     recorder = Recorder(path, device)
     recorder.hooks.call(_TorchHooks(torch, device, recorder).install)
+    return recorder
 
 
 class _AfterEvent:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_fluxperf import instrument
@@ -30,6 +30,12 @@ class Variant:
     stages: Mapping[str, Path]
     """The folders that its `prepare` stages have filled, by name."""
     cache: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Further variables, which tell the instrument what else to do."""
+
+    def instrumented(self, **variables: str) -> "Variant":
+        """Return the variant with the instrument loaded, and with these further variables for it."""
+        return replace(self, case=self.case.with_instrument_loaded(), variables={**self.variables, **variables})
 
     @property
     def interpreter(self) -> Interpreter:
@@ -51,6 +57,7 @@ class Variant:
         inherited = launch.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
         variables = {
             **launch.variables,
+            **self.variables,
             "PYTHONPATH": os.pathsep.join(filter(None, (str(startup), inherited))),
             "FLUXPERF_INSTRUMENT": str(report),
         }

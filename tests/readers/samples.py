@@ -3,7 +3,8 @@
 import json
 from itertools import pairwise
 
-from pytest_fluxperf.cases.schema import Measure, ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
+from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.log import LogParser

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from pytest_fluxperf.cases.schema import ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.metrics.method import FIRST_RELEASE
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.log import LogParser

@@ -24,7 +24,7 @@ It needs Python 3.8 or later, and sees the optimizers of PyTorch and of Paddle's
 
 
 def is_instrumented(case: Case) -> bool:
-    return case.instrument or required_reports(case).weights
+    return case.instrument or case.origin.loads_instrument or required_reports(case).weights
 
 
 def file_name(node: int) -> str:

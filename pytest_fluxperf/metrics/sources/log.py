@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytest_fluxperf import registry
-from pytest_fluxperf.cases.schema import ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.parsing.announcements import announcements, possible_kinds
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions

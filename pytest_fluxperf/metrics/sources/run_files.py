@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.cases.schema import Case, ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
+from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.launch.command import STEPS, log_name
 from pytest_fluxperf.launch.following import create_for_nodes, current_status
 from pytest_fluxperf.metrics.method import CURRENT, Method

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.cases.schema import ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.decoding import encoding_of
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.launch.crashes.diagnosis import hidden_crash
