@@ -18,7 +18,7 @@ from .importing import when_imported
 
 _FRAMEWORKS = ("torch", "paddle")
 # For each variable that is set, the module's `attach` is called with the framework, the recorder and the value.
-_ADDITIONS: dict[str, str] = {}
+_ADDITIONS = {"FLUXPERF_TURNS": "turns", "FLUXPERF_TRACE": "tracing"}
 
 
 def start(path: str) -> None:
