@@ -50,7 +50,7 @@ def _value(key: str, node: Any, variables: Variables) -> Any:
     node = variables.fill(node)
     if key == "cwd" or (key == "python" and isinstance(node, str) and "/" in node):
         return _absolute(node)
-    if key in ("launcher", "reader", "measure", "tolerance") and isinstance(node, dict):
+    if key in ("launcher", "reader", "measure", "tolerance", "reference") and isinstance(node, dict):
         return {k: _absolute(v) if k == "config_file" else v for k, v in node.items() if v is not None}
     return node
 

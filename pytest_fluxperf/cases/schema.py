@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_v
 from pytest_fluxperf.cases import values
 from pytest_fluxperf.cases.document import Place, Table, Text
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
+from pytest_fluxperf.cases.reference import Reference, with_platform
 from pytest_fluxperf.cases.values import Accelerator, Count, Model, Tolerance, ToleranceOrOff, typed_as
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.redaction import is_secret
@@ -177,6 +178,10 @@ class Settings(Model):
     measure: Measure = Measure()
     tolerance: dict[str, ToleranceOrOff] = Field(default_factory=dict)
     """For throughput, loss, memory or any metric: 5%, {rel: 5%, abs: 0.001, better: higher}, exact or off."""
+    reference: Annotated[Reference | None, BeforeValidator(with_platform, json_schema_input_type=Reference | str)] = (
+        None
+    )
+    """A platform whose baseline the loss is judged by as well, or {platform, first_loss, mean_loss, throughput}."""
     timeout: values.Limit = None
     stall_timeout: values.Limit = 35 * 60.0
     """The longest time with no new step and no output."""

@@ -50,6 +50,11 @@ class Supervised:
         self._send(json.dumps({**_orders(launch, self._mark), "locks": locks}, default=str))
         self._sampler = Sampler(launch.sampling, self._supervisor.pid) if launch.sampling else None
 
+    @property
+    def pid(self) -> int:
+        """The supervisor's process id. Every process of the run is a descendant of it."""
+        return self._supervisor.pid
+
     def wait(self, seconds: float) -> Run | None:
         ready = select.poll()
         ready.register(self._answer, select.POLLIN)
