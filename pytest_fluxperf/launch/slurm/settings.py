@@ -4,10 +4,10 @@ import re
 import shlex
 import shutil
 import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-
-import pytest
 
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.cases.values import folded, seconds_or_off
@@ -19,7 +19,6 @@ from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.launch.slurm.executor import SlurmExecutor
 from pytest_fluxperf.launch.slurm.partition import capacity, share_per_device
 from pytest_fluxperf.launch.slurm.submission import Cluster
-from pytest_fluxperf.plugin import options, xdist_api
 
 _COMMANDS = ("srun", "squeue", "scancel")
 # These flags would change the job's nodes or tasks, redirect the agents' messages, or hide the job's number.
@@ -31,13 +30,10 @@ _SETS_CPUS = re.compile(r"--cpus-per-|--exclusive|-c")
 _SETS_MEMORY = re.compile(r"--mem(?:-per-\w+)?=")
 
 
-def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float, idle: bool) -> SlurmExecutor:
+def slurm_executor(
+    cluster: Cluster, request: PoolRequest, cpus_per_device: str, cleanup: ExitStack, idle: bool
+) -> SlurmExecutor:
     """Return the Slurm executor. An `idle` run, such as a dry run, submits nothing and needs no cluster."""
-    cluster = _cluster(config, request, patience)
-    if sent := xdist_api.received_by_worker(config):
-        cpus, memory = map(int, sent["fluxperf_device_share"].split())
-        cluster = replace(cluster, cpus_per_device=cpus, memory_per_device=memory)
-        return SlurmExecutor(cluster, int(sent["fluxperf_pool_size"]), Path(sent["fluxperf_pool_folder"]))
     if request.ids:
         flag = FAMILIES[request.accelerator].flag
         raise FluxperfError(f"Slurm chooses the devices, so the pool cannot name ids; give {flag} a count or 'all'")
@@ -45,7 +41,7 @@ def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float,
         if missing := [command for command in _COMMANDS if not shutil.which(command)]:
             raise FluxperfError(f"{missing[0]} is not on PATH; run pytest on a login node of the Slurm cluster")
         size = request.count or capacity(cluster)
-        cluster, warnings = _with_share(cluster, options.ini_text(config, "fluxperf_slurm_cpus_per_device"))
+        cluster, warnings = _with_share(cluster, cpus_per_device)
     except FluxperfError as error:
         if not idle:
             raise
@@ -54,18 +50,24 @@ def slurm_executor(config: pytest.Config, request: PoolRequest, patience: float,
         folder = Path(tempfile.mkdtemp(prefix="fluxperf-slurm-"))
     except OSError as error:
         raise cannot_write(Path(error.filename or "/tmp"), error) from error
-    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
     return SlurmExecutor(cluster, size, folder, warnings)
 
 
-def for_workers(executor: Executor) -> dict[str, str]:
-    """Return what the controller sends to each xdist worker, so that all of them share one pool."""
+def describe_cluster(executor: Executor) -> dict[str, str]:
+    """Return what `join_cluster` needs, so that several processes share one pool."""
     assert isinstance(executor, SlurmExecutor)
     return {
         "fluxperf_pool_size": str(executor.size),
         "fluxperf_pool_folder": str(executor.folder),
         "fluxperf_device_share": f"{executor.cluster.cpus_per_device} {executor.cluster.memory_per_device}",
     }
+
+
+def join_cluster(cluster: Cluster, description: Mapping[str, str]) -> SlurmExecutor:
+    cpus, memory = map(int, description["fluxperf_device_share"].split())
+    cluster = replace(cluster, cpus_per_device=cpus, memory_per_device=memory)
+    return SlurmExecutor(cluster, int(description["fluxperf_pool_size"]), Path(description["fluxperf_pool_folder"]))
 
 
 def _with_share(cluster: Cluster, cpus_per_device: str) -> tuple[Cluster, list[str]]:
@@ -85,9 +87,11 @@ def _with_share(cluster: Cluster, cpus_per_device: str) -> tuple[Cluster, list[s
     ]
 
 
-def _cluster(config: pytest.Config, request: PoolRequest, patience: float) -> Cluster:
+def cluster_of(ini: Callable[[str], str], request: PoolRequest, patience: float) -> Cluster:
+    """Check the ini options for Slurm, and return the settings of each job."""
+
     def setting(name: str) -> str:
-        return options.ini_text(config, f"fluxperf_slurm_{name}")
+        return ini(f"fluxperf_slurm_{name}")
 
     def wrong(name: str, fix: object) -> FluxperfError:
         return FluxperfError(f"fluxperf_slurm_{name} cannot be '{setting(name)}'; {fix}")
