@@ -1,5 +1,7 @@
 """Finds the project that a command is run in, by the same files as pytest does."""
 
+import os
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any
 import iniconfig
 
 from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.commit import has_uncommitted_changes
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report.files import RESULTS_FOLDER
 
@@ -37,10 +40,14 @@ class Project:
     section: str | None = None
     options: dict[str, Any] | None = None
 
+    def text(self, option: str, default: str = "") -> str:
+        """Return the value of an ini option."""
+        written = (self.options or {}).get(option, default)
+        return str(written[0] if isinstance(written, list) and written else written).strip()
+
     def path(self, option: str) -> Path | None:
         """Return the path that an ini option names, or None if the option is not set."""
-        written = (self.options or {}).get(option, "")
-        text = str(written[0] if isinstance(written, list) and written else written).strip()
+        text = self.text(option)
         return (self.root / Path(text).expanduser()).resolve() if text else None
 
     @property
@@ -48,8 +55,30 @@ class Project:
         return self.path("fluxperf_baselines") or self.root / "baselines"
 
     @property
+    def cache(self) -> Path:
+        return Path.cwd() / (os.environ.get("FLUXPERF_CACHE_DIR") or self.root / ".fluxperf-cache")
+
+    @property
     def not_cases(self) -> list[Path]:
-        return [self.baselines, self.root / RESULTS_FOLDER]
+        return [self.baselines, self.root / RESULTS_FOLDER, self.cache]
+
+    @property
+    def added_arguments(self) -> list[str]:
+        """The arguments that pytest puts in front of its command line: `addopts`, and then PYTEST_ADDOPTS."""
+        written = (self.options or {}).get("addopts", "")
+        try:
+            own = list(map(str, written)) if isinstance(written, list) else shlex.split(str(written))
+            return own + shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+        except ValueError as error:
+            where = f"'addopts' in {shown(self.file or self.root)}, or PYTEST_ADDOPTS,"
+            raise FluxperfError(f"{where} cannot be read ({error}); correct it") from error
+
+    def has_uncommitted_changes(self, output: Path) -> bool:
+        """Return whether a file differs from the commit. What fluxperf itself writes does not count."""
+        written = [*self.not_cases, output, self.path("fluxperf_summary_dir"), self.path("fluxperf_history")]
+        # A setting such as `fluxperf_baselines = .` must not hide the whole project.
+        ours = [path.resolve() for path in written if path and not self.root.is_relative_to(path.resolve())]
+        return has_uncommitted_changes(self.root, lambda file: any(map(file.is_relative_to, ours)))
 
     @property
     def cases(self) -> Path:
