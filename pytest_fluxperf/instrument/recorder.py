@@ -35,6 +35,8 @@ class Recorder:
         """The identities of the optimizers that exist."""
         self.after_step: list[Callable[[int], None]] = []
         """Functions that are called with the number of each step that has ended. Their time is no step time."""
+        self.waits_for_the_device: Callable[[int], bool] | None = None
+        """Says of a step's number whether its time must include all the work that it has given to the device."""
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(lambda: self.hooks.call(self._note_crash))
@@ -165,6 +167,10 @@ class Recorder:
             yield
             self._pause()
 
+    def write_everything(self) -> None:
+        """Wait for the figures of all steps so far, and write them. The process is about to be ended."""
+        self._report.finish()
+
     @property
     def _is_evaluating(self) -> bool:
         model = self._evaluated_model() if self._evaluated_model else None
@@ -198,6 +204,8 @@ class Recorder:
         if not (part.backwards or part.has_gradients or self._updated):
             self._note_update_without_backward()
             return
+        if self.waits_for_the_device and self.waits_for_the_device(self._steps + 1):
+            self._framework.wait_for_the_device()
         seconds, paused_seconds = self._clock.split()
         step.seconds, step.ended_at = step.seconds + seconds, time()
         step.paused_seconds += paused_seconds

@@ -8,9 +8,11 @@ from __future__ import annotations
 import json
 import os
 import re
+import threading
 import time
 import traceback
 from collections import deque
+from contextlib import suppress
 from typing import Any, Protocol
 
 from . import weights
@@ -36,10 +38,13 @@ class Framework(Protocol):
     name: str
 
     def describe(self) -> dict[str, Any]:
-        """Return the `rank`, the `world_size`, the `device` and, on a GPU, the `uuids`."""
+        """Return the `rank`, the `world_size`, the `device` and, where they are known, `uuids` and `memory_bytes`."""
 
     def peak_memory_bytes(self) -> int | None:
         """Return the peak memory of the tensors on the accelerator, or None on the CPU."""
+
+    def wait_for_the_device(self) -> None:
+        """Wait until the device has done all its work. Only a comparison that takes turns asks for this."""
 
     def device_seconds(self) -> Number | None:
         """Return the device's time since the last call, or None if the host's clock is to be used."""
@@ -99,6 +104,8 @@ class Report:
         """Describe the process, and start the tracker of the weights. Call it before the first update."""
         self.has_started = True
         facts = self._framework.describe()
+        if facts["device"] == "cpu":
+            facts["memory_bytes"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.write(**facts)
         if facts["rank"] == 0:
             self.write(software=describe_software())
@@ -128,6 +135,7 @@ class Report:
             record = step.record()
             if step.number <= _FIRST_STEPS or step.number % _MEMORY_INTERVAL == 0:
                 record["peak_memory_bytes"] = self._peak_memory_bytes()
+                record["background"] = _background_workers()
             self.write(**record)
         self.track_weights("poll")
 
@@ -156,6 +164,16 @@ class Report:
     def _turn_off_tracker(self, error: Exception) -> None:
         self._tracker = None
         self.write(warning=f"the instrument stopped following the weights after an error: {_described(error)}")
+
+
+def _background_workers() -> int:
+    """Return how many processes or threads may be working ahead of the steps, as those of a data loader do."""
+    children = 0
+    # A kernel may be built without this file. A loader with worker processes also has a thread for each.
+    with suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as file:
+        children = len(file.read().split())
+    # tqdm keeps a thread that only watches its bars.
+    return max(children, sum(type(thread).__name__ != "TMonitor" for thread in threading.enumerate()) - 1)
 
 
 def _described(error: Exception) -> str:

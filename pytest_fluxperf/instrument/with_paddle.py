@@ -59,6 +59,10 @@ class PaddleDevice:
     def device_seconds(self) -> None:
         return None
 
+    def wait_for_the_device(self) -> None:
+        if self._paddle.get_device() != "cpu":
+            self._paddle.device.synchronize()
+
     def describe(self) -> dict[str, Any]:
         distributed = self._paddle.distributed
         has_joined = distributed.is_initialized()

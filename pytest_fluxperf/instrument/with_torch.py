@@ -94,7 +94,13 @@ class TorchDevice:
         if self.device and self.device.type == "cuda":
             devices = map(accelerator.get_device_properties, self._indices())
             facts["uuids"] = [str(device.uuid) for device in devices if hasattr(device, "uuid")]
+        if hasattr(accelerator, "get_device_properties"):
+            facts["memory_bytes"] = getattr(accelerator.get_device_properties(self.device), "total_memory", None)
         return facts
+
+    def wait_for_the_device(self) -> None:
+        if hasattr(self._accelerator, "synchronize"):
+            self._accelerator.synchronize(self.device)
 
     def peak_memory_bytes(self) -> int | None:
         accelerator = self._accelerator

@@ -70,6 +70,15 @@ class LeaseRunner:
         make_logs_readonly(launches)
         return self.measure(variant.case, end, files, versions, control)
 
+    def run_program(self, launches: Sequence[Launch], title: str, cooldown: float) -> Run:
+        """Run a program of fluxperf's own on the lease, and return how it ended. Nothing is measured."""
+        self._wait_for_devices()
+        self._observer.show("running", title)
+        process = self._executor.start(self.lease, launches)
+        end = follow(process, lambda: "interrupted" if self._observer.cancelled() else None)
+        self._rested_at, self._survivors = time.monotonic() + cooldown, end.survivors
+        return end
+
     def start(self, variant: Variant, launches: Sequence[Launch]) -> tuple[Process, Versions]:
         """Start the launches, and leave a script beside each log that repeats the launch by hand."""
         for rank, launch in enumerate(launches):

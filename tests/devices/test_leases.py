@@ -13,7 +13,7 @@ import pytest
 
 from kit.project import REPOSITORY, wait_until
 from pytest_fluxperf.devices.device import Device
-from pytest_fluxperf.devices.ports import _ephemeral, take_ports
+from pytest_fluxperf.devices.ports import ephemeral_ports, take_ports
 from pytest_fluxperf.devices.queue import queue_for
 from pytest_fluxperf.observer import Observer
 
@@ -83,11 +83,11 @@ def test_pair_gets_an_aligned_block():
     assert [[d.id for d in Waiter(DEVICES, count).hold.devices] for count in (1, 2)] == [[0], [2, 3]]
 
 
-def test_port_blocks_are_distinct_and_outside_the_ephemeral_range():
+def test_port_blocks_are_distinct_and_outside_theephemeral_ports_range():
     taken = [take_ports() for _ in range(20)]
     ports = [port for block, _ in taken for port in (block.master, block.service, *block.paddle, *block.hccl)]
     assert len(set(ports)) == len(ports)
-    assert not set(ports) & {*_ephemeral(), 29500}
+    assert not set(ports) & {*ephemeral_ports(), 29500}
     assert all(len(block.hccl) == 32 for block, _ in taken)
     for _, lock in taken:
         os.close(lock)

@@ -32,11 +32,15 @@ def file_name(node: int) -> str:
     return name_on_node("instrument.jsonl", node)
 
 
-class _Process:
+class Trainer:
     """What one process has reported of its training."""
 
-    def __init__(self) -> None:
-        self.rank = 0
+    def __init__(self, node: int) -> None:
+        self.node, self.rank = node, 0
+        self.memory_bytes: int | None = None
+        """The memory of its device. On the CPU, that is the host's."""
+        self.background = 0
+        """How many processes or threads work beside its steps."""
         self.readings = Readings(reader=READER)
         self.error: str | None = None
 
@@ -48,8 +52,8 @@ class InstrumentSource(Source):
         self._case = case
         self._common = Readings()
         """What belongs to the whole run."""
-        self._processes: dict[tuple[int, int], _Process] = {}
-        self._trainers: dict[int, _Process] = {}
+        self._processes: dict[tuple[int, int], Trainer] = {}
+        self.trainers: dict[int, Trainer] = {}
         """For each rank, the process that was the last to start its steps."""
         self._framework: str | None = None
         self._optimizer: str | None = None
@@ -64,11 +68,16 @@ class InstrumentSource(Source):
     @property
     def has_steps(self) -> bool:
         """Whether there are steps, and no error has turned the instrument off after them."""
-        return bool(self._trainers) and not self.error
+        return bool(self.trainers) and not self.error
+
+    @property
+    def has_one_training(self) -> bool:
+        """Whether each rank has trained in one process only."""
+        return sum(bool(process.readings.steps) for process in self._processes.values()) == len(self.trainers)
 
     @property
     def error(self) -> str | None:
-        processes = self._trainers.values() or self._processes.values()
+        processes = self.trainers.values() or self._processes.values()
         return next((process.error for process in processes if process.error), None)
 
     @property
@@ -102,14 +111,17 @@ class InstrumentSource(Source):
         """Take in one line of a node's file."""
         common, key = self._common, (node, record["pid"])
         if "rank" in record or key not in self._processes:
-            self._processes[key] = _Process()
+            self._processes[key] = Trainer(node)
         process = self._processes[key]
         match record:
             case {"step": step}:
                 self._take_step(process, int(step), record)
             case {"rank": rank, "world_size": size, "device": device}:
                 process.rank, process.readings.world_size, process.readings.device = int(rank), size, device
-                process.readings.uuids = tuple(record.get("uuids", ()))
+                process.readings.uuids, process.memory_bytes = (
+                    tuple(record.get("uuids", ())),
+                    record.get("memory_bytes"),
+                )
             case {"weights": report}:
                 common.weight_reports.append(report)
             case {"software": software}:
@@ -124,15 +136,16 @@ class InstrumentSource(Source):
                 self._framework = self._framework or record.get("imported")
                 self._optimizer = self._optimizer or record.get("optimizer")
 
-    def _take_step(self, process: _Process, step: int, record: dict[str, Any]) -> None:
+    def _take_step(self, process: Trainer, step: int, record: dict[str, Any]) -> None:
         if not process.readings.steps:
-            if process.rank in self._trainers and self._case.instrument:
+            if process.rank in self.trainers and self._case.instrument:
                 self._warn("several processes trained as the same rank, and the instrument gives the last one's steps")
-            self._common.rewinds += bool(self._trainers)
-            self._trainers[process.rank] = process
+            self._common.rewinds += bool(self.trainers)
+            self.trainers[process.rank] = process
         names = ("seconds", "loss", "samples", "peak_memory_bytes")
         values = {name: float(record[name]) for name in names if record.get(name) is not None}
         process.readings.add(step, values)
+        process.background = max(process.background, record.get("background", 0))
         self._common.note_loss(step, values.get("loss", 0.0))
         self.last_step_at = max(self.last_step_at, record.get("at", 0.0))
 
@@ -141,7 +154,7 @@ class InstrumentSource(Source):
             self._common.warnings.append(warning)
 
     def _merged(self) -> Readings:
-        ranks = [self._trainers[rank].readings for rank in sorted(self._trainers)]
+        ranks = [self.trainers[rank].readings for rank in sorted(self.trainers)]
         if not ranks:
             return replace(self._common, series={})
 
@@ -168,7 +181,7 @@ class InstrumentSource(Source):
 
     def _samples(self) -> Series | None:
         """Return the samples of each step over all ranks, unless most steps have no count."""
-        ranks = [process.readings for process in self._trainers.values()]
+        ranks = [process.readings for process in self.trainers.values()]
         counted = [
             rank.series["samples"] for rank in ranks if len(rank.series.get("samples", ())) * 2 > len(rank.steps)
         ]

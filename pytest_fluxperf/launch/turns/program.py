@@ -1,0 +1,97 @@
+"""The program that gives the turns on one node. The sides go in the order A B, B A, A B and so on."""
+
+import base64
+import os
+import pickle
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pytest_fluxperf.devices.ports import ephemeral_ports
+from pytest_fluxperf.launch.turns import ORDERS, OUTCOME, Orders, Outcome
+from pytest_fluxperf.launch.turns.side import Side, has_spoken
+
+_SECONDS_TO_MEET = 120.0
+# Libraries keep files here that all their processes share on purpose.
+_SHARED_FOLDERS = ("/dev/", "/proc/", "/sys/", "/run/")
+
+
+def main() -> None:
+    orders: Orders = pickle.loads(base64.b64decode(os.environ.pop(ORDERS)))
+    nodes = _meet_the_other_nodes(orders)
+    with tempfile.TemporaryDirectory(prefix="fluxperf-turns-") as folder:
+        sides = [Side(player, orders.schedule, f"{folder}/{index}") for index, player in enumerate(orders.players)]
+        failed, clash = _play(orders, sides, nodes)
+        for node in nodes:
+            node.close()
+        for side in sides:
+            side.stop()
+        outcome = Outcome((sides[0].ending(), sides[1].ending()), failed, clash)
+    print(OUTCOME.dump_json(outcome).decode())
+
+
+def order_of_turns(turns: int) -> Iterator[int]:
+    """Yield the side of each turn. A drift in the host's speed then favours neither."""
+    for turn in range(turns):
+        yield from (1, 0) if turn % 2 else (0, 1)
+
+
+def _play(orders: Orders, sides: list[Side], nodes: list[socket.socket]) -> tuple[int | None, str | None]:
+    """Give all the turns. Return the side that failed, or else what the sides would clash over."""
+    for count, index in enumerate(order_of_turns(orders.schedule.turns + 1)):
+        if not sides[index].take_turn(nodes):
+            return index, None
+        if count == 0 and (clash := _fixed_port(sides[0], orders)):
+            return None, clash
+        if count == 1 and (clash := _common_file(*sides)):
+            return None, clash
+        if not _wait_for_the_other_nodes(nodes, is_first=orders.rank == 0):
+            return index, None
+    return None, None
+
+
+def _fixed_port(side: Side, orders: Orders) -> str | None:
+    """Look for a port that the script chose. The other side could mistake this side's server on it for its own."""
+    ephemeral = ephemeral_ports()
+    fixed = [port for port in side.listening_ports() if port not in orders.ports.block and port not in ephemeral]
+    return f"the port {min(fixed)}" if fixed else None
+
+
+def _common_file(first: Side, second: Side) -> str | None:
+    common = [path for path in first.written_files() & second.written_files() if not path.startswith(_SHARED_FOLDERS)]
+    return f"the file {min(common)}" if common else None
+
+
+def _meet_the_other_nodes(orders: Orders) -> list[socket.socket]:
+    """Connect each further node to the first one, and return this node's connections."""
+    if len(orders.addresses) == 1:
+        return []
+    address = (orders.addresses[0], orders.ports.turns)
+    if orders.rank == 0:
+        with socket.create_server(("", orders.ports.turns)) as server:
+            server.settimeout(_SECONDS_TO_MEET)
+            nodes = [server.accept()[0] for _ in orders.addresses[1:]]
+    else:
+        nodes, deadline = [], time.monotonic() + _SECONDS_TO_MEET
+        while not nodes:
+            try:
+                nodes.append(socket.create_connection(address))
+            except ConnectionRefusedError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+    for node in nodes:
+        node.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return nodes
+
+
+def _wait_for_the_other_nodes(nodes: list[socket.socket], is_first: bool) -> bool:
+    """Wait until the turn has ended on all nodes. Return False if one of them has left the round."""
+    if is_first and not all(map(has_spoken, nodes)):
+        return False
+    for node in nodes:
+        with suppress(OSError):
+            node.send(b".")
+    return is_first or all(map(has_spoken, nodes))

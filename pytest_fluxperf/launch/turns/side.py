@@ -1,0 +1,167 @@
+"""One side of a round on one node: lets it work for a turn, and keeps all its processes stopped in between."""
+
+import json
+import os
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import psutil
+
+from pytest_fluxperf.launch.executor import Run, Stop
+from pytest_fluxperf.launch.following import StallDetector
+from pytest_fluxperf.launch.supervised import Supervised
+from pytest_fluxperf.launch.supervisor import LONGEST_END
+from pytest_fluxperf.launch.turns import Player, Schedule
+
+_POLL_MILLISECONDS = 100
+# Listing the host's processes takes longer than a small model's step. It may take this share of the time.
+_SHARE_FOR_LISTING = 0.01
+# Once a trainer has ended, its launcher gets this long to end by itself and to print the cause.
+_SECONDS_TO_FAIL = 10.0
+
+
+class Side:
+    def __init__(self, player: Player, schedule: Schedule, address: str) -> None:
+        self._player, self._seconds_left = player, player.longest_seconds
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(address)
+        self._listener.listen(player.trainers)
+        turns = json.dumps(
+            {"address": address, "first": schedule.first, "last": schedule.last, "length": schedule.length}
+        )
+        # The supervisor would count the waiting toward these limits, and the sampler would count both sides' memory.
+        self._launch = replace(
+            player.launch,
+            variables={**player.launch.variables, "FLUXPERF_TURNS": turns},
+            timeout=None,
+            stall_timeout=None,
+            sampling=None,
+        )
+        self._process: Supervised | None = None
+        self._trainers: dict[int, socket.socket] = {}
+        self._groups: dict[int, psutil.Process] = {}
+        """Each process group of the side, with its oldest process."""
+        self._next_listing = 0.0
+
+    def take_turn(self, other_nodes: list[socket.socket]) -> bool:
+        """Let the side work until all its trainers have ended the turn. Return whether they have."""
+        if self._process is None:
+            self._process = Supervised(self._launch)
+        self._signal_all(signal.SIGCONT)
+        for trainer in self._trainers.values():
+            with suppress(OSError):
+                trainer.send(b".")
+        start = time.monotonic()
+        if not self._wait_for_trainers(self._process, other_nodes, start + self._seconds_left):
+            return False
+        # A data loader that went on while its side waits would get its time for nothing.
+        self._signal_all(signal.SIGSTOP)
+        now = time.monotonic()
+        self._seconds_left -= now - start
+        if now >= self._next_listing:
+            self._groups = self._list_groups()
+            self._signal_all(signal.SIGSTOP)
+            self._next_listing = now + (time.monotonic() - now) / _SHARE_FOR_LISTING
+        return True
+
+    def listening_ports(self) -> set[int]:
+        ports = set()
+        for process in self._processes():
+            with suppress(psutil.Error):
+                # psutil 6 has renamed this method.
+                connections = getattr(process, "net_connections", None) or process.connections
+                ports |= {one.laddr.port for one in connections("tcp") if one.status == psutil.CONN_LISTEN}
+        return ports
+
+    def written_files(self) -> set[str]:
+        """Return the regular files that the side has open for writing."""
+        files = set()
+        for process in self._processes():
+            with suppress(psutil.Error):
+                files |= {file.path for file in process.open_files() if file.mode != "r"}
+        return files
+
+    def stop(self, reason: Stop = "window") -> None:
+        """Ask the side to end. Its supervisor lets stopped processes go on, so that they can."""
+        if self._process:
+            self._process.stop(reason)
+
+    def ending(self) -> Run | None:
+        """Wait for the side to end, and return how it did. Return None if it was never started."""
+        # A script that handles TERM itself would otherwise go on waiting for its turn.
+        self._let_go()
+        if self._process is None:
+            return None
+        run = self._process.wait(LONGEST_END)
+        self._process.close()
+        return run
+
+    def _wait_for_trainers(self, process: Supervised, other_nodes: list[socket.socket], deadline: float) -> bool:
+        events, arrived, stalls = select.poll(), set[int](), None
+        for descriptor in (self._listener.fileno(), *self._trainers):
+            events.register(descriptor, select.POLLIN)
+        for node in other_nodes:
+            events.register(node, select.POLLRDHUP)
+        while len(arrived) < self._player.trainers:
+            ready = [descriptor for descriptor, _ in events.poll(_POLL_MILLISECONDS)]
+            for descriptor in ready:
+                if descriptor == self._listener.fileno():
+                    trainer = self._listener.accept()[0]
+                    self._trainers[trainer.fileno()] = trainer
+                    events.register(trainer, select.POLLIN)
+                elif descriptor in self._trainers and has_spoken(self._trainers[descriptor]):
+                    arrived.add(descriptor)
+                else:
+                    self._let_go()
+                    process.wait(_SECONDS_TO_FAIL)
+                    return False
+            if ready:
+                continue
+            launch = self._player.launch
+            stalls = stalls or StallDetector(sorted(launch.log.parent.rglob("*")), launch.stall_timeout)
+            if time.monotonic() > deadline:
+                process.stop("timeout")
+            elif stalls.has_stalled():
+                process.stop("stall")
+            if process.wait(0):
+                return False
+        return True
+
+    def _let_go(self) -> None:
+        self._listener.close()
+        while self._trainers:
+            self._trainers.popitem()[1].close()
+
+    def _processes(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return psutil.Process(self._process.pid).children(recursive=True) if self._process else []
+        return []
+
+    def _list_groups(self) -> dict[int, psutil.Process]:
+        groups: dict[int, psutil.Process] = {}
+        for process in self._processes():
+            with suppress(OSError):
+                groups.setdefault(os.getpgid(process.pid), process)
+        return groups
+
+    def _signal_all(self, number: int) -> None:
+        """Signal whole process groups. That also reaches the processes that were forked since the last listing."""
+        for group, member in list(self._groups.items()):
+            # While a process of ours is in the group, its id cannot have gone to a stranger.
+            with suppress(OSError):
+                if member.is_running() and os.getpgid(member.pid) == group:
+                    os.killpg(group, number)
+                    continue
+            self._next_listing = 0.0
+
+
+def has_spoken(connection: socket.socket) -> bool:
+    """Wait for one byte. Return False if the other end has gone."""
+    try:
+        return bool(connection.recv(1))
+    except OSError:
+        return False
