@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pytest_fluxperf import registry
-from pytest_fluxperf.cases.reader_choice import ReaderChoice
+from pytest_fluxperf.cases.reader_choice import ReaderChoice, reader_names
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.metrics.measurement import measure
@@ -37,10 +36,10 @@ def run(arguments: Namespace) -> None:
 
 def _choice(name: str, pattern: str | None) -> ReaderChoice:
     try:
-        choice = ReaderChoice(name=name) if pattern is None else ReaderChoice(pattern=pattern)
+        choice = ReaderChoice(name=name) if pattern is None else ReaderChoice(pattern=(pattern,))
     except ValidationError as error:
         raise FluxperfError(f"--pattern: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from error
-    if choice.name not in (known := ["auto", *registry.names("reader")]):
+    if choice.name not in (known := reader_names()):
         raise FluxperfError(f"--reader: unknown reader '{name}'; {suggest(name, known)}")
     return choice
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
 from pytest_fluxperf.metrics.parsing.announcements import CRASH, SAMPLES, world_size
 from pytest_fluxperf.metrics.readings import Readings, Series
@@ -39,6 +40,25 @@ class ReadOptions:
     grad_accum: int = 1
     steps: int | None = None
     stop_after: int | None = None
+    samples_per_step: float = 1
+    gated: tuple[str, ...] = ()
+    """The names that the case gives a tolerance, as it spells them."""
+    turned_off: tuple[str, ...] = ()
+    """The names whose tolerance the case sets to `off`."""
+
+    @classmethod
+    def for_case(cls, case: Case, method: Method = CURRENT) -> "ReadOptions":
+        return cls(
+            devices=case.devices,
+            rates=max((case.measure.window or (0, 0))[1], DEFAULT_RATES),
+            method=method,
+            grad_accum=case.grad_accum,
+            steps=case.steps,
+            stop_after=case.stop_after,
+            samples_per_step=case.samples_per_step,
+            gated=tuple(name for name, tolerance in case.tolerance.items() if tolerance),
+            turned_off=tuple(name for name, tolerance in case.tolerance.items() if not tolerance),
+        )
 
     @cached_property
     def is_first_release(self) -> bool:
@@ -49,9 +69,9 @@ class ReadOptions:
 class Launch:
     """The readings of one start of the training. A log has several launches if the script was started again."""
 
-    def __init__(self, follower: "Follower", first_line: int, is_training: bool = True) -> None:
-        self.readings, self.options = Readings(), follower.options
-        self.note_loss = follower.all_launches.note_loss
+    def __init__(self, options: ReadOptions, all_launches: Readings, first_line: int, is_training: bool = True) -> None:
+        self.readings, self.options = Readings(), options
+        self.note_loss = all_launches.note_loss
         self.first_line = first_line
         """The number of the log's line at which the launch began."""
         self.is_training = is_training
@@ -185,6 +205,9 @@ class Follower(ABC):
         """This keeps the earliest loss that was not finite, in any launch."""
         self.line_count: int | None = None
         """The number of the log's lines, once it has been read to its end."""
+
+    def new_launch(self, first_line: int, is_training: bool) -> Launch:
+        return Launch(self.options, self.all_launches, first_line, is_training)
 
     def note_announcement(self, kind: str, value: int) -> None:
         if kind == CRASH:

@@ -143,7 +143,9 @@ class TrainerFollower(Follower):
         self._full_totals |= {one.total for one in (self._main, self._newer) if one and one.is_full}
         self._promote_if_relaunched()
         crashed = self._main is not None and self.crashes > self._crashes
-        candidate = self._newer = _Candidate(Launch(self, line, is_training=False), group.total, crashed, group.nested)
+        candidate = self._newer = _Candidate(
+            self.new_launch(line, is_training=False), group.total, crashed, group.nested
+        )
         candidate.bar.take([frame])
         is_announced = self.announced.get(TOTAL) == group.total
         if self._main is None or is_announced:
@@ -164,14 +166,14 @@ class TrainerFollower(Follower):
         if main and newer and (not is_late or _replaces(newer, main)):
             self._promote()
         elif main is None or (main.ended and main.total is None):
-            self._newer = _Candidate(Launch(self, line, is_training=False), None)
+            self._newer = _Candidate(self.new_launch(line, is_training=False), None)
             self._promote()
         assert self._main
         if not is_end and self._is_another_bar(self._main):
             if self.options.is_first_release:
                 self._main.launch.warn_of_new_rule("takes a bar for training without evidence that it is")
             else:
-                self._main = _Candidate(Launch(self, line, is_training=False), None)
+                self._main = _Candidate(self.new_launch(line, is_training=False), None)
         self._confirm(self._main)
         if is_end:
             self._main.ended = True

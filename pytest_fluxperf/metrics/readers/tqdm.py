@@ -230,7 +230,7 @@ class _BarSequence:
             offset = before.offset + before.highest + (before.last[6] == MID_STEP)
             self.bar.loss_first = before.loss_first
         else:
-            self.launch = Launch(follower, self._line, is_training=self.is_training)
+            self.launch = follower.new_launch(self._line, is_training=self.is_training)
             self.launch.apply_announcements(follower.announced)
             if self.is_training:
                 follower.announced.clear()

@@ -25,8 +25,9 @@ class LogParser:
 
     def __init__(self, choice: ReaderChoice, options: ReadOptions | None = None) -> None:
         self.readings = Readings()
-        self._choice = choice
-        self._options = replace(options or ReadOptions(), is_named=choice != ReaderChoice())
+        # Where a table or a summary gives the steps, the log may still show a NaN or an evaluation.
+        self._choice = choice if choice.reads_the_log else ReaderChoice()
+        self._options = replace(options or ReadOptions(), is_named=self._choice != ReaderChoice())
         self._lines, self._line = Lines(), 0
         self._is_training = False
         self._load_errors: list[str] = []
@@ -37,10 +38,15 @@ class LogParser:
         return self.readings.reader
 
     @property
+    def evaluations(self) -> dict[str, float]:
+        """Return the figures of the log's last evaluation, even if the log has no steps."""
+        return {}
+
+    @property
     def looked_for(self) -> str:
         """Return the advice for a user whose log gave no steps."""
         if self._choice.pattern:
-            sought = [f"No line of the log gave a step with the pattern: {self._choice.pattern}"]
+            sought = [f"No line of the log gave a step with the pattern: {' or '.join(self._choice.pattern)}"]
         else:
             rows = [(f"  {name}", follower.example) for name, follower in self._followers.items()]
             sought = ["Looked in the log for lines like these:", *table(rows, "<<")]
