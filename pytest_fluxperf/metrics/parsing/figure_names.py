@@ -12,7 +12,7 @@ _EVALUATION = re.compile(r"(?:^|_)(?:eval|evaluation|val|valid|validation|test|d
 # These say how long an evaluation took or how large it was, and not how good the model is.
 _NO_FIGURE = re.compile(
     r"(?:^|_)(?:runtime|time|timing|per_second|steps?|epoch|updates|wps|wpb|bsz|ntokens|nsentences|sample_size"
-    r"|num_tokens|best|lr)(?:_|$)"
+    r"|num_tokens|best|lr|dataset)(?:_|$)"
 )
 _MOST_FIGURES = 64
 

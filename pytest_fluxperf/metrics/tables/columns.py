@@ -87,7 +87,7 @@ def columns_of(rows: Sequence[Row], given: Mapping[str, str]) -> Columns:
     if not ("loss" in groups or parts or (given and not groups.keys().isdisjoint(_TIMES))):
         raise ValueError(f"no column is known to have the loss; name one of {first_few(losses or present)} as 'loss'")
     own = {name: column for name, column in chosen.items() if name not in _OF_A_STEP}
-    figures = {name: column for column in free if (name := _figure(column))}
+    figures = {figure: column for column in free if (figure := _figure(column))}
     figures |= {name: column for name, column in own.items() if _figure(column) or names_evaluation(name)}
     further = {name: column for name, column in plain.items() if column not in (*groups.values(), *figures.values())}
     names = series_names(("loss", *(name for name in further if not _NO_SERIES.fullmatch(name))))
