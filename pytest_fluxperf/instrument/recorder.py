@@ -35,6 +35,9 @@ class Recorder:
         """The identities of the optimizers that exist."""
         self.after_step: list[Callable[[int], None]] = []
         """Functions that are called with the number of each step that has ended. Their time is no step time."""
+        self.before_update: list[Callable[[Any], None]] = []
+        self.after_update: list[Callable[[Any], None]] = []
+        """Functions that are called with each optimizer just before its step, and just after it."""
         self.waits_for_the_device: Callable[[int], bool] | None = None
         """Says of a step's number whether its time must include all the work that it has given to the device."""
         self._reset()
@@ -97,10 +100,14 @@ class Recorder:
         is_outermost = self._begin_update(optimizer)
         start = perf_counter()
         self._report.track_weights("before_update", optimizer)
+        for function in self.before_update:
+            function(optimizer)
         self._clock.leave_out(perf_counter() - start)
         self._is_in_optimizer = True
         result = yield
         self._is_in_optimizer = False
+        for function in self.after_update:
+            function(optimizer)
         if is_outermost:
             self._end_update(result)
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import pytest
 
-_POOL = "a count, 'all', or ids with a comma (4,5 or 4,)"
+from pytest_fluxperf.pool_options import POOL_FLAGS, POOL_INI
+
 _FLAGS: dict[str, dict[str, Any]] = {
-    "--npus": {"metavar": "N", "help": f"run on Ascend NPUs: {_POOL}"},
-    "--gpus": {"metavar": "N", "help": "run on NVIDIA GPUs, likewise"},
-    "--cpus": {"metavar": "N", "help": "run on CPU cores, likewise (default: all)"},
+    **POOL_FLAGS,
     "--baseline-platform": {"metavar": "NAME", "help": "the baseline folder (default: detected)"},
     "--update-baselines": {"action": "store_true", "help": "record the selected cases as their baselines"},
     "--baseline-runs": {"metavar": "N", "type": int, "help": "runs to record of each case (default: 1)"},
@@ -25,7 +24,6 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--fluxperf-keep": {"action": "store_true", "help": "keep the weights that passing cases wrote"},
     "--fluxperf-prepare-only": {"action": "store_true", "help": "stop after the prepare stages"},
     "--fluxperf-dry-run": {"action": "store_true", "help": "print each command and its variables, and run nothing"},
-    "--fluxperf-executor": {"choices": ("local", "slurm"), "help": "where cases run (default: local)"},
     "--fluxperf-output": {
         "metavar": "DIR",
         "help": "where the results go (default: a new folder in fluxperf-results/); write it with '='",
@@ -34,19 +32,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
 _INI = {
     "fluxperf_cases": ("the folder of the case files; without it fluxperf does nothing", ""),
     "fluxperf_baselines": ("the folder of the baselines", "baselines"),
-    "fluxperf_pool": ("the pool when no flag names one, such as npu:8", ""),
-    "fluxperf_device_wait": ("how long a case waits for a sick or busy device", "60s"),
     "fluxperf_history": ("a SQLite file that every run's results are added to", ""),
     "fluxperf_summary_dir": ("a fixed folder that also gets each case's summary log", ""),
-    "fluxperf_slurm_partition": ("the partition of each job", ""),
-    "fluxperf_slurm_account": ("the account of each job", ""),
-    "fluxperf_slurm_resource": ("what Slurm calls the devices, such as gpu:h100 (default: npu or gpu)", ""),
-    "fluxperf_slurm_cpus_per_device": (
-        "CPUs to ask for with each device, or 'auto' for its share of the node's CPUs and memory (default: 1)",
-        "",
-    ),
-    "fluxperf_slurm_flags": ("further flags for srun, such as --qos=nightly --mem=0", ""),
-    "fluxperf_slurm_queue_timeout": ("how long a job may wait in the queue, or 'off'", "12h"),
+    **POOL_INI,
 }
 
 
