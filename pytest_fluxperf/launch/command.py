@@ -90,7 +90,7 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
                 variables=variables,
                 cwd=cwd,
                 log=folder / log_name(rank),
-                steps_file=folder / STEPS,
+                watched=(folder / STEPS,),
                 cores=node.devices if lease.accelerator == "cpu" else cores,
                 files=prefix.files,
                 scratch=prefix.scratch,

@@ -72,6 +72,22 @@ class Lease:
 
 
 @dataclass(frozen=True)
+class OutputSearch:
+    """Tells a supervisor to find the files to which the run writes its output, and to copy them as they grow."""
+
+    index: Path
+    """The file in which it lists those files and the processes that write them."""
+    copies: Path
+    """The folder for the copies."""
+    named: tuple[str, ...] = ()
+    """The case's `logs`, as absolute globs."""
+    expected: tuple[str, ...] = ()
+    """Globs of the files that the script's text redirects to. They find the output of a very short process."""
+    remembered: tuple[str, ...] = ()
+    """Files that earlier runs of the case wrote to. Their sizes are noted before the start."""
+
+
+@dataclass(frozen=True)
 class Launch:
     """One command on one node."""
 
@@ -91,6 +107,10 @@ class Launch:
     secrets: Mapping[str, str] = field(default_factory=dict)
     """Values that the log must not hold, and the names that stand for them."""
     sampling: Sampling | None = None
+    watched: tuple[Path, ...] = ()
+    """Files that the run reports to. It has not stalled as long as one of them grows."""
+    outputs: OutputSearch | None = None
+    """With None, no output file is looked for, and the run ends as soon as its command has returned."""
 
 
 @dataclass(frozen=True)

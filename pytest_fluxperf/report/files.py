@@ -48,12 +48,16 @@ def clear_case_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
 
 
-def remove_weights(folder: Path) -> None:
+def remove_weights(folder: Path) -> list[str]:
+    """Delete the files of weights below the folder. Return their paths from there."""
+    removed = []
     for parent, _, names in os.walk(folder):
         for name in names:
             if name.endswith(_WEIGHTS):
                 with suppress(OSError):
-                    os.unlink(os.path.join(parent, name))
+                    os.unlink(path := os.path.join(parent, name))
+                    removed.append(os.path.relpath(path, folder))
+    return sorted(removed)
 
 
 def write_result(output: Path, result: Result) -> None:

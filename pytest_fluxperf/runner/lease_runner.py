@@ -108,8 +108,9 @@ class LeaseRunner:
         """Read the rest of the files of a run that has ended, work out its figures, and see whether it is sound."""
         redactor, stop_at = redactor_for(case), _stop_at(case, control)
         readings = files.finish(cut_short=not end.succeeded).redacted(redactor)
-        with writing(files.steps_file.path):
-            scrub(str(files.steps_file.path), redactor.names)
+        for path in (files.steps_file.path, *(file.path for file in files.instrument.files)):
+            with writing(path):
+                scrub(str(path), redactor.names)
         run = MeasuredRun(
             case=case,
             folder=files.folder,

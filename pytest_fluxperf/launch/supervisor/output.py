@@ -51,11 +51,11 @@ def _copy(source: str, target: str, secrets: Mapping[str, str]) -> None:
             log.write(data)
 
 
-def scrub(steps_file: str, secrets: Mapping[str, str]) -> None:
-    """Remove the secrets from a steps file. The program writes that file itself, so this is done after the run."""
-    if secrets and os.path.exists(steps_file):
-        _copy(steps_file, f"{steps_file}.tmp", secrets)
-        os.replace(f"{steps_file}.tmp", steps_file)
+def scrub(path: str, secrets: Mapping[str, str]) -> None:
+    """Remove the secrets from a file that the run's processes have written themselves, once the run has ended."""
+    if secrets and os.path.exists(path):
+        _copy(path, f"{path}.tmp", secrets)
+        os.replace(f"{path}.tmp", path)
 
 
 def tidy(log: str, scratch: str | None, secrets: Mapping[str, str]) -> None:

@@ -65,7 +65,7 @@ class _Supervisor:
         self._child = 0
         self._exit_code: int | None = None
         self._childless = False
-        self._steps_size = 0
+        self._sizes = dict.fromkeys(filter(None, [orders["steps_file"], *orders["watched"]]), 0)
         self._last_activity = time.monotonic()
         self._output, self._output_end = os.pipe()
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -211,9 +211,10 @@ class _Supervisor:
         if self._exit_code is not None:
             return
         now, timeout, stall = time.monotonic(), self._orders["timeout"], self._orders["stall_timeout"]
-        with suppress(OSError):
-            if (path := self._orders["steps_file"]) and (size := os.stat(path).st_size) != self._steps_size:
-                self._steps_size, self._last_activity = size, now
+        for path, before in self._sizes.items():
+            with suppress(OSError):
+                if (size := os.stat(path).st_size) != before:
+                    self._sizes[path], self._last_activity = size, now
         if timeout and now - start > timeout:
             self._end("timeout")
         elif stall and now - self._last_activity > stall:

@@ -8,7 +8,7 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.launch.command import STEPS, log_name
-from pytest_fluxperf.launch.following import create_for_nodes, current_status
+from pytest_fluxperf.launch.following import current_status
 from pytest_fluxperf.metrics.method import CURRENT, Method
 from pytest_fluxperf.metrics.parsing.launch import DEFAULT_RATES, ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
@@ -40,15 +40,10 @@ class RunFiles(Source):
         self.log = self._logs[0]
         """The log of the first node that shows steps. Megatron prints them on its last rank."""
         self.instrument, self._wants_the_instrument = InstrumentSource(case, folder), case.instrument
-        if case.instrument:
-            create_for_nodes(self.steps_file.path)
 
     def poll(self) -> Readings:
-        bytes_before = self.steps_file.bytes_read
         self.steps_file.poll()
         inside = self.instrument.poll()
-        if self.steps_file.bytes_read > bytes_before:
-            self._show_activity()
         if self._reads_the_log:
             with_steps = [log for log in self._logs if log.poll().steps]
             self.log = next(iter(with_steps), self.log)
@@ -112,13 +107,6 @@ class RunFiles(Source):
     def _uses_the_instrument(self) -> bool:
         has_steps = self._wants_the_instrument and self.instrument.has_steps
         return has_steps and self._uses_the_log and not self._needs_the_log
-
-    def _show_activity(self) -> None:
-        """Keep a run from stalling if only its steps file grows. Its supervisor looks at the instrument's file."""
-        if self._wants_the_instrument and not self.instrument.has_steps:
-            path = self.instrument.files[0].path
-            with writing(path), path.open("a") as file:
-                file.write("\n")
 
     def _readings(self, inside: Readings) -> Readings:
         own = self.steps_file.parser.readings
