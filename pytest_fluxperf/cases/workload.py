@@ -1,5 +1,6 @@
 """Describes a workload to the pytest process, which never imports the workload's framework."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from importlib.util import find_spec
@@ -14,6 +15,10 @@ from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.errors import FluxperfError
 
 P = TypeVar("P", bound=BaseModel)
+_LANGUAGE_MODEL = re.compile(
+    r"(?<![a-z])((al|ro|de|distil)?berta?|(nano|mini|chat)?gpt|t5|m?bart|llm|nlp|[cm]?lm|sft|dpo)(?![a-z])"
+    r"|llama|qwen(?![-_]?image)|mistral|mixtral|deepseek|chatglm|baichuan|internlm|gemma|tokenizer|seq[-_]len"
+)
 
 
 class RunSettings(BaseModel, Generic[P]):
@@ -144,6 +149,11 @@ def required_reports(case: Case) -> RequiredReports:
     if workload is None:
         return RequiredReports()
     return (workload.requires or workload.owes)(workload.params.model_validate(case.params))
+
+
+def names_a_language_model(text: str) -> bool:
+    """Return whether a network's name or a command has a word that belongs to a language model."""
+    return bool(_LANGUAGE_MODEL.search(text.lower()))
 
 
 def unit_of(case: Case) -> str:

@@ -1,8 +1,9 @@
-"""`fluxperf init`: writes a first case in a project that has none."""
+"""`fluxperf init`: writes cases, for a training command, for launch scripts, or from a workload's example."""
 
 import os
 import re
 import shlex
+import sys
 from argparse import REMAINDER, Namespace
 from contextlib import suppress
 from itertools import pairwise
@@ -18,44 +19,75 @@ from pytest_fluxperf.cases.loader import Loader, is_case_file
 from pytest_fluxperf.cases.schema import slug
 from pytest_fluxperf.cases.variables import split_command
 from pytest_fluxperf.cli.project import SECTIONS, Project, find_project, project_at
+from pytest_fluxperf.cli.scripts.converting import convert
+from pytest_fluxperf.cli.scripts.reading import keys_for_command
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.redaction import is_secret
+from pytest_fluxperf.wording import counted
 
-_HINTS = """\
-# batch_size: 32    # samples per device and step: images/s is worked out from it
-# devices: 8
-# steps: 200        # a run that reports fewer fails
-# stop_after: 200   # ends a long script early
-# reader: {pattern: 'step (?P<step>\\d+) loss (?P<loss>\\S+) took (?P<seconds>\\S+)'}   # for a log of your own
-"""
+_HINTS = {
+    "batch_size": "32    # samples per device and step: the throughput is worked out from it",
+    "devices": "8",
+    "steps": "200        # a run that reports fewer fails",
+    "stop_after": "200   # ends a long script early",
+    "reader": r"{pattern: 'step (?P<step>\d+) loss (?P<loss>\S+) took (?P<seconds>\S+)'}   # for a log of your own",
+}
+_MOST_LISTED = 20
+_FORMS = ("[--name NAME] -- COMMAND...", "--scripts GLOB...", "--example WORKLOAD")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 
 
 def register(commands: Any) -> None:
-    usage = "fluxperf init [--name NAME] -- COMMAND...\n       fluxperf init --example WORKLOAD"
-    parser = commands.add_parser("init", help="write a first case, for a training command", usage=usage)
+    usage = "\n       ".join(f"fluxperf init {form}" for form in _FORMS)
+    parser = commands.add_parser("init", help="write cases, for a training command or for launch scripts", usage=usage)
     parser.add_argument("--name", help="the case's name (default: the script's)")
+    parser.add_argument(
+        "--scripts", nargs="+", action="extend", metavar="GLOB", help="write a case for each script, and run none"
+    )
     parser.add_argument("--example", metavar="WORKLOAD", help="copy a workload's own cases and baselines instead")
     parser.add_argument("command", nargs=REMAINDER, help="the command, as you run it in this folder")
     parser.set_defaults(run=run)
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace) -> int:
     project = find_project()
     if not project.path("fluxperf_cases"):
         project = project_at(Path.cwd()) or Project(Path.cwd())
     cases = project.path("fluxperf_cases") or project.root / "cases"
     words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if bool(words) == bool(arguments.example):
-        raise FluxperfError("name either a training command or an example: fluxperf init -- python train.py")
+    if sum(map(bool, (words, arguments.scripts, arguments.example))) != 1:
+        raise FluxperfError("name one of a training command, scripts or an example: fluxperf init -- python train.py")
+    if arguments.scripts:
+        if arguments.name:
+            raise FluxperfError("--name is for one command, and scripts are named by their networks; leave it out")
+        return _convert_scripts(arguments.scripts, project, cases)
     files = (
         _example(arguments.example, cases, project.baselines)
         if arguments.example
         else _case(words, arguments.name, cases)
     )
     _write(files, project, cases)
+    _say_what_is_next(project, cases, has_baselines=bool(arguments.example))
+    return 0
+
+
+def _convert_scripts(patterns: list[str], project: Project, cases: Path) -> int:
+    """Write a case for each script. A file that is no script does not hold up the others, but the status is 1."""
+    conversion = convert(patterns, project, cases)
+    if conversion.readings:
+        _write(conversion.files, project, cases)
+    for line in conversion.summary():
+        print(line)
+    if conversion.readings:
+        _say_what_is_next(project, cases, has_baselines=False)
+    for error in conversion.refused:
+        print(f"fluxperf: {error}", file=sys.stderr)
+    return int(bool(conversion.refused))
+
+
+def _say_what_is_next(project: Project, cases: Path, has_baselines: bool) -> None:
     check = f"pytest {shlex.quote(shown(cases))}"
-    if arguments.example:
+    if has_baselines:
         print(f"\nNext, run the cases that the CPU can, against their baselines:\n\n  {check}")
     else:
         print("\nNext, record a baseline, and then check against it. Add --npus N or --gpus N to leave the CPU.")
@@ -78,9 +110,12 @@ def _case(words: list[str], name: str | None, cases: Path) -> dict[Path, str]:
     # The user's shell has already expanded the variables, so any `${` that is left is plain text.
     command = [word.replace("${", "$${") for word in words]
     case: dict[str, object] = {"network": name, "command": command, "cwd": os.path.relpath(Path.cwd(), cases)}
+    case |= keys_for_command(words, Path.cwd())
     case |= {"env": variables} if variables else {}
     text = yaml.safe_dump(case, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    return {cases / f"{name}.yaml": text + _HINTS}
+    return {
+        cases / f"{name}.yaml": text + "".join(f"# {key}: {hint}\n" for key, hint in _HINTS.items() if key not in case)
+    }
 
 
 def _example(name: str, cases: Path, baselines: Path) -> dict[Path, str]:
@@ -112,7 +147,11 @@ def _write(files: dict[Path, str], project: Project, cases: Path) -> None:
             with suppress(OSError):
                 path.unlink()
         raise
-    print("\n".join(f"wrote {shown(file)}" for file in written))
+    if len(files) > _MOST_LISTED:
+        print(f"wrote {counted(len(files), 'file')} in {shown(cases)}/")
+        written = written[len(files) :]
+    for file in written:
+        print(f"wrote {shown(file)}")
 
 
 def _script_name(words: list[str]) -> str:
