@@ -113,9 +113,8 @@ def _case(words: list[str], name: str | None, cases: Path) -> dict[Path, str]:
     case |= keys_for_command(words, Path.cwd())
     case |= {"env": variables} if variables else {}
     text = yaml.safe_dump(case, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    return {
-        cases / f"{name}.yaml": text + "".join(f"# {key}: {hint}\n" for key, hint in _HINTS.items() if key not in case)
-    }
+    hints = "".join(f"# {key}: {hint}\n" for key, hint in _HINTS.items() if key not in case)
+    return {cases / f"{name}.yaml": text + hints}
 
 
 def _example(name: str, cases: Path, baselines: Path) -> dict[Path, str]:

@@ -59,11 +59,11 @@ def test_ids_are_unique_and_say_which_script_they_are(project):
         model(project, script(), folder)
     for name in ("train_full_8p.sh", "train_performance_8p.sh"):
         model(project, script(network="Other"), "models/other", name)
-    model(project, script(network="Other", devices=1), "models/other", "train_full_1p.sh")
+    model(project, script(network="Other", devices=1, batch=64), "models/other", "train_full_1p.sh")
     assert list(convert(project)) == [
         "Net_performance_a_bs64_fp16_8p",
         "Net_performance_b_bs64_fp16_8p",
-        "Other_bs512_fp16_1p",
+        "Other_bs64_fp16_1p",
         "Other_full_bs64_fp16_8p",
         "Other_performance_bs64_fp16_8p",
     ]
@@ -81,7 +81,7 @@ def test_second_call_keeps_edited_and_moved_cases_and_adds_new_scripts(project, 
     model(project, script())
     convert(project)
     (first,) = project.path.glob("cases/*")
-    edited = first.read_text().replace("batch_size: 64", "batch_size: 512")
+    edited = first.read_text().replace("batch_size: 64", "batch_size: 512").replace("../", "../../")
     first.unlink()
     moved = project.write("cases/vision/mine.yaml", edited)
     assert convert(project) == {}

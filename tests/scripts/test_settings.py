@@ -77,14 +77,12 @@ SAMPLER = "s = DistributedSampler(d)\nDataLoader(d, batch_size=args.batch_size, 
         (script() + "FPS=`awk 'BEGIN{print '${batch_size}'/'${time}'*8}'`", {}, (512, False)),
         (script() + "ms=`awk 'BEGIN{print '${batch_size}'*1000/'${FPS}'}'`", {}, (64, True)),
         (script(), {"test/train_1p.sh": script(batch=64, devices=1)}, (64, False)),
-        (script(LOOP_OF_RANKS), {"test/train_1p.sh": script(batch=512, devices=1)}, (512, False)),
+        (script(LOOP_OF_RANKS), {"test/train_1p.sh": script(batch=512, devices=1)}, (512, True)),
     ],
 )
 def test_batch_size_per_device(read, text, files, expected):
-    assert (
-        told(read(text, "train_8p.sh" if "8" in text[-400:] or "RANK" in text else "t.sh", **files), "batch_size")
-        == expected
-    )
+    name = "train_8p.sh" if "RANK_SIZE" in text else "train.sh"
+    assert told(read(text, name, **files), "batch_size") == expected
 
 
 @pytest.mark.parametrize(

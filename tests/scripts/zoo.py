@@ -43,9 +43,7 @@ done
 
 
 def script(launch=ONE_TRAINER, *, network="Net", batch=512, devices=8, folder=EITHER_FOLDER, before=""):
-    head = (
-        f'#!/bin/bash\n# 网络名称\nNetwork="{network}"\nbatch_size={batch}\nexport RANK_SIZE={devices}\ndata_path=""\n'
-    )
+    head = f'# 网络名称\nNetwork="{network}"\nbatch_size={batch}\nexport RANK_SIZE={devices}\ndata_path=""\n'
     return f'{head}{ARGUMENTS}{folder}{before}\n{launch}\nwait\necho "Final Performance images/sec : $FPS"\n'
 
 

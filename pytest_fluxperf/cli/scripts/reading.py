@@ -93,8 +93,9 @@ def read_launch_script(path: Path, root: Path) -> Reading:
     reading = Reading(path, start.folder, {"network": network, "command": command}, dict(_doubts(start)))
     devices = settings.devices_of(trainer, variables, path.name)
     batch = settings.batch_of(trainer, variables, start.script.text, devices.value, lambda: _single_batch(start))
-    told = {"devices": devices, "batch_size": batch, "precision": settings.precision_of(trainer, variables)}
-    for key, one in {**told, "instrument": _instrument(start, network)}.items():
+    told: dict[str, settings.Told[Any]] = {"devices": devices, "batch_size": batch}
+    told |= {"precision": settings.precision_of(trainer, variables), "instrument": _instrument(start, network)}
+    for key, one in told.items():
         reading.keys |= {key: one.value} if one.value else {}
         reading.doubts |= {key: one.doubt} if one.doubt else {}
     reading.keys |= _further_keys(trainer) if trainer else {}

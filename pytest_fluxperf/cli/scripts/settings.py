@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -50,7 +50,7 @@ class Told(Generic[T]):
 def launched_devices(trainer: Trainer) -> int | None:
     """Return how many processes the command's launcher starts on each host, if it says."""
     if trainer.launcher in ("mpirun", "horovodrun"):
-        return trainer.number("np?")
+        return trainer.number("np") or trainer.number("n")
     return (trainer.launcher and (trainer.number(_PROCESSES) or _listed(trainer))) or None
 
 
@@ -126,11 +126,11 @@ def batch_of(
         return Told(batch)
     if _is_product(devices, text):
         return Told(share)
-    if (single := on_one_device()) in (batch, share):
-        return Told(single)
-    if trainer and trainer.values("multiprocessing_distributed"):
-        # The flag comes from PyTorch's ImageNet example, which divides the batch among the devices.
+    # The flag comes from PyTorch's ImageNet example, which divides the batch among the devices.
+    if (trainer and trainer.values("multiprocessing_distributed")) or (single := on_one_device()) == share:
         return Told(share)
+    if single == batch:
+        return Told(batch, f"{batch} is taken to be for each device, since the script for one device has the same")
     if "RANK_SIZE" in variables and "Network" in variables and whole_number(variables.get("batch_size")) == batch:
         return Told(share, f"{batch} is taken to be for all {devices} devices, as is usual in ModelZoo")
     return Told(None, f"{batch} may be for one device or for all {devices}")
@@ -143,23 +143,29 @@ def _is_scaled(batch: int, devices: int, variables: Mapping[str, str], text: str
         return True
     # For example, FPS=`awk 'BEGIN{print '${batch_size}'/'${step_time}'*8}'`.
     name = "|".join(name for name, n in numbers.items() if n == batch and _BATCH_VARIABLE.fullmatch(name)) or UNKNOWN
-    count = rf"(?:{devices}(?![\d.])|{_COUNT})"
-    formula = rf"\b(?:{name})(?:/[\w.]+)?\*{count}|(?<![\w.]){count}\*(?:{name})\b"
-    return bool(re.search(formula, _sums(text, assigned=False), re.IGNORECASE))
+    count = _count(devices)
+    return any(
+        re.search(rf"\b({name})(/[\w.]+)?\*{count}|{count}\*({name})\b", line, re.IGNORECASE)
+        for line in _products(text)
+        if not re.search(rf"\b({name})=", line)
+    )
 
 
 def _is_product(devices: int, text: str) -> bool:
     """Return whether the script makes its batch size by multiplying something with the number of devices."""
-    count = rf"(?:{devices}(?![\d.])|{_COUNT})"
-    formula = rf"batch_?size=\(*(?:expr)?(?:\w+\*{count}|{count}\*\w+)"
-    return bool(re.search(formula, _sums(text, assigned=True), re.IGNORECASE))
+    formula = rf"\b(train_)?batch_?size=\(* ?(expr )?(\w+\*{_count(devices)}|{_count(devices)}\*\w+)"
+    return any(re.search(formula, line, re.IGNORECASE) for line in _products(text))
 
 
-def _sums(text: str, assigned: bool) -> str:
-    """Return the lines that set a batch size, or those that use one, without quotes and other signs of the shell."""
-    lines = (line for line in text.splitlines() if "*" in line and not line.lstrip().startswith("#"))
-    plain = (re.sub(r"[\s'\"`${}\\]", "", line) for line in lines)
-    return "\n".join(line for line in plain if bool(re.match(r"(?i)(export|let)?batch_?size=", line)) == assigned)
+def _count(devices: int) -> str:
+    return rf"(?<![\w.])({devices}(?![\d.])|{_COUNT})"
+
+
+def _products(text: str) -> Iterator[str]:
+    """Yield the lines that may multiply, without the shell's quotes and the spaces around operators."""
+    for line in text.splitlines():
+        if "*" in line and not line.lstrip().startswith("#"):
+            yield re.sub(r" ?([*/]) ?", r"\1", " ".join(re.sub(r"['\"`${}\\]", "", line).split()))
 
 
 def precision_of(trainer: Trainer | None, variables: Mapping[str, str]) -> Told[str]:

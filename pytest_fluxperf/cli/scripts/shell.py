@@ -45,7 +45,7 @@ class Call:
     is_logged: bool = False
     """Its output goes to a file or a pipe."""
     copy: int = 1
-    """2 if the script has started the same line once before, and so on."""
+    """2 if the script has started the same program once before, and so on."""
     found_empty: frozenset[str] = frozenset()
 
 
@@ -93,7 +93,7 @@ class _Shell:
     def __init__(self) -> None:
         self.scope, self.course = Scope(self._output_of), Course()
         self._functions: dict[str, Node] = {}
-        self._starts: Counter[int] = Counter()
+        self._starts: Counter[str] = Counter()
         self._output: list[str] | None = None
         self._statements = self._depth = self._doubts = 0
         self._in_background = self._is_logged = False
@@ -153,15 +153,17 @@ class _Shell:
             (then if condition else otherwise)()
             return
         before, ends, left = self.scope.variables, [], _Leave("exit")
+        starts = most = self._starts
         self._doubts += 1
         for branch in (then, otherwise):
-            self.scope.variables = dict(before)
+            self.scope.variables, self._starts = dict(before), starts.copy()
             try:
                 branch()
                 ends.append(self.scope.variables)
             except _Leave as leave:
                 left = leave
-        self._doubts -= 1
+            most = most | self._starts
+        self._doubts, self._starts = self._doubts - 1, most
         if not ends:
             raise left
         first, last = ends[0], ends[-1]
@@ -348,7 +350,7 @@ class _Shell:
             return self._builtin(words, node)
         with self._child_shell():
             self._all([child for child in node.children if child.type == "variable_assignment"])
-            self._start(command, words[: len(words) - len(command)], node.id, found_empty)
+            self._start(command, words[: len(words) - len(command)], found_empty)
         return None
 
     def _builtin(self, words: Sequence[str], node: Node) -> bool | None:
@@ -380,7 +382,7 @@ class _Shell:
                 raise _Leave(word)
         return None
 
-    def _start(self, command: Sequence[str], wrappers: Sequence[str], key: int, found_empty: set[str]) -> None:
+    def _start(self, command: Sequence[str], wrappers: Sequence[str], found_empty: set[str]) -> None:
         if _is_script(command[0]):
             words = [word for word in command[not command[0].endswith(".sh") :] if word not in ("-x", "-e", "-ex")]
             if words[:1] == ["-c"]:
@@ -388,6 +390,7 @@ class _Shell:
             elif words and (script := self._script_at(words[0])):
                 self.run_script(script, words)
             return
+        key = next((word for word in command if word.endswith(".py")), " ".join(command[:3]))
         self._starts[key] += 1
         self.course.calls.append(
             Call(

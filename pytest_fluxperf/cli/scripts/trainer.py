@@ -93,9 +93,8 @@ class Trainer:
         """Return what is imported by those of the modules that lie beside the trainer."""
         folders = {Path(self.calls[0].folder), self.file.parent} if self.file else set()
         stems = (folder / module.strip(".").replace(".", "/") for folder in folders for module in modules)
-        return {
-            name for stem in stems for end in (".py", "/__init__.py") for name in _imports(_text_of(f"{stem}{end}"))
-        }
+        files = (f"{stem}{end}" for stem in stems for end in (".py", "/__init__.py"))
+        return {name for file in files for name in _imports(_text_of(file))}
 
     @property
     def obstacle(self) -> str | None:

@@ -187,6 +187,8 @@ class Scope:
             value = UNKNOWN if place is None else "".join(value.split()[place:][:1])
         if length:
             return str(len(value.split() if index in ("@", "*") else value))
+        if name in ("@", "*") and (first := whole_number(rest.removeprefix(":"))):
+            return " ".join(self.arguments[first:])
         if sign[:1] in ("#", "%", "/"):
             return _edited(value, sign, self.text(rest))
         return UNKNOWN if rest and not sign else value
