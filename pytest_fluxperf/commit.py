@@ -9,6 +9,11 @@ from pathlib import Path
 _SOURCE_FILES = ("*.py", "*.sh", "*.yaml", "*.yml", "*.c", "*.cc", "*.cpp", "*.cu", "*.h")
 
 
+def is_source_file(name: str) -> bool:
+    """Return whether a new file of this name is a change to the project, and not data or the output of a run."""
+    return name.endswith(tuple(pattern.removeprefix("*") for pattern in _SOURCE_FILES))
+
+
 def commit_of(folder: Path) -> str | None:
     """Return the hash of the commit that is checked out in `folder`, or None if git cannot tell."""
     return _git(folder, "rev-parse", "--verify", "HEAD").strip() or None

@@ -27,10 +27,15 @@ def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
     return not any(part.startswith(("_", ".")) for part in path.relative_to(root).parts or (path.name,))
 
 
+def case_files(root: Path, others: Sequence[Path]) -> list[Path]:
+    """Return the case files below `root`, in order."""
+    below = (Path(parent, name) for parent, _, names in os.walk(root, followlinks=True) for name in names)
+    return sorted(path for path in ([root] if root.is_file() else below) if is_case_file(path, root, others))
+
+
 def cases_below(root: Path, others: Sequence[Path]) -> dict[str, dict[Accelerator, Case]]:
     """Return every case below `root` by its id, in the form that it has on each accelerator where it runs."""
-    below = (Path(parent, name) for parent, _, names in os.walk(root, followlinks=True) for name in names)
-    files = sorted(path for path in ([root] if root.is_file() else below) if is_case_file(path, root, others))
+    files = case_files(root, others)
     found: dict[str, dict[Accelerator, Case]] = {}
     for accelerator in ACCELERATORS:
         seen: dict[str, Case] = {}
@@ -77,6 +82,13 @@ class Loader:
             cases = _without_repeated_ids(cases)
         refuse_duplicates(cases, {})
         return cases
+
+    def with_overrides(self, case: Case, overrides: Table) -> Case:
+        """Return a case that is loaded already, under further overrides. They may change its id."""
+        origin = case.origin
+        redefined = [str(key) for key, value in overrides.items() if _redefines(key, value, origin.written, {})]
+        written, keys = _with(origin.written, overrides, origin.place), dict.fromkeys([*origin.redefined, *redefined])
+        return build_case(written, origin.place, origin.suffix, tuple(keys), self.environ)
 
     def _forms(self, keys: Table, place: Place) -> list[Table]:
         """Return the keys on this accelerator, followed by the keys on each other accelerator that `when` names."""
@@ -154,13 +166,13 @@ def _redefines(key: str, value: object, base: Table, axes: dict[str, list[object
     return not any(matrix.same(key, value, one) for one in axes.get(key, [own]))
 
 
-def parse_overrides(arguments: Iterable[str], folder: Path) -> Table:
-    """Parse the values of `--fluxperf-set` into a table with dotted keys. Relative paths start at `folder`."""
+def parse_overrides(arguments: Iterable[str], folder: Path, flag: str = "--fluxperf-set") -> Table:
+    """Parse the values of `flag` into a table with dotted keys. Relative paths start at `folder`."""
     overrides: Table = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
         key = key.strip()
-        place = Place(f"--fluxperf-set {key}", 0, folder)
+        place = Place(f"{flag} {key}", 0, folder)
         if not equals or not all(key.split(".")):
             raise place.error("write KEY=VALUE, such as batch_size=4 or params.resolution=512")
         refuse_unknown_keys(matrix.nested(key, None, place), Settings.model_fields, place)

@@ -21,6 +21,16 @@ _FRAMEWORKS = ("torch", "paddle")
 _ADDITIONS = {"FLUXPERF_TURNS": "turns", "FLUXPERF_TRACE": "tracing"}
 
 
+def start_process() -> None:
+    """Do what the variables ask for. It is called as Python starts."""
+    if folders := os.environ.get("FLUXPERF_CHECKOUT"):
+        importlib.import_module(".redirect", __name__).redirect(*folders.split("\n"))
+    if path := os.environ.get("FLUXPERF_INSTRUMENT"):
+        start(path)
+    if path := os.environ.get("FLUXPERF_LOADED_FILES"):
+        importlib.import_module(".loaded_files", __name__).watch(path)
+
+
 def start(path: str) -> None:
     """Wait for a framework to be imported, and then report its training to the file at `path`."""
     for name in _FRAMEWORKS:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,10 +19,15 @@ from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.stages import Stage
 
 
-def prepare(stages: Sequence[Stage], case_folder: Path, observer: Observer) -> None:
-    """Run the stages that are not in the cache yet. The log of a stage that fails is copied to `case_folder`."""
+def prepare(
+    stages: Sequence[Stage], case_folder: Path, observer: Observer, after: Callable[[Stage], None] = lambda stage: None
+) -> None:
+    """Run the stages that are not in the cache yet. The log of a stage that fails is copied to `case_folder`.
+
+    `after` is called for each stage that has run, before any other case can use it.
+    """
     for stage in stages:
-        if _is_done(stage):
+        if is_done(stage.home):
             continue
         try:
             stage.home.mkdir(parents=True, exist_ok=True)
@@ -32,16 +37,19 @@ def prepare(stages: Sequence[Stage], case_folder: Path, observer: Observer) -> N
                 observer.wait_for(f"another case to prepare '{stage.name}'")
                 time.sleep(0.1)
             try:
-                if not _is_done(stage):
+                if not is_done(stage.home):
                     _run(stage, lock, case_folder, observer)
+                    after(stage)
+                    write_atomically(stage.home / "done", "", durable=True)
             finally:
                 os.close(lock)
         except OSError as error:
             raise cannot_write(Path(error.filename or stage.home), error) from error
 
 
-def _is_done(stage: Stage) -> bool:
-    return (stage.home / "done").exists() and stage.folder.is_dir()
+def is_done(home: Path) -> bool:
+    """Return whether the stage with this home has run to its end, and still has its output."""
+    return (home / "done").exists() and (home / "output").is_dir()
 
 
 def _run(stage: Stage, lock: int, case_folder: Path, observer: Observer) -> None:
@@ -62,7 +70,6 @@ def _run(stage: Stage, lock: int, case_folder: Path, observer: Observer) -> None
         raise CaseError("interrupted", f"interrupted while preparing '{stage.name}'")
     if not run.succeeded:
         raise _failure(stage, run, case_folder)
-    write_atomically(stage.home / "done", "", durable=True)
 
 
 def _failure(stage: Stage, run: Run, case_folder: Path) -> CaseError:

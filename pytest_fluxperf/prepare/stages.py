@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +38,34 @@ class Stage:
         return self.home / "output"
 
 
-def stages_of(case: Case, accelerator: Accelerator, cache: Path) -> list[Stage]:
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a stage's output, apart from its code and the stages before it."""
+
+    argv: tuple[str, ...]
+    cwd: Path
+    settings: Mapping[str, str | None]
+
+    def key(self, earlier: Sequence[Stage], code: Iterable[bytes] | None = None) -> str:
+        """Return a hash that changes when the stage must run again. `code` is by default the text of its scripts."""
+        digest = hashlib.sha256(json.dumps([self.argv, str(self.cwd), [stage.home.name for stage in earlier]]).encode())
+        if self.settings:
+            digest.update(json.dumps(self.settings).encode())
+        for text in script_texts(self.argv, self.cwd) if code is None else code:
+            digest.update(text)
+        return digest.hexdigest()[:16]
+
+    def with_text(self, change: Callable[[str], str]) -> "Recipe":
+        """Return the recipe with `change` applied to each of its words and paths."""
+        settings = {name: value and change(value) for name, value in self.settings.items()}
+        return Recipe(tuple(map(change, self.argv)), Path(change(str(self.cwd))), settings)
+
+
+HomeOf = Callable[[str, Recipe, Sequence[Stage]], Path]
+"""Chooses a stage's home, given its name, its recipe and the stages before it."""
+
+
+def stages_of(case: Case, accelerator: Accelerator, cache: Path, home_of: HomeOf | None = None) -> list[Stage]:
     """Return the case's stages in order. Nothing is run."""
     python, params = environment.interpreter(case), params_of(case) if case.prepare else {}
     stages: list[Stage] = []
@@ -51,8 +78,8 @@ def stages_of(case: Case, accelerator: Accelerator, cache: Path) -> list[Stage]:
         if not _is_created_later(case.cwd, folders):
             cwd = environment.working_folder(case, Placeholders(case, params, known, **facts))
         unplaced = Placeholders(case, params, known, cwd=cwd, output_dir="{output_dir}", **facts)
-        key = _key(environment.program(unplaced.command(command), python), cwd, _settings(case, unplaced), stages)
-        home = cache / f"{name}-{key}"
+        recipe = Recipe(environment.program(unplaced.command(command), python), cwd, _settings(case, unplaced))
+        home = home_of(name, recipe, stages) if home_of else cache / f"{name}-{recipe.key(stages)}"
         placeholders = Placeholders(case, params, known, cwd=cwd, output_dir=home / "output", **facts)
         launch = Launch(
             argv=environment.program(placeholders.command(command), python),
@@ -80,14 +107,3 @@ def _settings(case: Case, placeholders: Placeholders) -> dict[str, str | None]:
     redact = environment.redactor_for(case).only_secret_parts
     relevant = sorted(name for name in case.env if not _ONLY_FOR_TRAINING.fullmatch(name))
     return {name: (value := case.env[name]) and redact(placeholders.text(value)) for name in relevant}
-
-
-def _key(argv: Sequence[str], cwd: Path, settings: Mapping[str, str | None], earlier: Sequence[Stage]) -> str:
-    """Return a hash of all that decides a stage's output. The stage runs again when it changes."""
-    digest = hashlib.sha256(json.dumps([argv, str(cwd), [stage.home.name for stage in earlier]]).encode())
-    if settings:
-        digest.update(json.dumps(settings).encode())
-    # An edit to the script that a stage runs is a change of its command.
-    for text in script_texts(argv, cwd):
-        digest.update(text)
-    return digest.hexdigest()[:16]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_fluxperf import instrument
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.cases.workload import refuse_missing_imports
@@ -19,6 +18,9 @@ from pytest_fluxperf.metrics.sources.instrument import file_name, is_instrumente
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.cache import prepare
 from pytest_fluxperf.prepare.stages import stages_of
+from pytest_fluxperf.revisions import loaded_code
+from pytest_fluxperf.revisions.checkout import Checkout
+from pytest_fluxperf.revisions.variables import STARTUP, variables_in
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Variant:
     cache: Path
     variables: Mapping[str, str] = field(default_factory=dict)
     """Further variables, which tell the instrument what else to do."""
+    checkout: Checkout | None = None
+    """The revision whose code it runs. None stands for the working tree."""
+    lists_loaded_files: bool = False
+    """The instrument lists the files of code that the run loads."""
 
     def instrumented(self, **variables: str) -> "Variant":
         """Return the variant with the instrument loaded, and with these further variables for it."""
@@ -39,7 +45,8 @@ class Variant:
 
     @property
     def interpreter(self) -> Interpreter:
-        return Interpreter(self.case.python, self.case.env.get("PYTHONPATH", os.environ.get("PYTHONPATH")))
+        path = self.case.env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+        return Interpreter(self.case.python, self.checkout.relocation.text(path) if path and self.checkout else path)
 
     def launches(self, lease: Lease, folder: Path) -> list[Launch]:
         """Return what each node of the lease runs, with its output going to `folder`."""
@@ -47,33 +54,42 @@ class Variant:
             launches = launches_for(self.case, lease, self.stages, folder, self.cache)
         except FluxperfError as error:
             raise CaseError("prepare", str(error)) from error
-        if not is_instrumented(self.case):
-            return launches
-        return [self._instrumented(launch, folder / file_name(node)) for node, launch in enumerate(launches)]
+        if is_instrumented(self.case):
+            launches = [self._instrumented(launch, folder, node) for node, launch in enumerate(launches)]
+        if checkout := self.checkout:
+            launches = [replace(one, variables=variables_in(checkout, one.variables, self.cache)) for one in launches]
+        return launches
 
-    def _instrumented(self, launch: Launch, report: Path) -> Launch:
+    def _instrumented(self, launch: Launch, folder: Path, node: int) -> Launch:
         """Return the launch with the variables that load the instrument into its Python processes."""
-        startup = Path(instrument.__file__).with_name("startup")
+        report = folder / file_name(node)
         inherited = launch.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
         variables = {
             **launch.variables,
             **self.variables,
-            "PYTHONPATH": os.pathsep.join(filter(None, (str(startup), inherited))),
+            "PYTHONPATH": os.pathsep.join(filter(None, (STARTUP, inherited))),
             "FLUXPERF_INSTRUMENT": str(report),
         }
+        if self.lists_loaded_files:
+            variables["FLUXPERF_LOADED_FILES"] = str(folder / loaded_code.file_name(node))
         # The run has not stalled as long as this file grows, and the script may print nothing.
         return replace(launch, variables=variables, steps_file=report if self.case.instrument else launch.steps_file)
 
 
 def prepare_variant(case: Case, accelerator: Accelerator, cache: Path, folder: Path, observer: Observer) -> Variant:
     """Run the case's `prepare` stages that are not in the cache. The log of a failed stage is kept in `folder`."""
+    refuse_unless_ready(case, cache)
+    stages = stages_of(case, accelerator, cache)
+    prepare(stages, folder, observer)
+    return Variant(case, {stage.name: stage.folder for stage in stages}, cache)
+
+
+def refuse_unless_ready(case: Case, cache: Path) -> None:
+    """Raise an error if the case lacks a variable or a package. Its own interpreter is lent fluxperf."""
     _refuse_unset_variables(case)
     refuse_missing_imports(case)
     if case.python:
         environment.lend_package(cache)
-    stages = stages_of(case, accelerator, cache)
-    prepare(stages, folder, observer)
-    return Variant(case, {stage.name: stage.folder for stage in stages}, cache)
 
 
 def dry_run(case: Case, executor: Executor, cache: Path, folder: Path) -> str:

@@ -10,7 +10,7 @@ import sys
 _folder = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _folder]
 
-if os.environ.get("FLUXPERF_INSTRUMENT") and sys.version_info >= (3, 8):
+if (os.environ.get("FLUXPERF_INSTRUMENT") or os.environ.get("FLUXPERF_CHECKOUT")) and sys.version_info >= (3, 8):
     try:
         import importlib.util
 
@@ -20,7 +20,7 @@ if os.environ.get("FLUXPERF_INSTRUMENT") and sys.version_info >= (3, 8):
         if _spec and _spec.loader:
             sys.modules[_spec.name] = _package = importlib.util.module_from_spec(_spec)
             _spec.loader.exec_module(_package)
-            _package.start(os.environ["FLUXPERF_INSTRUMENT"])
+            _package.start_process()
     except Exception as error:
         sys.stderr.write("fluxperf: the instrument did not start: " + repr(error) + "\n")
 
