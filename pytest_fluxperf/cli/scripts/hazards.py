@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from tree_sitter import Node, Query, QueryCursor
 
-from pytest_fluxperf.cli.scripts.syntax import BASH, Script, line_of, source_of
+from pytest_fluxperf.shell.syntax import BASH, Script, line_of, source_of
 
 
 @dataclass(frozen=True)

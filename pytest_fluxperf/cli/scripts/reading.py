@@ -14,11 +14,11 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.workload import names_a_language_model
 from pytest_fluxperf.cli.scripts import settings
 from pytest_fluxperf.cli.scripts.hazards import Hazard, hazards_in
-from pytest_fluxperf.cli.scripts.shell import Course, follow
-from pytest_fluxperf.cli.scripts.syntax import Script, first_error, parse, read_script
 from pytest_fluxperf.cli.scripts.trainer import Trainer, trainers_among
-from pytest_fluxperf.cli.scripts.words import UNKNOWN
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.shell.shell import Course, follow
+from pytest_fluxperf.shell.syntax import Script, first_error, parse, read_script
+from pytest_fluxperf.shell.words import UNKNOWN
 
 # Folders that hold a model's scripts, and so do not name the model.
 SCRIPT_FOLDERS = {"test", "tests", "script", "scripts", "tools", "bin", "sh", "shell", "test_tipc"}

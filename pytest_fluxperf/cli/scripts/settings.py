@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pytest_fluxperf.cli.scripts.trainer import Trainer
-from pytest_fluxperf.cli.scripts.words import UNKNOWN, whole_number
+from pytest_fluxperf.shell.words import UNKNOWN, whole_number
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from pytest_fluxperf.cli.scripts.shell import Call
-from pytest_fluxperf.cli.scripts.words import UNKNOWN, whole_number
 from pytest_fluxperf.decoding import decode
+from pytest_fluxperf.shell.shell import Call
+from pytest_fluxperf.shell.words import UNKNOWN, whole_number
 
 _LAUNCHER = re.compile(
     r"torchrun|torch\.distributed\.\w+|deepspeed|accelerate(\.commands\.launch)?|colossalai"

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from pytest_fluxperf.cli.scripts.syntax import Script, line_of, parse, read_script, source_of
-from pytest_fluxperf.cli.scripts.words import UNKNOWN, Scope, holds, whole_number
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.shell.syntax import Script, line_of, parse, read_script, source_of
+from pytest_fluxperf.shell.words import UNKNOWN, Scope, holds, whole_number
 
 # These limits end a script that loops or calls itself for ever.
 _MOST_STATEMENTS, _MOST_TURNS, _DEEPEST = 20_000, 128, 60
@@ -67,9 +67,17 @@ class _Leave(Exception):
     """An `exit`, `return`, `break` or `continue`, or a limit that was reached."""
 
 
-def follow(script: Script, folder: Path, arguments: Sequence[str], variables: Mapping[str, str]) -> Course:
-    """Return what the script would do if it were started in `folder` with these arguments and variables."""
-    shell = _Shell()
+Visit = Callable[[Node, Scope], None]
+
+
+def follow(
+    script: Script, folder: Path, arguments: Sequence[str], variables: Mapping[str, str], visit: Visit | None = None
+) -> Course:
+    """Return what the script would do if it were started in `folder` with these arguments and variables.
+
+    `visit` sees each statement just before it is followed.
+    """
+    shell = _Shell(visit)
     shell.scope.variables = {**dict.fromkeys(_INHERITED, UNKNOWN), **variables, "PWD": str(folder)}
     with suppress(_Leave, RecursionError):
         shell.run_script(script, [os.path.relpath(script.path, folder), *arguments])
@@ -90,7 +98,8 @@ def _is_script(word: str) -> bool:
 
 
 class _Shell:
-    def __init__(self) -> None:
+    def __init__(self, visit: Visit | None) -> None:
+        self._visit = visit
         self.scope, self.course = Scope(self._output_of), Course()
         self._functions: dict[str, Node] = {}
         self._starts: Counter[str] = Counter()
@@ -133,6 +142,8 @@ class _Shell:
         self._statements += 1
         if self._statements > _MOST_STATEMENTS or self._depth > _DEEPEST:
             raise _Leave("limit")
+        if self._visit and self._output is None:
+            self._visit(node, self.scope)
         outer = self._in_background
         self._in_background = outer or (node.next_sibling is not None and node.next_sibling.type == "&")
         self._depth += 1

@@ -1,0 +1,1 @@
+"""Follows a shell script on paper, without running it."""
