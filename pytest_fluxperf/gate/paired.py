@@ -15,6 +15,7 @@ from pytest_fluxperf.gate.curve import curve_of
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import Rule, rules_for
 from pytest_fluxperf.gate.recording.candidate import figures_of
+from pytest_fluxperf.gate.sequential import Decision
 from pytest_fluxperf.gate.verdict import Verdict
 from pytest_fluxperf.gate.weights import repeats
 from pytest_fluxperf.metrics.measurement import mean
@@ -43,12 +44,13 @@ def check_against_run(run: MeasuredRun, other: MeasuredRun, further: Sequence[Me
         return Verdict(coverage.gaps, complete=False)
     verdict = check_against_baseline(ours, match, match.figures, resumed=coverage.resumed, confirming=False)
     timed = {"throughput", "wall_seconds", *reported_times(run)}
+    # A figure that only this side has is no failure.
+    new = [fault.headline.replace("has no baseline for", "the other side does not report") for fault in verdict.faults]
     return Verdict(
         faults=tuple(replace(fault, detail="Report it again, or turn its tolerance off.") for fault in coverage.lacks),
         checks=(*verdict.checks, *checks.own_checks(run.measurement.checks)),
         not_gated={name: why for name, why in verdict.not_gated.items() if name not in timed},
-        # A figure that only this side has is new, which is no failure.
-        warnings=(*notes, *coverage.warnings, *verdict.warnings, *(fault.headline for fault in verdict.faults)),
+        warnings=(*notes, *coverage.warnings, *verdict.warnings, *new),
     )
 
 
@@ -80,6 +82,21 @@ def reported_time(run: MeasuredRun, name: str) -> float | None:
     series = run.measurement.series.get(name)
     whole_run = run.end.seconds if name == "wall_seconds" else None
     return run.measurement.metrics.get(name, mean(series.values) if series else whole_run)
+
+
+def speed_tolerance(run: MeasuredRun, name: str) -> float | None:
+    """Return by which share `throughput` or a reported time may get worse, or None if the case sets no limit."""
+    tolerance = rules_for(run.case, [name])[name].tolerance
+    value = run.measurement.throughput if name == "throughput" else reported_time(run, name)
+    return None if tolerance is None else tolerance.width(value) / abs(value) if value else tolerance.rel
+
+
+def is_tolerable(run: MeasuredRun, name: str, decision: Decision) -> bool:
+    """Return whether a figure may pass. One that is undecided may if its interval lies within its tolerance."""
+    if decision.verdict != "undecided":
+        return decision.verdict != "slower"
+    allowed = speed_tolerance(run, name)
+    return allowed is None or (decision.low is not None and decision.low >= -allowed)
 
 
 def is_judged_at_its_end(run: MeasuredRun) -> bool:

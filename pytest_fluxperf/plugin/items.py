@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import pytest
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import workload_of
+from pytest_fluxperf.commit import commit_of
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.plugin import xdist_api
+from pytest_fluxperf.launch.environment import redactor_for
+from pytest_fluxperf.plugin import options, xdist_api
 from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
@@ -84,11 +87,28 @@ class CaseItem(pytest.Item):
         if result.outcome == "failed":
             target = shlex.quote(f"{shown(self.path)}::{result.id}")
             record = f"pytest {target} --update-baselines {setup.flags}".strip()
-            return "failed", explain(result, setup.options.output, record)
+            return "failed", explain(result, setup.options.output, record, self._bisect_command(result))
         return result.outcome, excuse(result) if result.outcome == "xfailed" else result.headline
 
     def run(self) -> Result:
-        return self.tester.gate.run(self.case, self.subject)
+        return (self.tester.paired or self.tester.gate).run(self.case, self.subject)
+
+    def _bisect_command(self, result: Result) -> str:
+        """Return the command that finds the cause of the failure, or nothing if a bisection cannot."""
+        given = partial(options.value, self.config)
+        revision, settings = given("--fluxperf-against"), given("--fluxperf-against-set") or []
+        words = [word for setting in given("--fluxperf-set") or () for word in ("--fluxperf-set", setting)]
+        if settings:
+            key, _, python = settings[0].partition("=")
+            if revision or len(settings) > 1 or key != "python":
+                return ""
+            words += ["--good-python", python]
+        elif commit_of(self.path.parent) is None:
+            return ""
+        for flag, value in (("--good", revision), ("--fluxperf-resolve", given("--fluxperf-resolve"))):
+            words += [flag, value] if value else []
+        command = f"{shlex.join(['fluxperf', 'bisect', result.id, *words])} {self.tester.setup.flags}".strip()
+        return redactor_for(self.case)(command)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, CaseFailed | FluxperfError):
@@ -129,4 +149,5 @@ class PartItem(CaseItem):
         return subject_of(self.case, self.nodeid, self.name)
 
     def run(self) -> Result:
-        return self._parts.run(self.subject)
+        result, paired = self._parts.run(self.subject), self.tester.paired
+        return paired.by_baseline(result, "a case with parts has no speed to compare") if paired else result

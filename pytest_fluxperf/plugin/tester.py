@@ -11,12 +11,14 @@ from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver
 from pytest_fluxperf.plugin.settings.setup import Setup
 from pytest_fluxperf.runner.gated import Gate
+from pytest_fluxperf.runner.paired import PairedGate
 
 
 class Tester:
     def __init__(self, config: pytest.Config, setup: Setup, exchange: Exchange, observer: ExchangeObserver) -> None:
         self._config, self.setup, self.exchange, self.observer = config, setup, exchange, observer
         self.gate = Gate(setup.executor, setup.options, observer)
+        self.paired = PairedGate(self.gate, setup.against) if setup.against and setup.trains else None
         self._files: dict[Path, list[Case]] = {}
         self._by_id: dict[str, Case] = {}
         self._marks: set[str] = set()

@@ -113,7 +113,7 @@ def _run_fields(case: Case, attempt: Attempt) -> dict[str, object]:
         "devices": lease.devices,
         "versions": run.versions,
         "baseline": match.judged_by and f"{match.judged_by}/{case.id}.yaml",
-        "changed": _changed_versions(match.baseline.provenance.versions, run.versions) if match.baseline else [],
+        "changed": changed_versions(match.baseline.provenance.versions, run.versions) if match.baseline else [],
         "recorded": match.baseline and Recorded(**dict(match.baseline.provenance)),
         "verdicts": dict(statuses.most_common(_MOST_STATUSES)),
         "plots": plots_of(case, attempt),
@@ -135,7 +135,7 @@ def _digest(tree: object) -> str:
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _changed_versions(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+def changed_versions(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     """Return the packages whose version differs from the baseline's.
 
     A package that the baseline does not name is no change. For example, a baseline for any hardware names no driver.

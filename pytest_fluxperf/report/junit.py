@@ -15,6 +15,7 @@ from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import check_table, excuse, explain, first_line, main_figures, title
 
 _BUILT_IN = ("throughput", "final_loss", "last_loss", "step_seconds", "peak_memory_bytes", "wall_seconds")
+_OF_A_COMPARISON = ("verdict", "change", "low", "high", "rounds", "mode", "against", "commit")
 _MOST_OTHER_METRICS = 50
 JUNIT = "junit.xml"
 _LONGEST_MESSAGE = 600
@@ -33,6 +34,8 @@ def properties(result: Result) -> list[tuple[str, str]]:
         **{name: result.metrics.get(name) for name in _BUILT_IN},
         "waited_seconds": round(result.waited_seconds, 3) if result.waited_seconds > NOTABLE_WAIT else None,
     }
+    if result.comparison:
+        values |= {f"comparison_{name}": getattr(result.comparison, name) for name in _OF_A_COMPARISON}
     for check in sorted(result.checks, key=lambda check: check.passed)[:_MOST_OTHER_METRICS]:
         values.setdefault(check.metric, check.measured)
         values[f"{check.metric}_baseline"] = check.baseline
@@ -56,6 +59,7 @@ def output_of(result: Result) -> str:
     summary = [result.outcome, *map(" ".join, main_figures(result))]
     lines = [
         f"{title(result)}: {', '.join(summary)}",
+        *([result.comparison.line] if result.comparison else []),
         *check_table(result),
         *(f"warning: {warning}" for warning in result.warnings),
     ]
@@ -126,7 +130,7 @@ def _new_case(suite: Element, output: Path, result: Result, prefix: str | None) 
     """Return the element for a result that pytest has not written, and add it to the suite's totals."""
     classname, name = _address(result, prefix)
     # The time includes the wait for devices, as pytest's does. `_complete_case` subtracts it.
-    seconds = result.waited_seconds + sum(attempt.seconds for attempt in result.attempts)
+    seconds = result.waited_seconds + result.seconds
     case, totals = Element("testcase", classname=classname, name=name, time=f"{seconds:.3f}"), ["tests"]
     if result.outcome == "failed":
         SubElement(case, "failure", message=first_line(result)).text = explain(result, output)

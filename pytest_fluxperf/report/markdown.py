@@ -14,8 +14,10 @@ from pytest_fluxperf.report.text import explain, first_line
 SUMMARY = "summary.md"
 # The room for each section, in bytes. Together they stay below the 65,536 characters that GitHub takes in a comment.
 _FOR_FAILURES = 24_000
-_FOR_CASES = 20_000
+_FOR_CASES = 16_000
+_FOR_COMPARISONS = 7_000
 _FOR_OTHERS = 4_000
+_COMPARISON = ("case", "speed", "change", "between", "rounds", "how")
 _MARKS = {"failed": "❌", "passed": "✅", "xfailed": "⚠️"}
 
 
@@ -30,6 +32,7 @@ def summary_text(output: Path, results: Sequence[Result], trends: Mapping[str, T
     blocks = [
         f"## {mark} fluxperf: {overview.outcome_counts(results)}",
         ", ".join(facts),
+        _section("Comparison", _table(_COMPARISON, list(_comparison_rows(ordered)), "<<>>><"), _FOR_COMPARISONS),
         _section("Failures", (_failure(result, output, trends.get(result.id)) for result in failed), _FOR_FAILURES),
         _section("Expected failures", (f"- {_escaped(line)}" for line in terminal.xfail_lines(results)), _FOR_OTHERS),
         _section("Changes over time", shifts, _FOR_OTHERS),
@@ -38,6 +41,15 @@ def summary_text(output: Path, results: Sequence[Result], trends: Mapping[str, T
         _section("Notes", notes, _FOR_OTHERS),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _comparison_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
+    for result in results:
+        if (one := result.comparison) and one.change is not None:
+            interval = "" if one.low is None or one.high is None else f"{one.low:+.1%} and {one.high:+.1%}"
+            how = f"runs, since {one.why}" if one.mode == "runs" else "turns"
+            verdict = one.verdict + ("" if one.metric == "throughput" else f" in {one.metric}")
+            yield result.id, verdict, f"{one.change:+.1%}", interval, str(one.rounds), how
 
 
 def _failure(result: Result, output: Path, trend: Trend | None) -> str:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from pytest_fluxperf.report.comparison import Comparison
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.wording import printable
 
@@ -50,6 +51,7 @@ def shown_facts(results: Sequence[Result]) -> dict[str, str]:
         "platform": facts.get("platform"),
         "judged by": facts.get("baseline_platform") if facts.get("baseline_platform") != facts.get("platform") else "",
         "commit": facts.get("commit", "")[:10] + (UNCOMMITTED if "dirty" in facts else ""),
+        "against": _joined(_other_side(result.comparison) for result in results if result.comparison),
     }
     return {name: value for name, value in shown.items() if value}
 
@@ -76,6 +78,11 @@ def clipped(text: str, most: int) -> str:
     if len(text) > most:
         text = f"{text[: most // 2]} [{len(text) - most} characters left out] {text[-most // 2 :]}"
     return printable(text)
+
+
+def _other_side(comparison: Comparison) -> str:
+    is_named_by_its_hash = not comparison.commit or comparison.commit.startswith(comparison.against[:7])
+    return comparison.against if is_named_by_its_hash else f"{comparison.against} ({(comparison.commit or '')[:10]})"
 
 
 def _joined(values: Iterable[str | None]) -> str:

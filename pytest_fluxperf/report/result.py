@@ -9,12 +9,22 @@ from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.attempts import Purpose
 from pytest_fluxperf.gate.recording.candidate import Candidate
 from pytest_fluxperf.gate.verdict import Check
+from pytest_fluxperf.report.comparison import Comparison
 
 VERSION = 1
 NOTABLE_WAIT = 1.0
 """Reports leave out a wait for devices that is shorter than this many seconds."""
 Outcome = Literal["passed", "failed", "skipped", "xfailed"]
-_FAILURES_OF_SOUND_RUNS = {"throughput", "loss", "memory", "accuracy", "weights", "no-baseline", "stale-baseline"}
+_FAILURES_OF_SOUND_RUNS = {
+    "throughput",
+    "loss",
+    "memory",
+    "accuracy",
+    "weights",
+    "reference",
+    "no-baseline",
+    "stale-baseline",
+}
 
 
 class Data(BaseModel):
@@ -147,6 +157,10 @@ class Result(Subject):
     """A digest of the settings that the id leaves out. Figures compare only where it is the same."""
     verdicts: dict[str, int] = Field(default_factory=dict)
     """How many items got each item status."""
+    comparison: Comparison | None = None
+    """How it compares with another variant. With this, `checks` have that variant's figures as their baseline."""
+    deleted_weights: list[str] = Field(default_factory=list)
+    """The files of weights that were deleted from its folder, since it passed."""
     finished: float | None = None
     """When it finished, in seconds since 1970."""
     plots: Plots | None = None
@@ -158,6 +172,16 @@ class Result(Subject):
     def waited_seconds(self) -> float:
         """Return how long the case waited for devices or in a cluster's queue. That is not part of its time."""
         return sum(attempt.waited_seconds for attempt in self.attempts)
+
+    @property
+    def seconds(self) -> float:
+        """Return how long the case ran. For a comparison that includes the other side and all rounds."""
+        return (self.comparison and self.comparison.seconds) or sum(attempt.seconds for attempt in self.attempts)
+
+    @property
+    def compared_with(self) -> str:
+        """Return the name of what the checks compare it with."""
+        return self.comparison.against[:40] if self.comparison and not self.baseline else "baseline"
 
     @property
     def measured(self) -> bool:

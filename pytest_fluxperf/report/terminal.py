@@ -10,7 +10,7 @@ from pytest_fluxperf.gate.recording.writing import Change
 from pytest_fluxperf.report import scaling
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import excuse, figure, label
-from pytest_fluxperf.wording import change, counted, duration, number, table
+from pytest_fluxperf.wording import change, counted, duration, first_few, number, table
 
 HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
 ALIGN = "<<>>>>>><"
@@ -48,7 +48,21 @@ def lines_below_the_table(results: Sequence[Result], changes: Sequence[Change]) 
     tables = filter(None, (scaling_table(results), change_table(changes) if changes else []))
     lines = [line for one in tables for line in ("", *one)]
     excused = (f"xfailed {line}" for line in xfail_lines(results))
-    return [*lines, *([""] if lines else []), *excused, *unfinished_lines(results), *skip_lines(results)]
+    notes = (*comparison_lines(results), *excused, *unfinished_lines(results), *skip_lines(results))
+    return [*lines, *([""] if lines else []), *notes, *deletion_lines(results)]
+
+
+def comparison_lines(results: Sequence[Result]) -> Iterator[str]:
+    """Yield the verdict on the speed of each case that played rounds."""
+    return (
+        f"{result.id}: {result.comparison.line}" for result in results if result.comparison and result.comparison.rounds
+    )
+
+
+def deletion_lines(results: Sequence[Result]) -> Iterator[str]:
+    """Yield a line that names the weights that were deleted, if any were."""
+    if files := [f"{result.folder}/{name}" for result in results for name in result.deleted_weights]:
+        yield f"deleted the weights of the cases that passed: {first_few(files)}; to keep them, add --fluxperf-keep"
 
 
 def xfail_lines(results: Sequence[Result]) -> Iterator[str]:
@@ -113,7 +127,11 @@ def result_row(result: Result) -> tuple[str, ...]:
     metrics = result.metrics
     checks = {check.metric: check for check in result.checks}
 
+    comparison = result.comparison if result.comparison and result.comparison.rounds else None
+
     def change_of(metric: str) -> str:
+        if comparison and comparison.change is not None and metric == comparison.metric:
+            return f"{comparison.change:+.1%}"
         if metric in checks:
             return change(checks[metric].measured, checks[metric].baseline)
         unchecked = metric in result.not_gated or "all" in result.not_gated
@@ -125,11 +143,14 @@ def result_row(result: Result) -> tuple[str, ...]:
         return next(own, metric) if metrics.get(metric) is None else metric
 
     timed, memory = shown_for("throughput", "throughput"), shown_for("peak_memory_bytes", "memory")
+    if comparison and metrics.get(comparison.metric) is not None:
+        timed = comparison.metric
     speed = "-" if metrics.get(timed) is None else f"{number(metrics[timed])} {label(timed, result.unit)[:30]}"
     stalls = len(result.attempts[0].set_aside) if result.attempts else 0
     notes = [
         *result.failures,
         *([f"not gated: {result.not_gated['all']}"] if "all" in result.not_gated else []),
+        *([f"{comparison.verdict} in {counted(comparison.rounds, 'round')}"] if comparison else []),
         *(["noisy"] if result.noisy else []),
         *([_attempts_note(result)] if len(result.attempts) > 1 else []),
         *([f"{counted(stalls, 'stall')} set aside"] if stalls else []),
@@ -138,7 +159,7 @@ def result_row(result: Result) -> tuple[str, ...]:
     return (
         *(result.id, result.outcome, speed, change_of(timed), number(metrics.get("final_loss"))),
         *(change_of("final_loss"), figure(memory, metrics.get(memory))),
-        *(duration(sum(attempt.seconds for attempt in result.attempts)), ", ".join(notes)),
+        *(duration(result.seconds), ", ".join(notes)),
     )
 
 

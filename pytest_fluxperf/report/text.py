@@ -11,6 +11,8 @@ from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.wording import change, duration, number, size, table
 
 _MOST_ROWS = 25
+# No commit causes these failures, or a bisection could not repeat them.
+_NOT_FROM_A_COMMIT = {"no-baseline", "stale-baseline", "no-devices", "interrupted", "undecided", "reference"}
 
 
 def label(metric: str, unit: str) -> str:
@@ -22,6 +24,9 @@ def label(metric: str, unit: str) -> str:
         "sampled_memory_bytes": "sampled memory",
         "wall_seconds": "whole run",
         "samples_per_step": "samples a step",
+        "reference_first_loss": "first loss, reference",
+        "reference_mean_loss": "mean loss error, reference",
+        "reference_throughput": f"{unit}, reference",
     }
     if metric.endswith("_last"):
         return f"last {metric.removesuffix('_last')}"
@@ -65,16 +70,21 @@ def excuse(result: Result) -> str:
     return f"{result.xfail} ({result.headline})" if result.xfail else result.headline
 
 
-def explain(result: Result, output: Path, record_command: str = "") -> str:
+def explain(result: Result, output: Path, record_command: str = "", bisect_command: str = "") -> str:
     """Return the text of a failure: what happened, by how much, what changed and what to do."""
     details = [*result.details, *(check.detail for check in result.checks if check.detail and not check.passed)]
     blocks = [
         "\n".join(check_table(result)),
         *details[:_MOST_ROWS],
         "\n".join(_attempt_lines(result)),
-        "\n".join(_next_steps(result, output, record_command)),
+        "\n".join(_next_steps(result, output, record_command, bisect_command)),
     ]
     return "\n\n".join([first_line(result), *(indent(block, "  ") for block in blocks if block)])
+
+
+def can_be_accepted(result: Result) -> bool:
+    """Return whether a new baseline would help. It does not against another platform's."""
+    return bool(result.candidate) and result.failures != ["reference"]
 
 
 def accept_command(result: Result, output: Path) -> str:
@@ -93,7 +103,7 @@ def check_table(result: Result) -> list[str]:
     ]
     if not rows and result.attempts and result.candidate:
         rows = [(*cells, "-", "", "", "") for cells in main_figures(result)]
-    return table([("", "measured", "baseline", "change", "limit", ""), *rows], "<>>>><") if rows else []
+    return table([("", "measured", result.compared_with, "change", "limit", ""), *rows], "<>>>><") if rows else []
 
 
 def check_cells(check: Check, unit: str) -> tuple[str, ...]:
@@ -116,8 +126,10 @@ def _attempt_lines(result: Result) -> Iterator[str]:
         yield f"attempt {index}: {speed}{duration(attempt.seconds)}{waited}, {', '.join(attempt.failures) or 'ok'}"
 
 
-def _next_steps(result: Result, output: Path, record_command: str) -> Iterator[str]:
+def _next_steps(result: Result, output: Path, record_command: str, bisect_command: str) -> Iterator[str]:
     """Yield the lines that say what has changed, which files to read and which command to run next."""
+    if result.comparison and result.comparison.changes:
+        yield "rounds: " + " ".join(f"{one:+.1%}" for one in result.comparison.changes)
     if result.changed:
         yield f"changed since the baseline: {', '.join(result.changed)}"
     if result.attempts:
@@ -126,9 +138,11 @@ def _next_steps(result: Result, output: Path, record_command: str) -> Iterator[s
         for name, file in (("log", "train.log"), *further, ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
             if (folder / file).exists():
                 yield f"{name + ':':<7} {shown(folder / file)}"
-    if result.candidate:
+    if can_be_accepted(result):
         yield f"accept: {accept_command(result, output)}"
     # A run that was stopped early cannot be accepted.
     stopped = result.failures == ["loss"] and not result.candidate
     if record_command and (stopped or (result.candidate and {"no-baseline", "stale-baseline"} & set(result.failures))):
         yield f"record: {record_command}"
+    if bisect_command and set(result.failures) - _NOT_FROM_A_COMMIT:
+        yield f"find the commit: {bisect_command}"

@@ -86,7 +86,7 @@ class Gate:
         try:
             if options.missing_only and self.executor.platform:
                 self._find_baseline(case, self.executor.platform, subject.part)
-            _refuse_inputs_in(folder, case)
+            refuse_inputs_in(folder, case)
             clear_case_folder(folder)
             cleared = True
             if isinstance(workload, PublishingWorkload) and not options.prepare_only:
@@ -177,7 +177,7 @@ def _refuse_other_platform(first: str, now: str) -> None:
         raise CaseError("no-devices", f"its first run was on {first}, and the next was given {now}\n{fix}")
 
 
-def _refuse_inputs_in(folder: Path, case: Case) -> None:
+def refuse_inputs_in(folder: Path, case: Case) -> None:
     """Refuse to clear a folder that holds an input of the case, such as the checkpoint of an earlier run."""
     for name, value in case.params.items():
         path = case.origin.place.folder / value if isinstance(value, str) and case.id in value else None

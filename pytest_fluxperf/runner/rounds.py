@@ -5,7 +5,6 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.errors import CaseError, Fault
@@ -18,11 +17,11 @@ from pytest_fluxperf.launch.turns import Orders, Outcome, Player, Schedule, read
 from pytest_fluxperf.metrics.measurement import mean
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
 from pytest_fluxperf.node_files import name_on_node
+from pytest_fluxperf.report.comparison import Mode
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
 from pytest_fluxperf.runner.turn_plan import SeenRun, plan_turns
 from pytest_fluxperf.runner.variant import Variant
 
-Mode = Literal["turns", "runs"]
 _FOLDERS = ("ours", "theirs")
 # A side whose turns take this many times as long as its run alone, and a minute more, hangs.
 _HANG_FACTOR, _HANG_SECONDS = 10, 60.0
@@ -126,7 +125,7 @@ class Rounds:
         variant, window = self._variants[side], self._variants[side].case.measure.window
         end = window[1] if window and not reported_times(self._alone[0].run) else None
         control = RunControl(window_end=end, steps_only=True, title=f"{title}{_FOLDERS[side]}: ")
-        run = self._runner.run(variant, _made(folder), control)
+        run = self._runner.run(variant, made_folder(folder), control)
         if run.faults or run.gaps:
             raise SideFailed(side == 0, replace(run, faults=run.faults or run.gaps))
         return run
@@ -156,7 +155,9 @@ class Rounds:
     def _take_turns(self, schedule: Schedule, order: Sequence[int], folder: Path, title: str) -> Round | str:
         lease, cases = self._runner.lease, [variant.case for variant in self._variants]
         leases = lease, replace(lease, ports=lease.ports.of_the_second_run)
-        launches = [self._variants[side].launches(leases[side], _made(folder / _FOLDERS[side])) for side in (0, 1)]
+        launches = [
+            self._variants[side].launches(leases[side], made_folder(folder / _FOLDERS[side])) for side in (0, 1)
+        ]
         files = [RunFiles(cases[side], folder / _FOLDERS[side]) for side in (0, 1)]
         addresses, programs = tuple(node.address for node in lease.nodes), []
         for rank in range(len(addresses)):
@@ -186,7 +187,7 @@ class Rounds:
         return Round(seen[0].run, seen[1].run, {"throughput": value})
 
     def _player(self, side: int, launch: Launch, node: int) -> Player:
-        for path in filter(None, (launch.log, launch.steps_file)):
+        for path in (launch.log, *launch.watched):
             create_for_nodes(path)
         alone = self._alone[side]
         longest = min(alone.run.end.seconds * _HANG_FACTOR + _HANG_SECONDS, launch.timeout or math.inf)
@@ -227,7 +228,7 @@ def _outcomes(end: Run, programs: Sequence[Launch]) -> list[Outcome]:
     return outcomes
 
 
-def _made(folder: Path) -> Path:
+def made_folder(folder: Path) -> Path:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -1,12 +1,12 @@
 """Decides from one run of each variant whether the two can take turns, and how long a turn is."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.paired import reported_times
 from pytest_fluxperf.launch.turns import Schedule
-from pytest_fluxperf.metrics.readings import Readings
+from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources.instrument import InstrumentSource, Trainer
 from pytest_fluxperf.metrics.speed import Speed, speed_of
 from pytest_fluxperf.wording import counted, first_few, size
@@ -57,6 +57,19 @@ class SeenRun:
 
     def trainers_on(self, node: int) -> int:
         return sum(trainer.node == node for trainer in self.trainers)
+
+
+def with_memory_from_inside(ours: MeasuredRun, theirs: MeasuredRun) -> tuple[MeasuredRun, MeasuredRun]:
+    """Give both runs the peak memory that the instrument saw, unless one of them reports its own."""
+    if ours.measurement.peak_memory_bytes or theirs.measurement.peak_memory_bytes:
+        return ours, theirs
+    here, there = (SeenRun.of(run).readings.series.get("peak_memory_bytes") for run in (ours, theirs))
+    return (_with_memory(ours, here), _with_memory(theirs, there)) if here and there else (ours, theirs)
+
+
+def _with_memory(run: MeasuredRun, memory: Series) -> MeasuredRun:
+    series, peak = {**run.measurement.series, "peak_memory_bytes": memory}, int(max(memory.values))
+    return replace(run, measurement=replace(run.measurement, series=series, peak_memory_bytes=peak))
 
 
 def plan_turns(ours: SeenRun, theirs: SeenRun) -> Schedule | str:

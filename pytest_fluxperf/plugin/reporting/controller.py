@@ -37,7 +37,8 @@ class Controller:
         self.is_collected = False
         self.ending = Ending(exchange)
         self.results: dict[str, Result] = {}
-        self.reports = Reports(setup.options.output, options.ini_path(config, "fluxperf_history"))
+        history = None if setup.against else options.ini_path(config, "fluxperf_history")
+        self.reports = Reports(setup.options.output, history)
         self._commands: dict[str, str] = {}
         self._errors: list[str] = []
         self._progress = Progress(exchange)
@@ -218,7 +219,9 @@ class Controller:
         output = self._setup.options.output
         files.write_result(output, result)
         if result.folder and result.part is None:
-            for folder in filter(None, (output / result.folder, self._setup.summary_dir)):
+            for folder in filter(
+                None, (output / result.folder, None if result.comparison else self._setup.summary_dir)
+            ):
                 write_summary(folder, result)
 
 

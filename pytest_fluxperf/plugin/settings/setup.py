@@ -14,9 +14,11 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.plugin import options
+from pytest_fluxperf.plugin.settings.against import against_of
 from pytest_fluxperf.plugin.settings.pools import executor_of
 from pytest_fluxperf.report.files import RESULTS_FOLDER
 from pytest_fluxperf.runner.gated import Options
+from pytest_fluxperf.runner.paired import Against
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Setup:
     loader: Loader
     executor: Executor
     options: Options
+    against: Against | None
+    """What the cases are compared with, in place of their baselines."""
     dry_run: bool
     trains: bool
     """Whether cases are trained. They are not in a listing, in a dry run or with --fluxperf-prepare-only."""
@@ -47,9 +51,10 @@ def setup_of(config: pytest.Config) -> Setup:
     output = options.value(config, "--fluxperf-output")
     here = config.invocation_params.dir
     typed = [family.flag for family in FAMILIES.values()] + ["--baseline-platform", "--fluxperf-executor"]
+    loader = Loader(executor.accelerator, parse_overrides(options.value(config, "--fluxperf-set") or (), here))
     return Setup(
         cases=cases,
-        loader=Loader(executor.accelerator, parse_overrides(options.value(config, "--fluxperf-set") or (), here)),
+        loader=loader,
         executor=executor,
         options=Options(
             output=here / Path(output).expanduser() if output else config.rootpath / RESULTS_FOLDER / "dry-run",
@@ -62,6 +67,7 @@ def setup_of(config: pytest.Config) -> Setup:
             keep=bool(options.value(config, "--fluxperf-keep")),
             prepare_only=prepare_only,
         ),
+        against=against_of(config, cases, loader),
         dry_run=dry_run,
         trains=not (dry_run or prepare_only or _only_lists(config)),
         summary_dir=options.ini_path(config, "fluxperf_summary_dir"),

@@ -57,7 +57,7 @@ def nights_of(results: Sequence[Result]) -> Iterator[Night]:
     """Yield the results that belong in the history.
 
     A case that was skipped, or that ran with overrides that no baseline fits, is left out. So is one that never
-    ran because pytest stopped, and one that ran only some of its steps.
+    ran because pytest stopped, one that ran only some of its steps, and one that was part of a comparison.
     """
     # A case that got no lease has no platform, so it takes that of the other cases.
     usual = next((result.platform for result in results if result.platform), None)
@@ -70,7 +70,7 @@ def nights_of(results: Sequence[Result]) -> Iterator[Night]:
             and result.outcome != "skipped"
             and not result.never_ran
             and "all" not in result.not_gated
-            and not result.partial
+            and not (result.partial or result.comparison)
         ):
             metrics = {name: value for name, value in result.metrics.items() if value is not None and result.measured}
             yield Night(

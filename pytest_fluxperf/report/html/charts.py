@@ -19,11 +19,18 @@ class Chart(NamedTuple):
 
 
 def charts_of(result: Result, trend: Trend | None) -> Iterator[Chart]:
-    """Yield a result's charts: its curves, its step times and its trends."""
+    """Yield a result's charts: its rounds, its curves, its step times and its trends."""
+    if (comparison := result.comparison) and comparison.changes:
+        fields = comparison.model_dump(include={"verdict", "change", "low", "high", "resolve", "changes"})
+        yield _chart("rounds", f"speed against {comparison.against}, in each round", fields)
     if plots := result.plots:
+        other = result.compared_with
+        band = "the baseline's band" if other == "baseline" else f"the band of {other}"
         for name, curve in plots.curves.items():
             values = {"points": _columns(curve.points), "band": _columns(curve.band), "firstBad": curve.first_bad}
-            yield _chart("curve", f"{name} over the baseline's band" if curve.band else name, values)
+            yield _chart(
+                "curve", f"{name} over {band}" if curve.band else name, {**values, "names": ("this run", other)}
+            )
         if plots.step_times:
             times = {"points": _columns(plots.step_times), "window": plots.window, "stalls": _columns(plots.stalls)}
             yield _chart("steps", "seconds a step", times)
@@ -55,7 +62,7 @@ def timeline(results: Sequence[Result]) -> Chart | None:
     for attempt, result in runs:
         since = round(attempt.started - start, 3)
         shared = result.part is not None and result.outcome == "passed"
-        name, until = result.case if shared else result.id, round(since + attempt.seconds, 3)
+        name, until = result.case if shared else result.id, round(since + _held(attempt, result), 3)
         for lane, count in _adjacent(sorted(places[lane] for lane in _lanes(attempt, result))):
             # The parts that pass in a row make one bar.
             if shared and (bar := latest.get(lane)) and (bar["name"], bar["lanes"]) == (name, count):
@@ -87,6 +94,11 @@ def _trend(result: Result, trend: Trend, metric: str) -> dict[str, object]:
             if shift.metric == metric
         ],
     }
+
+
+def _held(attempt: AttemptResult, result: Result) -> float:
+    """Return how long an attempt held its devices. A comparison is one attempt, followed by its rounds."""
+    return result.seconds if len(result.attempts) == 1 else attempt.seconds
 
 
 def _lanes(attempt: AttemptResult, result: Result) -> Iterator[tuple[str, str, int]]:

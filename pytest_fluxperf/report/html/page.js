@@ -27,12 +27,12 @@ function band(x, middle, widths, more) {
   ];
 }
 
-function curve({ points: [x = [], y = []], band: [steps, baseline, widths], firstBad }) {
+function curve({ points: [x = [], y = []], band: [steps, baseline, widths], firstBad, names: [own, other] }) {
   const run = { color: colour("run") };
-  const traces = [line("this run", x, y, run)];
+  const traces = [line(plain(own), x, y, run)];
   const layout = { xaxis: axis({ title: titled("step") }), yaxis: axis(), shapes: [] };
   if (steps) {
-    traces.unshift(...band(steps, baseline, widths), line("baseline", steps, baseline, { color: colour("quiet"), width: 1 }));
+    traces.unshift(...band(steps, baseline, widths), line(plain(other), steps, baseline, { color: colour("quiet"), width: 1 }));
   }
   if (steps && widths.every((width) => width > 0)) {
     // A band of 2% is a hairline on a falling curve, so the distance from the baseline has a panel of its own.
@@ -45,7 +45,7 @@ function curve({ points: [x = [], y = []], band: [steps, baseline, widths], firs
     });
     const below = { yaxis: "y2", showlegend: false };
     traces.push(...band(steps, steps.map(() => 0), widths.map((width, at) => width / scale[at]), below));
-    traces.push(line("from the baseline", x, distance, run, below));
+    traces.push(line("distance", x, distance, run, below));
     layout.yaxis.domain = [0.42, 1];
     layout.yaxis2 = axis({ domain: [0, 0.34], ticksuffix: relative ? "%" : "", hoverformat: "+.3~g", nticks: 5, title: titled("distance") });
     layout.xaxis.anchor = "y2";
@@ -80,6 +80,26 @@ function steps({ points: [x, y], window, stalls: [stallSteps, stallSeconds] }) {
     traces.push(dots("stalls", stallSteps, stallSeconds, marker));
   }
   return [traces, { xaxis: axis({ title: titled("step") }), yaxis, shapes }];
+}
+
+function rounds({ verdict, change, low, high, resolve, changes }) {
+  const x = changes.map((_, at) => at + 1);
+  const edges = [0.5, x.length + 0.5];
+  const level = (name, share, style, more) => line(name, edges, [share * 100, share * 100], style, { hoverinfo: "skip", ...more });
+  const shade = colour({ slower: "failed", undecided: "xfailed" }[verdict] ?? "passed");
+  const traces = [
+    level("no change", 0, { color: colour("quiet"), width: 1 }, { showlegend: false }),
+    level(`to find: ${percent(-resolve)}`, -resolve, { color: colour("quiet"), dash: "dash", width: 1 }),
+    level(`${verdict}: ${percent(change)}`, change, { color: shade, width: 2 }),
+    dots("round", x, changes.map((share) => share * 100), { color: colour("run"), size: 8 }),
+  ];
+  if (low !== null) {
+    const name = `${percent(low)} to ${percent(high)}`;
+    const common = { legendgroup: "interval" };
+    traces.unshift(level(name, low, { width: 0 }, { ...common, showlegend: false }), level(name, high, { width: 0 }, { ...common, fill: "tonexty", fillcolor: colour("band") }));
+  }
+  const xaxis = axis({ title: titled("round"), range: edges, ...(x.length <= 20 && { dtick: 1 }) });
+  return [traces, { xaxis, yaxis: axis({ ticksuffix: "%", hoverformat: "+.2f" }) }];
 }
 
 const DEVICE_COLOURS = ["#3b82f6", "#10a37f", "#8b5cf6", "#0ea5c6", "#d16ba5", "#7f9c2a", "#a47551", "#7c8796"];
@@ -170,7 +190,7 @@ function timeline({ lanes, bars }) {
 }
 
 async function draw(element) {
-  const [traces, layout] = { curve, steps, devices, trend, timeline }[element.dataset.kind](JSON.parse(element.dataset.values));
+  const [traces, layout] = { curve, steps, rounds, devices, trend, timeline }[element.dataset.kind](JSON.parse(element.dataset.values));
   const common = {
     height: 270, margin: { l: 44, r: 10, t: 26, b: 34 }, paper_bgcolor: colour("paper"), plot_bgcolor: colour("paper"),
     font: { color: colour("quiet"), size: 11, family: getComputedStyle(document.body).fontFamily },
@@ -223,7 +243,7 @@ function reveal(hash) {
 }
 
 const search = document.querySelector("nav input");
-search.addEventListener("input", filter);
+search?.addEventListener("input", filter);
 addEventListener("hashchange", () => reveal(location.hash));
 // A second click on one link changes no hash.
 addEventListener("click", ({ target }) => target.matches("a.id") && reveal(target.hash));
