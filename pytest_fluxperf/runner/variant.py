@@ -73,7 +73,7 @@ class Variant:
         if self.lists_loaded_files:
             variables["FLUXPERF_LOADED_FILES"] = str(folder / loaded_code.file_name(node))
         # The run has not stalled as long as this file grows, and the script may print nothing.
-        return replace(launch, variables=variables, steps_file=report if self.case.instrument else launch.steps_file)
+        return replace(launch, variables=variables, watched=(*launch.watched, report))
 
 
 def prepare_variant(case: Case, accelerator: Accelerator, cache: Path, folder: Path, observer: Observer) -> Variant:
