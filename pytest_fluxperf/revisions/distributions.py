@@ -35,6 +35,8 @@ class Distribution:
     """The function of each console script, as `module:name`."""
     folder: str = ""
     """The folder that `setup.py develop` or `setup.py install` has added to `sys.path` for it."""
+    rewritten: set[str] = field(default_factory=set)
+    """The files into which conda has written the environment's path."""
 
 
 def distributions_in(sites: Sequence[Path], markers: dict[str, str]) -> dict[str, Distribution]:
@@ -143,6 +145,8 @@ class _Site:
                 name = canonicalize_name(package["name"])
                 distribution = self._found.setdefault(name, Distribution(name, package["version"]))
             names[package["name"]] = distribution
+            paths = package.get("paths_data", {}).get("paths", ())
+            distribution.rewritten |= {_CONDA_SITE.sub(SITE, one["_path"]) for one in paths if "file_mode" in one}
             for file in files:
                 self._take(distribution, file)
         for package in (package for package in packages if package["name"] in names):

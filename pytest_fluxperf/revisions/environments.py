@@ -18,7 +18,7 @@ from packaging.version import InvalidVersion
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.revisions.checkout import scratch_folder
-from pytest_fluxperf.revisions.distributions import Distribution, distributions_in
+from pytest_fluxperf.revisions.distributions import SITE, Distribution, distributions_in
 from pytest_fluxperf.revisions.linked_environment import LinkedEnvironment
 
 # These are built against the first package of their row, and their metadata often fails to say so.
@@ -134,7 +134,9 @@ def _differ(one: Distribution | None, other: Distribution | None) -> bool:
     if one is None or other is None or (one.version, one.folder) != (other.version, other.folder):
         return True
     ours, theirs = ({name for name in each.files if not _NOT_COMPARED.search(name)} for each in (one, other))
-    return ours != theirs or not all(_are_same(one.files[name], other.files[name]) for name in ours)
+    # A link is left out, since the file that it leads to is compared where it lies.
+    compared = (name for name in ours - one.rewritten if name.startswith(SITE) or not one.files[name].is_symlink())
+    return ours != theirs or not all(_are_same(one.files[name], other.files[name]) for name in compared)
 
 
 def _are_same(one: Path, other: Path) -> bool:

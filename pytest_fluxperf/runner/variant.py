@@ -56,9 +56,13 @@ class Variant:
             raise CaseError("prepare", str(error)) from error
         if is_instrumented(self.case):
             launches = [self._instrumented(launch, folder, node) for node, launch in enumerate(launches)]
-        if checkout := self.checkout:
-            launches = [replace(one, variables=variables_in(checkout, one.variables, self.cache)) for one in launches]
-        return launches
+        return [self.for_its_revision(launch) for launch in launches]
+
+    def for_its_revision(self, launch: Launch) -> Launch:
+        """Return the launch with the variables that make it import the checkout's code, if the variant has one."""
+        if self.checkout is None:
+            return launch
+        return replace(launch, variables=variables_in(self.checkout, launch.variables, self.cache))
 
     def _instrumented(self, launch: Launch, folder: Path, node: int) -> Launch:
         """Return the launch with the variables that load the instrument into its Python processes."""
