@@ -157,5 +157,13 @@ def names_a_language_model(text: str) -> bool:
 
 
 def unit_of(case: Case) -> str:
+    """Return the unit in which the case's speed is shown."""
+    words = (case.network, *(word.rpartition("/")[2] for word in case.command or ()))
+    is_text = not case.workload and not case.measure.unit and names_a_language_model(" ".join(words))
+    return "samples/s" if is_text else declared_unit(case)
+
+
+def declared_unit(case: Case) -> str:
+    """Return the unit that the case or its workload names, or else the default. The history tells cases apart by it."""
     workload = workload_of(case)
     return case.measure.unit or (workload.unit if workload else "images/s")

@@ -42,6 +42,8 @@ class Figures(Model):
     """Some steps, each with the throughput up to that step as a share of the whole. It is empty for a steady run."""
     left_out_seconds: float = 0.0
     """How much time the warm-up and the stalls added, which the throughput leaves out. It is the most of any run."""
+    first_loss: tuple[int, float] | None = None
+    """The first step and its loss, where the curve is too long to hold that step by itself."""
     final_loss: float | None = None
     peak_memory_bytes: int | None = None
     sampled_memory_bytes: int | None = None
@@ -102,7 +104,8 @@ class Baseline(Figures):
         return [
             f"{key}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
             for key in {**old, **new}
-            if old.get(key) != new.get(key)
+            # The unit is only a label.
+            if old.get(key) != new.get(key) and key != "measure.unit"
         ]
 
 

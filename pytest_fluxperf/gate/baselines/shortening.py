@@ -25,6 +25,7 @@ def first_steps_of(figures: Figures, case: Case, last: int) -> Figures:
         peak_memory_bytes=figures.peak_memory_bytes,
         sampled_memory_bytes=figures.sampled_memory_bytes,
         weights=figures.weights if figures.weights and reported_by(figures.weights) <= last else None,
+        first_loss=figures.first_loss,
         first_step=figures.first_step,
         last_step=last,
         samples_per_step=figures.samples_per_step,

@@ -17,6 +17,7 @@ from pytest_fluxperf.gate.checks import check_curve
 from pytest_fluxperf.gate.coverage import unrecordable_weights
 from pytest_fluxperf.gate.curve import Band, curve_of
 from pytest_fluxperf.gate.metric_rules import rules_for
+from pytest_fluxperf.gate.recording.first_look import first_look
 from pytest_fluxperf.gate.weights import Fingerprint
 from pytest_fluxperf.metrics.measurement import Measurement, mean
 from pytest_fluxperf.metrics.readings import Series
@@ -37,6 +38,8 @@ class Candidate(Model):
     """The tolerances of `throughput`, `loss`, `memory` and each further name."""
     hardware_bound: tuple[str, ...] = ()
     """The metrics and curves that a baseline for any hardware leaves out."""
+    notes: tuple[str, ...] = ()
+    """What the run showed, and what to put in the case. It is printed if this becomes the case's first baseline."""
 
 
 def can_be_recorded(case: Case, match: BaselineMatch) -> bool:
@@ -60,7 +63,7 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     candidate = candidate_for(case, match.platform, [run.measurement for run in whole], timed, duration)
     sampled = max(filter(None, (run.sampled_memory_bytes for run in whole)), default=None)
     figures = candidate.figures.model_copy(update={"sampled_memory_bytes": sampled, "weights": _weights(attempts)})
-    return candidate.model_copy(update={"figures": figures})
+    return candidate.model_copy(update={"figures": figures, "notes": first_look(case, whole[0].measurement)})
 
 
 def candidate_for(
@@ -95,11 +98,15 @@ def figures_of(
         typical.series.get("seconds"),
         typical.series.get("samples"),
     )
+    curves = {name: curve for name in gated if (curve := curve_of(typical.series[name]))}
+    loss = typical.series.get("loss")
+    lacks_first_step = "loss" in curves and len(curves["loss"].points[0]) == 4
     return Figures(
         method=typical.method,
         throughput=tuple(_short(m.throughput) for m in timed if m.throughput),
         speed_profile=speed_profile(case, whole),
         left_out_seconds=round(max((run.speed.left_out_seconds for run in timed if run.speed), default=0.0), 3),
+        first_loss=(loss.steps[0], loss.values[0]) if loss and lacks_first_step else None,
         final_loss=typical.final_loss,
         peak_memory_bytes=max(filter(None, (run.peak_memory_bytes for run in whole)), default=None),
         duration_seconds=duration,
@@ -114,7 +121,7 @@ def figures_of(
         },
         outputs=dict(typical.outputs),
         verdicts={name: status.value for name, status in typical.item_statuses.items()},
-        curves={name: curve for name in gated if (curve := curve_of(typical.series[name]))},
+        curves=curves,
     )
 
 

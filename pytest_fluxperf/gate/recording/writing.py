@@ -30,6 +30,8 @@ class Change:
     unit: str
     old: Figures | None
     new: Figures
+    notes: tuple[str, ...] = ()
+    """What to tell the user about a case that had no baseline."""
 
 
 def provenance_of(
@@ -83,7 +85,7 @@ def record(
         provenance=provenance,
     )
     write_baseline(path, new)
-    return Change(case_id, path, "updated" if old else "new", first.unit, old, new)
+    return Change(case_id, path, "updated" if old else "new", first.unit, old, new, () if old else first.notes)
 
 
 def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance | None], is_part: bool) -> bool:
@@ -103,6 +105,7 @@ def within_noise(old: Figures, new: Figures, tolerances: Mapping[str, Tolerance 
         and (old.method, old.last_step, old.checks) == (new.method, new.last_step, new.checks)
         and (old.outputs, old.verdicts) == (new.outputs, new.verdicts)
         and _same_coverage(old, new)
+        and close("loss", old.first_loss and old.first_loss[1], new.first_loss and new.first_loss[1])
         and same_fingerprint(old.weights, new.weights, tolerances.get("weights") or Tolerance())
         and new.left_out_seconds <= old.left_out_seconds * 1.25 + (new.duration_seconds or 0) / 20
         and (is_part or not is_much_longer(new.duration_seconds or 0, old.duration_seconds or math.inf))

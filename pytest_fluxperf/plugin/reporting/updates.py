@@ -45,6 +45,11 @@ class Updates:
                     f"record them with: {command}"
                 )
 
+    def notes(self) -> Iterator[str]:
+        """Yield what each case that got its first baseline showed, and what to put in it."""
+        for change in sorted(self.changes, key=lambda change: change.case):
+            yield from (f"  {note}" if at else f"{change.case}: {note}" for at, note in enumerate(change.notes))
+
     def _record(self, results: Sequence[Result]) -> None:
         self.changes.append(record_results(self._setup.options.store, results, self._reason))
 
