@@ -1,17 +1,25 @@
 """The key `reference` of a case, which names another platform whose baseline the run is judged by as well."""
 
+import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from pytest_fluxperf.cases import values
 from pytest_fluxperf.cases.values import Model, typed_as
 
+PLATFORM_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 Share = Annotated[float, Field(ge=0), BeforeValidator(values.fraction), typed_as("string", "number")]
 
 
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(PLATFORM_NAME, name):
+        raise ValueError("name a folder of the baselines, such as nvidia-h100-80gb-hbm3")
+    return name
+
+
 class Reference(Model):
-    platform: Annotated[str, Field(min_length=1)]
+    platform: Annotated[str, AfterValidator(_folder_name)]
     """The platform whose baseline is the reference, such as nvidia-h100-80gb-hbm3."""
     first_loss: Share = 0.005
     """How far the first loss may be from the reference's."""

@@ -8,6 +8,7 @@ from statistics import median
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate import checks
 from pytest_fluxperf.gate.against_baseline import check_against_baseline
+from pytest_fluxperf.gate.against_reference import check_against_reference, joined
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.coverage import Coverage, coverage_for_recording, coverage_of, unrecordable_weights
 from pytest_fluxperf.gate.measured_run import MeasuredRun
@@ -20,7 +21,14 @@ from pytest_fluxperf.wording import number
 
 
 def judge(run: MeasuredRun, match: BaselineMatch, *, speed_only: bool) -> Verdict:
-    """Judge a run by its baseline."""
+    """Judge a run by its baseline, and by its reference if the case names one."""
+    verdict = _by_its_baseline(run, match, speed_only)
+    if not verdict.complete:
+        return verdict
+    return joined(verdict, check_against_reference(run, match.reference, speed_only=speed_only))
+
+
+def _by_its_baseline(run: MeasuredRun, match: BaselineMatch, speed_only: bool) -> Verdict:
     figures, loss_so_far = match.figures, partial(_failed_loss_curve, run, match)
     if run.faults:
         return Verdict(run.faults, loss_so_far(), complete=False)
@@ -62,6 +70,8 @@ def judge_for_recording(run: MeasuredRun, match: BaselineMatch, first: MeasuredR
     verdict = _without_comparison(run, coverage_for_recording(run, figures))
     slowed = (f"its baseline may be too slow, since {trouble}" for trouble in run.device_troubles)
     verdict = replace(verdict, warnings=(*verdict.warnings, *slowed, *_learning_unchecked(run)))
+    if verdict.complete and not first:
+        verdict = replace(verdict, warnings=(*verdict.warnings, *_reference_warnings(run, match)))
     if verdict.complete and not first and (fault := unrecordable_weights(run)):
         return replace(verdict, faults=(fault,), complete=False)
     if verdict.complete and match.fault and match.damaged:
@@ -78,6 +88,13 @@ def _without_comparison(run: MeasuredRun, coverage: Coverage) -> Verdict:
         return Verdict(coverage.gaps, complete=False)
     warnings = (*run.measurement.warnings, *coverage.warnings, *_other_batch_size(run))
     return Verdict(checks=tuple(checks.own_checks(run.measurement.checks)), warnings=warnings)
+
+
+def _reference_warnings(run: MeasuredRun, match: BaselineMatch) -> list[str]:
+    """Return how the gate will fail. A baseline may be recorded before its reference is, or before a port is right."""
+    verdict = check_against_reference(run, match.reference)
+    failed = [*(fault.headline for fault in verdict.faults), *(c.headline for c in verdict.checks if not c.passed)]
+    return [f"it will fail as 'reference': {headline}" for headline in failed]
 
 
 def _other_batch_size(run: MeasuredRun) -> list[str]:

@@ -2,12 +2,17 @@
 
 import glob
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.cases.loader import Loader
+from pytest_fluxperf.cases.reference import PLATFORM_NAME
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
+from pytest_fluxperf.devices.families import accelerator_of
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline, recorded_duration
 from pytest_fluxperf.gate.baselines.model import Baseline, Figures, settings_of
@@ -31,6 +36,8 @@ class BaselineMatch:
     damaged: bool = False
     shortened: bool = False
     """The figures are those of the baseline's first steps, since the command line ends the run early."""
+    reference: "BaselineMatch | None" = None
+    """What was found for the platform that the case names as its `reference`. None on that platform itself."""
 
     @property
     def method(self) -> Method:
@@ -44,7 +51,7 @@ class BaselineMatch:
 
 
 def check_platform_name(name: str, source: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}", name):
+    if not re.fullmatch(PLATFORM_NAME, name):
         raise FluxperfError(f"{source} cannot be '{name}'; name a folder with letters, digits, '-', '_' and '.'")
     return name
 
@@ -65,7 +72,14 @@ class Store:
         return recorded_duration(self.path(platform, case.id)) if platform else None
 
     def find(self, case: Case, detected: str, accelerator: Accelerator, part: str | None = None) -> BaselineMatch:
-        """Find the case's baseline: the file for the platform, or else the one for any hardware of the accelerator."""
+        """Find the case's baseline, and its reference if it names one."""
+        match = self._own(case, detected, accelerator, part)
+        if case.reference and case.reference.platform != (self.chosen_platform or detected):
+            return replace(match, reference=self._reference(case, case.reference.platform, part))
+        return match
+
+    def _own(self, case: Case, detected: str, accelerator: Accelerator, part: str | None) -> BaselineMatch:
+        """Find the file for the platform, or else the one for any hardware of the accelerator."""
         platform = self.chosen_platform or detected
         for folder in dict.fromkeys((platform, accelerator)):
             try:
@@ -79,6 +93,31 @@ class Store:
         where = shown(self.path(platform, case.id))
         return BaselineMatch(platform, fault=Fault("no-baseline", "has no baseline", f"There is no {where}."))
 
+    def _reference(self, case: Case, platform: str, part: str | None) -> BaselineMatch:
+        """Find the case's baseline for another platform. Each fault is of the kind `reference`."""
+
+        def unusable(why: str, detail: str, damaged: bool = False) -> BaselineMatch:
+            fault = Fault("reference", f"its reference on {platform} {why}", detail)
+            return BaselineMatch(platform, fault=fault, damaged=damaged)
+
+        path = self.path(platform, case.id)
+        try:
+            baseline = read_baseline(path)
+        except FluxperfError as error:
+            return unusable("cannot be read", str(error), damaged=True)
+        if baseline is None:
+            others = sorted(file.parent.name for file in self.folder.glob(f"*/{glob.escape(case.id)}.yaml"))
+            fix = f"fluxperf baselines import LOG {case.id} --baseline-platform {platform}"
+            known = f" The case has baselines for {', '.join(others)}." if others else ""
+            return unusable("is missing", f"There is no {shown(path)}.{known}\nRecord it there, or run: {fix}")
+        details = []
+        for form in _forms_for(case, platform):
+            match = self._fitted(form, baseline, platform, platform, part)
+            if match.figures:
+                return replace(match, fault=None)
+            details.append(match.fault.detail if match.fault else "")
+        return unusable("is stale", f"{details[-1]}\nRecord it again on that platform.")
+
     def parts(self, case: Case, detected: str | None, accelerator: Accelerator) -> list[str]:
         """Return the parts that the case's baseline holds, or those of every platform's if that is not known yet."""
         if known := self.chosen_platform or detected:
@@ -86,7 +125,7 @@ class Store:
         else:
             folders = {path.parent.name for path in self.folder.glob(f"*/{glob.escape(case.id)}.yaml")}
             platforms = [accelerator, *sorted(folders.difference(ACCELERATORS))]
-        found = (self.find(case, platform, accelerator) for platform in platforms)
+        found = (self._own(case, platform, accelerator, None) for platform in platforms)
         return [part for one in found if one.baseline and one.figures for part in one.baseline.parts]
 
     def _fitted(self, case: Case, baseline: Baseline, folder: str, platform: str, part: str | None) -> BaselineMatch:
@@ -116,3 +155,17 @@ class Store:
             first_steps = first_steps_of(figures, case, case.stop_after)
             return BaselineMatch(target, folder, baseline, first_steps, fault, shortened=True)
         return BaselineMatch(target, folder, baseline, figures, fault)
+
+
+def _forms_for(case: Case, platform: str) -> Iterator[Case]:
+    """Yield the case, and then the forms that `when` gives it on the accelerator of another platform."""
+    yield case
+    place, accelerator = case.origin.place, accelerator_of(platform)
+    if case.origin.overridden and not case.origin.shortened:
+        return
+    for name in [accelerator] if accelerator else ACCELERATORS:
+        with suppress(FluxperfError):
+            for form in Loader(name).load(place.folder / Path(place.label).name):
+                if form.id == case.id:
+                    origin = replace(case.origin, written=form.origin.written)
+                    yield case.model_copy(update={"origin": origin, "instrument": form.instrument})
