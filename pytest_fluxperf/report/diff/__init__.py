@@ -1,0 +1,1 @@
+"""Compares two runs that are already on disk, for `fluxperf diff`."""
