@@ -1,0 +1,61 @@
+"""Puts an explanation into a few lines, for the terminal and for the reports that quote it."""
+
+from pytest_fluxperf.explain.divergence import Divergence
+from pytest_fluxperf.explain.explanation import Explanation
+from pytest_fluxperf.explain.speed import DATA_LOADING, Growth
+from pytest_fluxperf.wording import table
+
+_MOST_ROWS = 5
+_PHASES = {
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "recomputation": "a forward pass that the backward pass repeats",
+    "optimizer": "the optimizer's part of the step",
+}
+
+
+def lines_of(explanation: Explanation, before: str = "before", after: str = "now") -> list[str]:
+    """Return the explanation as lines with no indent. `before` and `after` name the two sides."""
+    if explanation.problem:
+        return [f"There is no explanation: {explanation.problem}"]
+    lines = [sentence_of(explanation.loss)] if explanation.loss else []
+    if explanation.speed:
+        lines += _table(explanation, before, after)
+    if explanation.slower_host:
+        lines.append(f"The host is slower throughout: {explanation.slower_host}.")
+    elif explanation.split and not explanation.speed:
+        lines.append("No operator has grown by more than the noise in the traced steps.")
+    return [*lines, *explanation.notes]
+
+
+def sentence_of(divergence: Divergence) -> str:
+    """Say where the numbers go wrong."""
+    module = divergence.module or (divergence.model and f"{divergence.model} itself")
+    parts = [f"step {divergence.step}", f"rank {divergence.rank}" * bool(divergence.rank), divergence.stage]
+    place = ", ".join(filter(None, parts)) + (f", in {module}" if module else "")
+    return f"Where the numbers go wrong: {place}: {divergence.detail}."
+
+
+def place_of(growth: Growth) -> str:
+    """Say where most of the growth is."""
+    module = growth.module or (growth.model and f"{growth.model} itself")
+    phase = _PHASES.get(growth.phase or "") if not module or growth.phase != "forward" else None
+    return " ".join(f"in {one}" for one in (module, phase) if one and growth.name != DATA_LOADING)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:.{2 if 0 < seconds < 0.001 else 1}f} ms"
+
+
+def _table(explanation: Explanation, before: str, after: str) -> list[str]:
+    rows = [["where the time went", before, after, "calls a step", ""]]
+    for one in explanation.speed[:_MOST_ROWS]:
+        calls = f"{one.calls_before:g} -> {one.calls_after:g}" if one.calls_before or one.calls_after else ""
+        rows.append([one.name, milliseconds(one.seconds_before), milliseconds(one.seconds_after), calls, place_of(one)])
+    if others := explanation.speed[_MOST_ROWS:]:
+        sums = sum(one.seconds_before for one in others), sum(one.seconds_after for one in others)
+        rows.append([f"{len(others)} more", *map(milliseconds, sums), "", ""])
+    if explanation.unexplained is not None:
+        share = f"{explanation.unexplained:.0%} of the slowdown"
+        rows.append(["unexplained", "", milliseconds(explanation.unexplained_seconds or 0.0), "", share])
+    return table(rows, "<>>><")
