@@ -61,8 +61,8 @@ def as_baseline(case: Case, other: MeasuredRun, further: Sequence[MeasuredRun] =
         reports = [run.measurement.weight_reports for run in further]
         has_seed = all(repeats(fingerprint, one, tolerance) for one in reports if one)
         fingerprint = fingerprint.model_copy(update={"repeats": has_seed})
-    figures: Figures = figures_of(case, [other.measurement], [], None).model_copy(
-        update={"weights": fingerprint, "sampled_memory_bytes": other.sampled_memory_bytes, "timed_steps": None}
+    figures = figures_of(case, [other.measurement], [other.measurement], None).model_copy(
+        update={"throughput": (), "weights": fingerprint, "sampled_memory_bytes": other.sampled_memory_bytes}
     )
     return BaselineMatch(other.lease.platform, figures=figures)
 

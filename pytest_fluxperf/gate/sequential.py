@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Literal
 
 SpeedVerdict = Literal["slower", "faster", "same", "undecided"]
@@ -40,7 +40,8 @@ def decide(values: Sequence[float], resolve: float, clock_error: float = 0.0) ->
     count = len(values)
     if count < FEWEST_ROUNDS:
         return Decision("undecided", math.expm1(fmean(values)) if values else None)
-    mean, error = fmean(values), stdev(values) / math.sqrt(count)
+    mean = fmean(values)
+    error = math.sqrt(fmean((value - mean) ** 2 for value in values) / (count - 1))
 
     def margin(level: float) -> float:
         return t_quantile(level * min(1, _USUAL_ROUNDS / count), count - 1) * error + clock_error

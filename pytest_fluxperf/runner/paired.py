@@ -31,7 +31,7 @@ from pytest_fluxperf.runner.gated import Gate, refuse_inputs_in
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl, hold_lease
 from pytest_fluxperf.runner.rounds import Round, Rounds, SideFailed, made_folder
 from pytest_fluxperf.runner.sides import Side, other_side, own_side, prepare_side, shared_code
-from pytest_fluxperf.runner.turn_plan import with_memory_from_inside
+from pytest_fluxperf.runner.turn_plan import SeenRun, with_memory_from_inside
 from pytest_fluxperf.runner.variant import Variant
 
 _WORST_FIRST = ("slower", "undecided", "faster", "same")
@@ -139,8 +139,13 @@ class _Comparing:
         start = time.monotonic()
         stack.callback(lambda: self._update(seconds=time.monotonic() - start))
         first = self._run_ours(runner, ours, start - asked_at)
+        if first.gaps and not first.measurement.steps and not ours.case.instrument and SeenRun.of(first).trainers:
+            # The script prints no steps that can be read, so the instrument must give them.
+            ours = _with_steps_from_the_instrument(ours, True)
+            first = self._run_ours(runner, ours, start - asked_at, "again")
         if first.faults or first.gaps:
             return
+        theirs = _with_steps_from_the_instrument(theirs, ours.case.instrument)
         other = self._run_theirs(runner, theirs, first)
         if fault := shared_code(our_side, first, their_side, other):
             self._update(why="the sides may have run the same code")
@@ -173,10 +178,10 @@ class _Comparing:
                 raise
             raise _OtherSideCannotRun(replace(fault, headline=f"cannot run: {fault.headline}")) from None
 
-    def _run_ours(self, runner: LeaseRunner, variant: Variant, waited: float) -> MeasuredRun:
+    def _run_ours(self, runner: LeaseRunner, variant: Variant, waited: float, place: str = "") -> MeasuredRun:
         """Run the working tree to its end, so that a late crash is seen."""
         early_stop = EarlyStop(variant.case, runner.lease, None) if self._gate.options.early_stop else None
-        run = runner.run(variant, self._folder, RunControl(early_stop=early_stop, title="ours: "))
+        run = runner.run(variant, made_folder(self._folder / place), RunControl(early_stop=early_stop, title="ours: "))
         match = BaselineMatch(runner.lease.platform)
         self._attempt = Attempt("first", run, match, judge(run, match, speed_only=False), waited, self._is_alone)
         self.met_another_process = self._attempt.transient and not self._is_alone
@@ -275,3 +280,8 @@ class _Comparing:
                 "baseline_digest": None,
             }
         )
+
+
+def _with_steps_from_the_instrument(variant: Variant, is_on: bool) -> Variant:
+    """Set the case's key `instrument`. Both sides must have the same, or their steps would not compare."""
+    return replace(variant, case=variant.case.model_copy(update={"instrument": is_on}))

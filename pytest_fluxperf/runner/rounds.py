@@ -171,7 +171,8 @@ class Rounds:
 
         def measured(side: int) -> SeenRun:
             ends = [outcome.runs[order.index(side)] or end for outcome in outcomes]
-            its_end = next((one for one in ends if one.ended_by != "window"), ends[0])
+            crashes = tuple((rank, one.exit_code) for rank, one in enumerate(ends) if one.ended_by == "exit" and one.exit_code)
+            its_end = replace(next((one for one in ends if one.ended_by != "window"), ends[0]), crashes=crashes)
             versions, control = [self._alone[side].run.versions], RunControl(steps_only=True)
             return SeenRun.of(self._runner.measure(cases[side], its_end, files[side], versions, control))
 
