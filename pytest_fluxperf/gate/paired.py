@@ -8,7 +8,6 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Tolerance
 from pytest_fluxperf.gate import checks
 from pytest_fluxperf.gate.against_baseline import check_against_baseline
-from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.coverage import coverage_of
 from pytest_fluxperf.gate.curve import curve_of

@@ -12,7 +12,7 @@ from statistics import median
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import ACCELERATORS
-from pytest_fluxperf.cases.workload import unit_of
+from pytest_fluxperf.cases.workload import declared_unit, unit_of
 from pytest_fluxperf.devices.families import accelerator_of
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt, counted_attempts, final_verdict, slow_runs
@@ -128,7 +128,7 @@ def _is_other_model(chosen: str, detected: str) -> bool:
 
 def _recipe(case: Case) -> str:
     """Return a digest of the settings that the id leaves out, apart from the run's length and its nodes."""
-    return _digest([case.workload, case.grad_accum, case.definition.get("params"), unit_of(case)])
+    return _digest([case.workload, case.grad_accum, case.definition.get("params"), declared_unit(case)])
 
 
 def _digest(tree: object) -> str:

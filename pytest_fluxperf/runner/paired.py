@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_fluxperf.cases.document import Table
+from pytest_fluxperf.cases.document import Table, shown
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault, FluxperfError
@@ -29,7 +29,7 @@ from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.runner.budget import Budget
 from pytest_fluxperf.runner.gated import Gate, refuse_inputs_in
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl, hold_lease
-from pytest_fluxperf.runner.rounds import Round, Rounds, SideFailed, made_folder
+from pytest_fluxperf.runner.rounds import Round, Rounds, SideFailed, control_for_a_round, made_folder
 from pytest_fluxperf.runner.sides import Side, other_side, own_side, prepare_side, shared_code
 from pytest_fluxperf.runner.turn_plan import SeenRun, with_memory_from_inside
 from pytest_fluxperf.runner.variant import Variant
@@ -122,7 +122,11 @@ class _Comparing:
             if not (error.is_ours or self.met_another_process or fault.failure in ("interrupted", "no-devices")):
                 raise _OtherSideCannotRun(fault) from None
             place = error.run.folder.relative_to(self._folder)
-            halt = replace(fault, headline=f"{fault.headline}, in {place}")
+            halt = Fault(
+                fault.failure,
+                f"{fault.headline}, in {place}",
+                f"{fault.detail}\nIts files are in {shown(error.run.folder)}.",
+            )
         except FluxperfError as error:
             halt = Fault.of(error, "crash" if self._attempt else "prepare")
         result = self._result_with(halt)
@@ -189,11 +193,8 @@ class _Comparing:
 
     def _run_theirs(self, runner: LeaseRunner, variant: Variant, first: MeasuredRun) -> MeasuredRun:
         """Run the other side alone, as far as it is needed."""
-        window = variant.case.measure.window
-        end = window[1] if window and not paired.is_judged_at_its_end(first) else None
-        run = runner.run(
-            variant, self._folder / "theirs", RunControl(window_end=end, steps_only=True, title="theirs: ")
-        )
+        control = control_for_a_round(variant.case, paired.is_judged_at_its_end(first), "theirs: ")
+        run = runner.run(variant, self._folder / "theirs", control)
         if run.faults or run.gaps:
             raise SideFailed(False, replace(run, faults=run.faults or run.gaps))
         return run

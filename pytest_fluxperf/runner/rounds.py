@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
+from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.paired import reported_time, reported_times
@@ -122,9 +123,8 @@ class Rounds:
         return Round(ours, theirs, values, clock_error)
 
     def _run_alone(self, side: int, folder: Path, title: str) -> MeasuredRun:
-        variant, window = self._variants[side], self._variants[side].case.measure.window
-        end = window[1] if window and not reported_times(self._alone[0].run) else None
-        control = RunControl(window_end=end, steps_only=True, title=f"{title}{_FOLDERS[side]}: ")
+        variant, goes_to_its_end = self._variants[side], bool(reported_times(self._alone[0].run))
+        control = control_for_a_round(variant.case, goes_to_its_end, f"{title}{_FOLDERS[side]}: ")
         run = self._runner.run(variant, made_folder(folder), control)
         if run.faults or run.gaps:
             raise SideFailed(side == 0, replace(run, faults=run.faults or run.gaps))
@@ -171,7 +171,9 @@ class Rounds:
 
         def measured(side: int) -> SeenRun:
             ends = [outcome.runs[order.index(side)] or end for outcome in outcomes]
-            crashes = tuple((rank, one.exit_code) for rank, one in enumerate(ends) if one.ended_by == "exit" and one.exit_code)
+            crashes = tuple(
+                (rank, one.exit_code) for rank, one in enumerate(ends) if one.ended_by == "exit" and one.exit_code
+            )
             its_end = replace(next((one for one in ends if one.ended_by != "window"), ends[0]), crashes=crashes)
             versions, control = [self._alone[side].run.versions], RunControl(steps_only=True)
             return SeenRun.of(self._runner.measure(cases[side], its_end, files[side], versions, control))
@@ -203,6 +205,12 @@ class Rounds:
             if ours and theirs and any(ours) and any(theirs):
                 return mean(ours) / mean(theirs)
         return self._variants[0].case.samples_per_step / self._variants[1].case.samples_per_step
+
+
+def control_for_a_round(case: Case, goes_to_its_end: bool, title: str) -> RunControl:
+    """Return the control of a run that stops at the end of its window, unless what comes at its end is needed."""
+    window = None if goes_to_its_end else case.measure.window
+    return RunControl(window_end=window[1] if window else None, steps_only=not goes_to_its_end, title=title)
 
 
 def step_times(seen: SeenRun, schedule: Schedule) -> list[float]:

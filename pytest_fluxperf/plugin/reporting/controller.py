@@ -119,6 +119,8 @@ class Controller:
             terminalreporter.line(line, **{_COLOURS[outcome]: True})
         for line in terminal.lines_below_the_table(results, self._updates.changes if self._updates else []):
             terminalreporter.line(line)
+        for line in self._updates.notes() if self._updates else ():
+            terminalreporter.line(line)
         for line in (*(f"warning: {warning}" for warning in warnings), *terminal.warning_lines(results)):
             terminalreporter.line(line, yellow=True)
         for error in self._errors:
