@@ -100,7 +100,7 @@ def first_difference(before: Trace, after: Trace, has_failed: bool) -> Finding:
         return Finding(rounding, tuple(walks[0].points), tuple(notes))
     how = "but for rounding" if any(walk.level for walk in walks) else "exactly"
     if not unseeded:
-        notes.append(f"The numbers of the first {walks[0].compared_steps} steps agree {how}.")
+        notes.append(f"The numbers agree {how} up to step {walks[0].compared_steps}, where the traces' numbers end.")
     return Finding(None, tuple(walks[0].points), tuple(notes))
 
 

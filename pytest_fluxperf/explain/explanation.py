@@ -65,9 +65,9 @@ def explain(
     if before and (failures is None or SPEED_FAILURES.intersection(failures)):
         fields |= _speed(before, after, slowdown, is_paired, notes)
     if before and (failures is None or NUMBER_FAILURES.intersection(failures)):
-        finding = first_difference(before, after, has_failed=failures is not None)
+        finding = first_difference(before, after, has_failed=failures is not None and not after.non_finite)
         fields |= {"loss": finding.divergence, "distances": _fewer(finding.points)}
-        notes += finding.notes
+        notes += [] if after.non_finite else finding.notes
     if after.non_finite:
         if (first := fields.get("loss")) and (first.step, first.stage) != (
             after.non_finite.step,

@@ -112,7 +112,7 @@ class RankTime(Stored):
     """The median time of a profiled step."""
     communication: float
     waiting: float
-    """How long a step waited for a core."""
+    """The share of the time for which it waited for a core."""
 
 
 class Timing(Stored):

@@ -209,9 +209,9 @@ def _grouped(places: dict[_Place, _Sums], key: Callable[[str, str | None], objec
 
 
 def _slower_throughout(before: Timing, after: Timing, on_host: _Clock, clock: _Clock) -> str | None:
-    old, new = (timing.ranks[0].waiting / timing.ranks[0].seconds for timing in (before, after))
-    if new - old > 0.05:
-        return f"other processes had the training's cores for {min(new, 1):.0%} of the time, against {min(old, 1):.0%}"
+    old, new = (timing.ranks[0].waiting for timing in (before, after))
+    if 1 - old > _SLOWER_THROUGHOUT * (1 - new):
+        return f"other processes had the training's cores for {new:.0%} of the time, against {old:.0%}"
     for one, what in ((clock, "kernels" if clock is not on_host else "operators"), (on_host, "operators")):
         if one.factor > _SLOWER_THROUGHOUT:
             return f"most {what} take {one.factor:.2f} times as long"

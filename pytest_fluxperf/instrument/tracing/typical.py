@@ -38,7 +38,8 @@ def table_of(steps: Sequence[Sequence[Piece]], waiting: float) -> dict[str, Any]
     # An evaluation or a checkpoint that falls into one step is no part of a typical one.
     typical = {key: _typical(values, len(steps), waiting) for key, values in times.items() if len(values) > 1}
     undisturbed = sum(value for key, (value, _) in typical.items() if not key[3])
-    lost = min(max(waiting * len(steps) / sum(totals), 1 - undisturbed / seconds, 0.0), 1.0)
+    waiting_share = min(waiting * len(steps) / sum(totals), 1.0)
+    lost = max(waiting_share, 1 - undisturbed / seconds)
     rows: dict[tuple[Any, ...], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for key, (value, doubt) in typical.items():
         row, is_on_device, calls = rows[key[:4]], key[3], key[4]
@@ -48,7 +49,7 @@ def table_of(steps: Sequence[Sequence[Piece]], waiting: float) -> dict[str, Any]
     return {
         "steps": len(steps),
         "seconds": seconds,
-        "waiting": waiting,
+        "waiting": waiting_share,
         "communication": median(map(_communication, steps)),
         "rows": [[*key, *values] for key, values in rows.items()],
     }
