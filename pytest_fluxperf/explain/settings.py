@@ -7,7 +7,6 @@ from pytest_fluxperf.explain.model import Setting, Step
 
 # These choose between ways to compute the same update.
 _SPEED_ONLY = ("foreach", "fused", "capturable", "differentiable", "threads", "anomaly detection", "NaN checks")
-_NO_SETTINGS = ("gradients", "step")
 
 
 class Change(NamedTuple):
@@ -25,7 +24,7 @@ def changes_between(before: Step, after: Step) -> list[Change]:
     changes = []
     for name, old in before.settings.items():
         new, key = after.settings.get(name, old), name.rpartition(": ")[2]
-        if key not in _NO_SETTINGS and not _is_same(old, new):
+        if not _is_same(old, new):
             # A platform may have a class of its own for the same optimizer. If it differs, so will the update.
             is_speed = key in _SPEED_ONLY or (
                 isinstance(old, str) and key.startswith("optimizer") and _is_alike(old, new)

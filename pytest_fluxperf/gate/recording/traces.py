@@ -70,5 +70,6 @@ def remove_trace(baseline: Path) -> None:
 
 def _digest_of(path: Path) -> str | None:
     """Return a digest of what the baseline holds. Its comments, its layout and its line endings do not count."""
-    baseline = read_baseline(path)
-    return baseline and hashlib.sha256(baseline.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
+    if (baseline := read_baseline(path)) is None:
+        return None
+    return hashlib.sha256(baseline.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]

@@ -68,6 +68,8 @@ class Access(Protocol):
     def is_running_eagerly(self) -> bool:
         """Return whether operators run now, and are not being captured into a graph."""
 
+    def computes_gradients(self) -> bool: ...
+
     def children(self, module: Any) -> Iterable[tuple[str, Any]]: ...
 
     def wrapped_module(self, module: Any) -> Any:

@@ -19,6 +19,8 @@ _CALLS_IN_DETAIL, _MOST_CALLS, _MOST_EVENTS = 3, 32, 100_000
 class Numbers:
     def __init__(self, access: Access) -> None:
         self._sketcher = Sketcher(access)
+        self._trained: set[str] = set()
+        """The models that have been called in training mode, or with gradients. A frozen encoder never is."""
         self.start_step()
 
     def start_step(self) -> None:
@@ -41,9 +43,18 @@ class Numbers:
 
     def enter_model(self, module: str, given: Sequence[Any], computed: Sequence[Any], is_evaluation: bool) -> None:
         """Note a call from outside all modules, with the inputs that no trained weight has had a part in."""
-        self._calls[module] += not is_evaluation
+        model = module.partition(":")[0]
+        if not is_evaluation and model not in self._trained:
+            self._trained.add(model)
+            # So its calls up to here were a check before the training, and a script may gain or lose such a check.
+            self.events = [one for one in self.events if one[0] == "weights" or not str(one[1]).startswith(f"{model}:")]
+            self._calls = Counter(
+                {name: count for name, count in self._calls.items() if not name.startswith(f"{model}:")}
+            )
+        is_left_out = is_evaluation and model in self._trained
+        self._calls[module] += not is_left_out
         calls = self._calls[module]
-        is_left_out = is_evaluation or calls > _MOST_CALLS or len(self.events) > _MOST_EVENTS
+        is_left_out = is_left_out or calls > _MOST_CALLS or len(self.events) > _MOST_EVENTS
         self._deepest = 0 if is_left_out else 1 if calls > _CALLS_IN_DETAIL else float("inf")
         if not is_left_out:
             self._add_tensors("inputs", module, given)

@@ -70,7 +70,8 @@ class Observer:
 
     def fetch(self, *args: Any, **kwargs: Any) -> Hook:
         batch = yield
-        if batch is not RAISED:
+        # An evaluation fetches its batches without gradients.
+        if batch is not RAISED and self._access.computes_gradients():
             self._tell("batch", self._tensors([batch]))
 
     def before_update(self, optimizer: Any) -> None:
@@ -83,11 +84,10 @@ class Observer:
 
     def _enter(self, module: Any, name: str, caller: str | None, inputs: list[Any]) -> None:
         if caller is None:
-            is_trained = self._is_trained(module)
             computed = [tensor for tensor in inputs if self._access.has_history(tensor)]
             given = [tensor for tensor in inputs if not self._access.has_history(tensor)]
-            is_evaluation = is_trained and not module.training and not self._access.flags()["gradients"]
-            self._wants_flags = not self.flags and is_trained and not is_evaluation
+            is_evaluation = not module.training and not self._access.computes_gradients()
+            self._wants_flags = not (self.flags or is_evaluation) and self._is_trained(module)
             self._tell("enter_model", name, given, computed, is_evaluation)
         else:
             self._tell("enter", name, inputs, caller)

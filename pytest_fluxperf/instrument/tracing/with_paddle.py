@@ -53,6 +53,9 @@ class Access:
     def is_running_eagerly(self) -> bool:
         return bool(self._paddle.in_dynamic_mode())
 
+    def computes_gradients(self) -> bool:
+        return bool(self._paddle.is_grad_enabled())
+
     def children(self, module: Any) -> Iterable[tuple[str, Any]]:
         return [(name, child) for name, child in vars(module).get("_sub_layers", {}).items() if child is not None]
 
@@ -120,7 +123,7 @@ class Access:
         flags = {name: known[flag] for name, flag in _FLAGS.items() if flag in known}
         tracer = self._paddle.base.framework._dygraph_tracer()
         flags["autocast"] = "off" if tracer._amp_level == core.AmpLevel.O0 else str(tracer._amp_dtype)
-        return {"gradients": self._paddle.is_grad_enabled(), **flags}
+        return flags
 
 
 class _Users:

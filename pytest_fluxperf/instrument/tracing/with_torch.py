@@ -71,6 +71,9 @@ class Access:
     def is_running_eagerly(self) -> bool:
         return not (self._torch._C._get_tracing_state() or self._device.is_capturing())
 
+    def computes_gradients(self) -> bool:
+        return bool(self._torch.is_grad_enabled())
+
     def children(self, module: Any) -> Iterable[tuple[str, Any]]:
         return [(name, child) for name, child in vars(module).get("_modules", {}).items() if child is not None]
 
@@ -160,7 +163,7 @@ class Access:
 
     def flags(self) -> dict[str, Any]:
         torch = self._torch
-        flags: dict[str, Any] = {"gradients": torch.is_grad_enabled()}
+        flags: dict[str, Any] = {}
         device = self._device.device.type if self._device.device else "cpu"
         for name, path in _FLAGS.items():
             if (".cud" in path and device != "cuda") or (path.startswith("npu") and device != "npu"):
