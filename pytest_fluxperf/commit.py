@@ -6,12 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 # A training leaves logs and weights that git does not track, so only these kinds of new file count as a change.
-_SOURCE_FILES = ("*.py", "*.sh", "*.yaml", "*.yml", "*.c", "*.cc", "*.cpp", "*.cu", "*.h")
-
-
-def is_source_file(name: str) -> bool:
-    """Return whether a new file of this name is a change to the project, and not data or the output of a run."""
-    return name.endswith(tuple(pattern.removeprefix("*") for pattern in _SOURCE_FILES))
+SOURCE_FILES = ("*.py", "*.sh", "*.yaml", "*.yml", "*.c", "*.cc", "*.cpp", "*.cu", "*.h")
 
 
 def commit_of(folder: Path) -> str | None:
@@ -29,7 +24,7 @@ def has_uncommitted_changes(folder: Path, is_output: Callable[[Path], bool]) -> 
     root = Path(top)
     # Each entry is two letters for the kind of change, a space and the path.
     status = _git(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
-    new = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *_SOURCE_FILES)
+    new = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *SOURCE_FILES)
     names = [*(entry[3:] for entry in status.split("\0")), *new.split("\0")]
     return any(name and not is_output(root / name) for name in names)
 

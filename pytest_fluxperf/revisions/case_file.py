@@ -1,6 +1,5 @@
 """Finds a case of the working tree in a checkout, and leads its paths there."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.cases.document import Text, shown
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import FluxperfError
@@ -45,12 +44,22 @@ def find_partner(case: Case, loader: Loader, checkout: Checkout, name: str) -> P
             error = FluxperfError(found.origin.misfit)
         elif found:
             moved = f"at {name} the case is in {path.relative_to(tree.root)}, and that file is used for it"
-            return Partner(found, "" if path == own else moved)
+            return Partner(_from_working_tree(found, loader, checkout), "" if path == own else moved)
     if error:
         reason = str(error).replace(f"{shown(checkout.root)}/", "").replace(f"{checkout.root}/", "")
         note = f"the case file does not load at {name} ({reason}), so both sides use the working tree's"
         return Partner(case, note, is_broken=True)
     return Partner(case, f"there is no case {case.id} at {name}, so both sides use the working tree's {shown(file)}")
+
+
+def _from_working_tree(case: Case, loader: Loader, checkout: Checkout) -> Case:
+    """Let the case's relative paths start in the working tree, since they may lead to an environment or out of it."""
+    paths = {}
+    for key in ("cwd", "python"):
+        if isinstance(text := case.origin.written.get(key), Text):
+            folder = Path(checkout.relocation.back(str(text.place.folder)))
+            paths[key] = Text.at(text, text.place._replace(folder=folder))
+    return loader.with_overrides(case, paths)
 
 
 def _other_files(checkout: Checkout, own: Path) -> list[str]:
@@ -65,19 +74,12 @@ def _other_files(checkout: Checkout, own: Path) -> list[str]:
 def relocated(case: Case, checkout: Checkout) -> Case:
     """Return the case with every path that leads into the working tree replaced by one into the checkout."""
     relocation, place = checkout.relocation, case.origin.place
-
-    def from_working_tree(path: str) -> str:
-        """Return what a path that was relative in the checkout's case file would be in the working tree's."""
-        if not Path(path).is_relative_to(checkout.home):
-            return path
-        return os.path.normpath(relocation.source / os.path.relpath(path, relocation.target))
-
-    # Going by way of the working tree leaves its environments, and the folders around it, where they are.
-    paths = {key: from_working_tree(path) for key in ("cwd", "python") if (path := getattr(case, key))}
-    case = case.model_copy(update=paths)
     update = {
         key: _with_text(getattr(case, key, None), relocation.text) for key in _KEYS_WITH_PATHS if hasattr(case, key)
     }
+    if update["python"] and not checkout.tree.name_of(Path(update["python"])):
+        # Only a script that stands in for the interpreter belongs to a revision.
+        update["python"] = case.python
     folder = relocation.path(place.folder.absolute())
     for needed in (folder, Path(update["cwd"] or folder)):
         # The case may be new, and its folder with it.

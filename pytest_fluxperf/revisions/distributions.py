@@ -18,10 +18,10 @@ from pytest_fluxperf.revisions.tree import content_of
 
 SITE = "site-packages/"
 """What the name of a file in any site-packages starts with. Other files have their path from the prefix as name."""
-_COMPILED = re.compile(r"__pycache__/([^/]+?)\.[^/.]+(?:\.opt-\d)?\.pyc$")
+_COMPILED = re.compile(r"__pycache__/([^/.]+)\.[^/]*$")
 _CONDA_SITE = re.compile(r"^lib/python[\d.t]+/site-packages/")
 _CONDA_PIN = re.compile(r"(\S+) +(?:==([\w.]+)$|([\w.]+) +\S+$)")
-_NOT_INSTALLED = re.compile(r"__pycache__|_virtualenv\.(?:py|pth)|README\.txt|easy-install\.pth|.*\.egg-link")
+_NOT_INSTALLED = re.compile(r"_virtualenv\.(?:py|pth)|README\.txt|easy-install\.pth|.*\.egg-link")
 
 
 @dataclass
@@ -50,7 +50,7 @@ def distributions_in(sites: Sequence[Path], markers: dict[str, str]) -> dict[str
     return found
 
 
-def source_of(name: str) -> str:
+def _source_of(name: str) -> str:
     """Return the source file of a `.pyc` file in `__pycache__`. Any other name is returned as it is."""
     return _COMPILED.sub(r"\1.py", name)
 
@@ -162,13 +162,18 @@ class _Site:
             while "/" in (name := name.rpartition("/")[0]) and folders.get(name) is not one:
                 folders[name] = None if name in folders else one
         for name in sorted(self._files.keys() - owners.keys()):
-            path = source_of(name)
+            path = _source_of(name)
             owner = owners.get(path)
             while owner is None and "/" in (folder := path.rpartition("/")[0]):
                 if folder in folders and not folders[folder]:
                     break
                 owner, path = folders.get(folder), folder
-            if owner is None and not _NOT_INSTALLED.fullmatch(own := path.removeprefix(SITE)):
+            # What is left of a module in `__pycache__` cannot be imported.
+            if (
+                owner is None
+                and "__pycache__" not in name
+                and not _NOT_INSTALLED.fullmatch(own := path.removeprefix(SITE))
+            ):
                 owner = self._found.setdefault(own, Distribution(own, ""))
             if owner:
                 owner.files[name] = self._files[name]

@@ -21,7 +21,7 @@ _COMPILER_FLAG = re.compile(rb"(?<![\w-])-[ODfm]\w[\w=+.-]*|\b(?:Release|RelWith
 _ESCAPE = re.compile(
     r"""^[^#\n]*?(
         (?:python[\d.]*\}?|sys\.executable)["',]*\s+["']?(?:-[uBbOqs]+["',]*\s+["']?)*-[uBbOqs]*[IES][uBbOqsIES]*\b
-        | (?<![\w\[.])PYTHONPATH=(?!\S*PYTHONPATH)\S*
+        | (?<![\w\[.])PYTHONPATH=(?![^\n#]*PYTHONPATH)\S*
         | (?:unset|env\s+-u)\s+PYTHONPATH | \benv\s+-i\b
     )""",
     re.MULTILINE | re.VERBOSE,
@@ -135,14 +135,19 @@ class _Check:
         if side.saw_steps:
             return
         escapes = [f"{name} has: {found[1]}" for name, text in side.scripts if (found := _ESCAPE.search(text))]
-        if side.loaded and not escapes:
+        # Such a line may be in a branch that is not taken. It does no harm if all the scripts were seen to run.
+        loaded = {path.name for path in side.loaded}
+        followed = {name: Path(name).name in loaded for name, _ in side.scripts if name.endswith(".py")}
+        if followed and all(followed.values()) and not any(_ESCAPE.search(dict(side.scripts)[one]) for one in followed):
+            return
+        if not escapes and (any(followed.values()) if followed else side.loaded):
             return
         is_python = bool(escapes) or any(re.search(r"python|\.py\b|torchrun", text) for _, text in side.scripts)
         # A program that the scripts do not show may be anything. One that is all shell script imports nothing.
         if is_python or not any(name.endswith(".sh") for name, _ in side.scripts):
             changed = next(filter(self._is_changed_code, self._all_names), None)
             if changed := changed or next(iter(self._changed_compiled_sources), None):
-                reason = escapes[0] if escapes else "None of its processes reported what it imported."
+                reason = escapes[0] if escapes else "Its training did not report what it imported."
                 yield Fault(
                     "undecided",
                     f"cannot tell whether {side.name} ran its own code, and {changed} differs between the sides",

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.commit import is_source_file
+from pytest_fluxperf.commit import SOURCE_FILES
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.revisions.paths import is_environment
 from pytest_fluxperf.revisions.tree import Tree
 
 # git sets these for a hook, which may be what runs pytest. They would lead every command to that one repository.
@@ -99,10 +100,16 @@ class Repository:
             ):
                 yield Repository(folder)
 
+    def new_sources(self) -> list[str]:
+        """Return the source files that git neither tracks nor ignores. They count as a part of the change."""
+        names = self.names("ls-files", "--others", "--exclude-standard", "--", *SOURCE_FILES)
+        environments = {folder for name in names for folder in Path(name).parents[:-1]}
+        environments = {folder for folder in environments if is_environment(self.root / folder)}
+        return [name for name in names if environments.isdisjoint(Path(name).parents)]
+
     def tree(self) -> Tree:
         """Return the working tree's own files: those that git tracks, and new source files. Submodules count too."""
-        new = filter(is_source_file, self.names("ls-files", "--others", "--exclude-standard"))
-        names = {*self.names("ls-files"), *new}
+        names = {*self.names("ls-files"), *self.new_sources()}
         for submodule in self.submodules():
             names |= {f"{submodule.root.relative_to(self.root)}/{name}" for name in submodule.tree().files}
         return Tree(self.root, frozenset(names))

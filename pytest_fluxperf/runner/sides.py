@@ -1,16 +1,20 @@
 """The two sides of a comparison: which case each runs, from which folder, and whether each ran its own code."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_fluxperf.cases.document import Table
 from pytest_fluxperf.cases.loader import Loader
+from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.cases.workload import params_of
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.gate.measured_run import MeasuredRun
+from pytest_fluxperf.launch.environment import interpreter, working_folder
 from pytest_fluxperf.metrics.sources import instrument
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.sides import SideStages
@@ -20,10 +24,11 @@ from pytest_fluxperf.revisions.loaded_code import SideRun, find_shared_code, rea
 from pytest_fluxperf.revisions.reach import reached_files, words_of
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.revisions.sharing import share_untracked
-from pytest_fluxperf.revisions.tree import Tree, content_of
+from pytest_fluxperf.revisions.tree import Tree, content_of, is_documentation
 from pytest_fluxperf.runner.variant import Variant, prepare_variant, refuse_unless_ready
 
 WORKING_TREE = "the working tree"
+_PACKAGE_LIST = re.compile(r"(?:^|/)(?:(?:requirements|constraints)[^/]*\.txt|environment\.ya?ml|(?:uv|poetry)\.lock)$")
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,10 @@ def other_side(case: Case, loader: Loader, checkout: Checkout | None, overrides:
     # The overrides come last, since they may change the id by which the case is found.
     partner = find_partner(case, loader, checkout, name)
     other = loader.with_overrides(partner.case, overrides) if overrides else partner.case
-    notes = tuple(filter(None, (partner.note, *checkout.notes)))
-    return Side(name, relocated(other, checkout), checkout, notes, partner.is_broken)
+    other = relocated(other, checkout)
+    packages = _note_on_packages(checkout, name) if other.python == case.python else ""
+    notes = tuple(filter(None, (partner.note, packages, *checkout.notes)))
+    return Side(name, other, checkout, notes, partner.is_broken)
 
 
 def prepare_side(side: Side, accelerator: Accelerator, cache: Path, folder: Path, observer: Observer) -> Variant:
@@ -88,6 +95,18 @@ def shared_code(ours: Side, our_run: MeasuredRun, theirs: Side, their_run: Measu
     return find_shared_code(checkout.repository, *runs)
 
 
+def _note_on_packages(checkout: Checkout, name: str) -> str:
+    """Say so if the revision asks for other packages, since that part of the change is not compared."""
+    tree, working_tree = checkout.tree, checkout.repository.tree()
+    lists = sorted(file for file in tree.files if _PACKAGE_LIST.search(file) and not is_documentation(file))
+    if not (changed := [file for file in lists if tree.read(file) != working_tree.read(file)]):
+        return ""
+    return (
+        f"{changed[0]} differs at {name}, but both sides use the same installed packages; "
+        "to compare those too, add --fluxperf-against-set python=PATH"
+    )
+
+
 def _repository_of(case: Case) -> Repository | None:
     with suppress(FluxperfError):
         return Repository.at(case.origin.place.folder)
@@ -95,8 +114,9 @@ def _repository_of(case: Case) -> Repository | None:
 
 
 def _side_run(side: Side, tree: Tree, run: MeasuredRun) -> SideRun:
-    case, command = side.case, side.case.command or ()
-    cwd = (case.origin.place.folder / (case.cwd or "")).resolve()
+    case = side.case
+    placeholders = Placeholders(case, params_of(case), {}, python=interpreter(case))
+    command, cwd = placeholders.command(case.command or ()), working_folder(case, placeholders).resolve()
     names = [
         name for name in reached_files(command, cwd, tree, imports=False) if name.endswith((".sh", ".bash", ".py"))
     ]

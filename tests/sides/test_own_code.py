@@ -149,7 +149,7 @@ def test_absolute_path_to_a_config_file_is_undecided(repo, compare):
     [
         (f"{sys.executable} -E train.py", "python -E"),
         ("python -c pass\nexport PYTHONPATH=.\npython train.py", "PYTHONPATH=."),
-        ('name=PYTHON\nunset "${name}PATH"\npython train.py', "None of its processes"),
+        ('python -c pass\nname=PYTHON\nunset "${name}PATH"\npython train.py', "did not report"),
     ],
     ids=["flag", "replaced", "hidden"],
 )
@@ -166,7 +166,7 @@ def test_process_that_is_not_followed_is_fine_if_no_code_differs(repo, compare):
 
 
 def test_script_may_add_to_pythonpath(repo, compare):
-    script = '# not PYTHONPATH=.\nexport PYTHONPATH="$PWD/src:${PYTHONPATH}"\npython -u train.py -I'
+    script = '# not PYTHONPATH=.\nexport PYTHONPATH="$PWD/src:${PYTHONPATH}"\nfalse && python -I -V\npython -u train.py'
     repo.commit({**PACKAGE, "run.sh": script, "cases/net.yaml": case_text(command="bash run.sh")})
     repo.write(CHANGE)
     compared = compare(repo)
