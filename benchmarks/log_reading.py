@@ -12,8 +12,8 @@ from pathlib import Path
 
 from harness import Row, report
 
+from pytest_fluxperf.cases.loader import cases_below
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
-from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.metrics.sources.log import LogParser
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
 
@@ -89,7 +89,8 @@ def hostile_lines() -> Iterator[Row]:
 def live(folder: Path) -> Row:
     """fluxperf looks at a run four times a second. Here each look finds a new step."""
     log, looks, spent = folder / "train.log", 2000, 0.0
-    source = RunFiles(Case.model_construct(network="net"), folder)
+    (folder / "net.yaml").write_text("network: net\ncommand: train\n")
+    source = RunFiles(cases_below(folder, []).popitem()[1]["cpu"], folder)
     with log.open("wb", buffering=0) as file:
         for text in frames(looks):
             file.write(text.encode())

@@ -11,7 +11,10 @@ from pytest_fluxperf.cases.values import Model
 from pytest_fluxperf.errors import suggest
 
 SUMMARY = "summary"
-DIALECTS: tuple[str, ...] = ()
+DIALECTS = (
+    *("deepspeed", "detectron2", "fairseq", "imagenet", "keras", "metriclogger", "mindformers", "mindspore"),
+    *("nanogpt", "nemo", "paddlenlp", "timm", "ultralytics", "verl"),
+)
 """The names of the rows in `metrics.readers.dialects`. They need no entry point."""
 
 

@@ -13,7 +13,8 @@ from pytest_fluxperf.cli.project import find_project
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.gate.baselines.listing import Entry, list_baselines
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
-from pytest_fluxperf.gate.recording.golden import candidate_from, read_golden
+from pytest_fluxperf.gate.recording.importing import imported_candidate
+from pytest_fluxperf.gate.recording.traces import remove_trace, with_trace_stored
 from pytest_fluxperf.gate.recording.writing import provenance_of, record
 from pytest_fluxperf.report.assembly import record_results
 from pytest_fluxperf.report.files import read_results
@@ -33,21 +34,21 @@ def register(commands: Any) -> None:
     listing.add_argument("--json", action="store_true", help="print JSON")
     prune = actions.add_parser("prune", help="remove the baselines that belong to no case")
     prune.add_argument("--dry-run", action="store_true", help="only name them")
-    golden = actions.add_parser("import", help="record from Megatron golden values or a MindSpeed baseline")
-    golden.add_argument("file", metavar="FILE", type=Path)
-    golden.add_argument("id", metavar="CASE", help="the id of the case that it is for")
-    golden.add_argument("--force", action="store_true", help="replace the baseline that the case has")
-    for parser in (accept, listing, golden):
+    importing = actions.add_parser("import", help="record from a log, a table, or Megatron's or MindSpeed's baseline")
+    importing.add_argument("file", metavar="FILE", type=Path)
+    importing.add_argument("id", metavar="CASE", help="the id of the case that it is for")
+    importing.add_argument("--force", action="store_true", help="replace the baseline that the case has")
+    for parser in (accept, listing, importing):
         parser.add_argument(
             "--baseline-platform",
             dest="platform",
             metavar="NAME",
-            required=parser is golden,
+            required=parser is importing,
             help="the folder of the baselines",
         )
-    for parser in (accept, golden):
+    for parser in (accept, importing):
         parser.add_argument("--baseline-reason", dest="reason", metavar="TEXT", help="kept in the file")
-    for parser, run in ((accept, _accept), (listing, _list), (prune, _prune), (golden, _import)):
+    for parser, run in ((accept, _accept), (listing, _list), (prune, _prune), (importing, _import)):
         parser.set_defaults(run=run)
 
 
@@ -70,10 +71,13 @@ def _accept(arguments: Namespace) -> None:
     errors, changes = refusals if arguments.ids or not by_case else [], []
     for members in by_case.values():
         try:
-            changes.append(record_results(store, members, arguments.reason, _platform(arguments)))
+            change = record_results(store, members, arguments.reason, _platform(arguments))
+            changes.append(with_trace_stored(change, arguments.output / (members[0].folder or "")))
         except FluxperfError as error:
             errors = [*errors, str(error)]
-    print("\n".join([*(change_table(changes) if changes else ()), *(line for line in refusals if line not in errors)]))
+    notes = [f"{change.case}: {note}" for change in changes for note in change.notes]
+    notes += [line for line in refusals if line not in errors]
+    print("\n".join([*(change_table(changes) if changes else ()), *notes]))
     if errors or not changes:
         raise FluxperfError("\n".join(errors) or f"no case ran in {shown(arguments.output)}")
 
@@ -99,6 +103,7 @@ def _prune(arguments: Namespace) -> None:
         with writing(path):
             if not arguments.dry_run:
                 path.unlink()
+                remove_trace(path)
         print(f"{'would remove' if arguments.dry_run else 'removed'} {shown(path)}")
     if not orphans:
         print("no baseline is orphaned")
@@ -120,7 +125,7 @@ def _import(arguments: Namespace) -> None:
         raise FluxperfError(f"there is no case '{arguments.id}'; {suggest(arguments.id, cases)}")
     if (path := store.path(platform, arguments.id)).exists() and not arguments.force:
         raise FluxperfError(f"{shown(path)} exists already; add --force to replace it")
-    candidate = candidate_from(read_golden(arguments.file), cases[arguments.id], platform)
+    candidate = imported_candidate(arguments.file, cases[arguments.id], platform)
     provenance = provenance_of(None, arguments.reason or f"imported from {arguments.file.name}", {})
     print("\n".join(change_table([record(store, arguments.id, {None: candidate}, provenance, afresh=True)])))
 

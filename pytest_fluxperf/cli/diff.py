@@ -9,7 +9,7 @@ from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.reference import Reference
 from pytest_fluxperf.cases.values import fraction
-from pytest_fluxperf.cli.read import _choice
+from pytest_fluxperf.cli.read import add_reader_options, chosen_reader
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report.diff.difference import Difference
 from pytest_fluxperf.report.diff.stored_run import read_stored_run
@@ -28,9 +28,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with both curves")
     parser.add_argument("--first-loss", metavar="P", help="how far the first loss may be from A's (default: 0.5%%)")
     parser.add_argument("--mean-loss", metavar="P", help="how large the mean error may be (default: 1%%)")
-    how = parser.add_mutually_exclusive_group()
-    how.add_argument("--reader", default="auto", metavar="NAME", help="read logs with this reader alone")
-    how.add_argument("--pattern", metavar="RE", help="read logs with this regular expression, as fluxperf read does")
+    add_reader_options(parser)
     parser.set_defaults(run=run)
 
 
@@ -39,7 +37,7 @@ def run(arguments: Namespace) -> int:
     if arguments.html and arguments.html.resolve() in (path.resolve() for path in paths):
         raise FluxperfError(f"--html would overwrite {shown(arguments.html)}; name another file")
     limits = _limit(arguments, "first_loss"), _limit(arguments, "mean_loss")
-    a, b = (read_stored_run(path, _choice(arguments.reader, arguments.pattern)) for path in paths)
+    a, b = (read_stored_run(path, chosen_reader(arguments)) for path in paths)
     difference = Difference(a, b, *limits)
     if arguments.html:
         write_atomically(arguments.html, diff_page_text(difference, packed()))

@@ -1,8 +1,8 @@
-"""`fluxperf read`, which shows what fluxperf reads from a log or a steps file."""
+"""`fluxperf read`, which shows what fluxperf reads from a log, a table or a steps file."""
 
 import json
 import math
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -11,37 +11,63 @@ from pydantic import ValidationError
 from pytest_fluxperf.cases.reader_choice import ReaderChoice, reader_names
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.errors import FluxperfError, suggest
+from pytest_fluxperf.gate.dead_run import dead_run
 from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
 from pytest_fluxperf.wording import number, printable, size, table
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("read", help="show what fluxperf reads from a log or a steps file")
-    parser.add_argument("log", type=Path, metavar="LOG", help="the file, or - for standard input")
+    parser = commands.add_parser("read", help="show what fluxperf reads from a log, a table or a steps file")
+    parser.add_argument("log", type=Path, metavar="FILE", help="the file, or - for standard input")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    how = parser.add_mutually_exclusive_group()
-    how.add_argument("--reader", default="auto", metavar="NAME", help="use this reader alone")
-    how.add_argument("--pattern", metavar="RE", help="a regular expression with named groups: step, loss, seconds")
+    add_reader_options(parser)
+    parser.add_argument("--grad-accum", type=int, default=1, metavar="N", help="the micro-batches of a step")
     parser.set_defaults(run=run)
 
 
+def add_reader_options(parser: ArgumentParser) -> None:
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--reader", default="auto", metavar="NAME", help="use this reader alone")
+    how.add_argument(
+        "--pattern",
+        action="append",
+        metavar="RE",
+        help="a regular expression with named groups: step, loss, seconds; it may be given several times",
+    )
+    how.add_argument(
+        "--column", action="append", metavar="GROUP=NAME", help="a table's column or tag, as in loss=train/cost"
+    )
+
+
+def chosen_reader(arguments: Namespace) -> ReaderChoice:
+    """Return the reader that the options of `add_reader_options` choose."""
+    keys: dict[str, Any] = {"name": arguments.reader, "pattern": arguments.pattern}
+    for column in arguments.column or ():
+        group, _, name = column.partition("=")
+        if not (group and name) or group in ReaderChoice.model_fields:
+            raise FluxperfError(f"--column: '{column}' names no group and column; write it like loss=train/cost")
+        # Any glob says that the file is a table.
+        keys |= {group: name, "file": "*"}
+    try:
+        choice = ReaderChoice(**keys)
+    except ValidationError as error:
+        raise FluxperfError(f"--pattern: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from error
+    if choice.name not in (known := reader_names()):
+        raise FluxperfError(f"--reader: unknown reader '{arguments.reader}'; {suggest(arguments.reader, known)}")
+    return choice
+
+
 def run(arguments: Namespace) -> None:
-    figures = _figures(read_saved(arguments.log, _choice(arguments.reader, arguments.pattern)))
+    if arguments.grad_accum < 1:
+        raise FluxperfError(f"--grad-accum cannot be {arguments.grad_accum}; write a whole number of 1 or more")
+    saved = read_saved(arguments.log, chosen_reader(arguments), ReadOptions(grad_accum=arguments.grad_accum))
+    figures = _figures(saved)
     if arguments.json:
         print(json.dumps(_without_nan(figures), indent=1))
     else:
         print(printable("\n".join(table(_rows(figures), "<<"))))
-
-
-def _choice(name: str, pattern: str | None) -> ReaderChoice:
-    try:
-        choice = ReaderChoice(name=name) if pattern is None else ReaderChoice(pattern=(pattern,))
-    except ValidationError as error:
-        raise FluxperfError(f"--pattern: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from error
-    if choice.name not in (known := reader_names()):
-        raise FluxperfError(f"--reader: unknown reader '{name}'; {suggest(name, known)}")
-    return choice
 
 
 def _figures(saved: Saved) -> dict[str, Any]:
@@ -49,17 +75,21 @@ def _figures(saved: Saved) -> dict[str, Any]:
     readings, crash = saved.readings, saved.crash
     measurement = measure(readings, Measure(), 1)
     speed, total = measurement.speed, readings.total
+    # A summary stands for the whole run as one step, whose number and time mean nothing.
+    has_steps = readings.counts != "summary"
+    dead = dead_run(measurement)
     return {
         "reader": saved.reader,
-        "first_step": measurement.first_step,
-        "last_step": measurement.last_step,
-        "steps_read": len(readings.steps),
+        "counts": readings.counts,
+        "first_step": measurement.first_step if has_steps else None,
+        "last_step": measurement.last_step if has_steps else None,
+        "steps_read": len(readings.steps) * has_steps,
         "total": total,
         "complete": measurement.reached(total) and not readings.problems if total else None,
         "last_loss": readings.last_loss,
         "final_loss": measurement.final_loss,
         "first_non_finite": measurement.first_non_finite,
-        "step_seconds": speed.step_seconds if speed else None,
+        "step_seconds": speed.step_seconds if speed and has_steps else None,
         "throughput": speed.throughput if speed and "samples" in readings.series else None,
         "peak_memory_bytes": measurement.peak_memory_bytes,
         "world_size": readings.world_size,
@@ -67,6 +97,7 @@ def _figures(saved: Saved) -> dict[str, Any]:
         "metrics": dict(measurement.metrics),
         # A log does not show how its run exited.
         "crash": crash and {"failure": crash.failure, "cause": crash.headline.removeprefix("exited with 0, but ")},
+        "dead_run": dead and dead.headline,
         "problems": readings.problems,
         "warnings": readings.warnings,
     }
@@ -84,6 +115,8 @@ def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
     steps = "{first_step} to {last_step}".format_map(figures) if figures["steps_read"] else "none"
     if figures["total"]:
         steps += f" of {figures['total']}" + ("" if figures["complete"] else ", incomplete")
+    if figures["counts"] == "batches":
+        steps += " (batches; if the run accumulates gradients, add --grad-accum N)"
     rows = [
         ("reader", figures["reader"]),
         ("steps", steps),
@@ -99,6 +132,7 @@ def _rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
         ("series", ", ".join(figures["series"]) or None),
         *((name, number(value)) for name, value in figures["metrics"].items()),
         ("crash", figures["crash"] and figures["crash"]["cause"]),
+        ("dead run", figures["dead_run"]),
         *(("problem", problem) for problem in figures["problems"]),
         *(("warning", warning) for warning in figures["warnings"]),
     ]

@@ -24,10 +24,24 @@ def is_gradient_norm(name: str) -> bool:
     return bool(_GRADIENT_NORM.search(name))
 
 
+def dead_run(run: Measurement) -> Fault | None:
+    """Return a fault if a run for which there is no case has died. Its loss may have been scaled."""
+    return _dead_gradients(run, may_overflow=True) or _zero_loss(run)
+
+
 def dead_gradients(case: Case, run: Measurement) -> Fault | None:
     """Return a fault if a gradient norm stays non-finite to the end of the run."""
+    return _dead_gradients(run, may_overflow=case.precision in ("fp16", "fp8"))
+
+
+def zero_loss(case: Case, run: Measurement) -> Fault | None:
+    """Return a fault if the loss is exactly 0 from some step on, and did not get there by converging."""
+    return _zero_loss(run) if case.tolerance_for("loss") else None
+
+
+def _dead_gradients(run: Measurement, may_overflow: bool) -> Fault | None:
     scales = run.series["loss_scale"].values if "loss_scale" in run.series else ()
-    is_scaled = case.precision in ("fp16", "fp8") or any(scale > 1 for scale in scales[-MOST_LAST_OVERFLOWS - 2 :])
+    is_scaled = may_overflow or any(scale > 1 for scale in scales[-MOST_LAST_OVERFLOWS - 2 :])
     for name, norms in run.series.items():
         count = _count_at_the_end(norms.values, lambda norm: not math.isfinite(norm))
         if not (count and is_gradient_norm(name)):
@@ -41,10 +55,9 @@ def dead_gradients(case: Case, run: Measurement) -> Fault | None:
     return None
 
 
-def zero_loss(case: Case, run: Measurement) -> Fault | None:
-    """Return a fault if the loss is exactly 0 from some step on, and did not get there by converging."""
+def _zero_loss(run: Measurement) -> Fault | None:
     loss = run.series.get("loss")
-    count = _count_at_the_end(loss.values, lambda value: value == 0) if loss and case.tolerance_for("loss") else 0
+    count = _count_at_the_end(loss.values, lambda value: value == 0) if loss else 0
     if not (loss and count) or (count < len(loss) and _is_healthy_zero(loss.values[:-count], count)):
         return None
     return Fault(

@@ -8,6 +8,8 @@ class Method(Model):
     """The version of the rules for finding steps, numbering them and working out the speed."""
     reader: str | None = None
     """The reader that found the steps, or `steps` for the steps file."""
+    own_output: bool | None = None
+    """True if the steps are from the run's own output, although a file that it redirected to shows steps too."""
 
 
 FIRST_RELEASE = Method(version=1)

@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 
 class Series:
@@ -95,6 +95,8 @@ class Readings:
     """The name of the reader that found the steps, or `steps` for the steps file."""
     has_gaps_by_design: bool = False
     """Which steps are shown depends on timing, as in a bar that is redrawn at most ten times a second."""
+    counts: Literal["steps", "batches", "epochs", "summary"] = "steps"
+    """What the step numbers count. Batches are steps unless the run accumulates gradients."""
     warnings: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     """The versions that the training process really imported, where the instrument has seen them."""

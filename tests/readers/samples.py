@@ -111,7 +111,7 @@ def mllog(value, key="tracked_stats", **metadata):
 def state(reading):
     found = reading.readings
     kept = {name: (one.steps, one.values.tobytes()) for name, one in found.series.items()}
-    notes = found.problems, found.warnings, repr(found.non_finite_loss)
+    notes = found.problems, found.warnings, repr(found.non_finite_loss), reading.evaluations
     return reading.reader, found.steps, kept, found.total, found.world_size, found.printed_rates, notes
 
 

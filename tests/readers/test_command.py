@@ -86,3 +86,18 @@ def test_what_cannot_be_read_is_an_error_with_its_fix(fluxperf_read, log, argume
 def test_missing_file_or_folder_is_named(tmp_path, capsys, name):
     assert main(["read", str(tmp_path / name)]) == 1
     assert f"{tmp_path / name}: cannot be read" in capsys.readouterr().err
+
+
+def test_micro_batches_are_named_as_such_until_the_accumulation_is_given(fluxperf_read):
+    log = diffusers(label="Epoch 0", loss=lambda step: "1, v_num=0")
+    assert "1 to 20 (batches; if the run accumulates gradients, add --grad-accum N)" in fluxperf_read(log)
+    found = fluxperf_read(log, "--json", "--grad-accum", "4")
+    assert (found["counts"], found["last_step"], found["step_seconds"]) == ("steps", 5, 8)
+    assert fluxperf_read(diffusers(), "--json")["counts"] == "steps"
+
+
+def test_dead_run_is_flagged(fluxperf_read):
+    log = diffusers(loss=lambda step: "1.5, grad_norm=2" if step < 9 else "0, grad_norm=nan")
+    assert fluxperf_read(log, "--json")["dead_run"] == "grad_norm is nan from step 9 to the end"
+    assert "the loss is exactly 0 from step 9 on" in fluxperf_read(log.replace("nan", "0"))
+    assert fluxperf_read(diffusers(), "--json")["dead_run"] is None

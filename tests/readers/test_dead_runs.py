@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.cases.loader import cases_below
 from pytest_fluxperf.launch.command import STEPS, log_name
 from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
@@ -84,10 +84,15 @@ def test_nan_after_the_trainers_last_loss_shows_in_its_mean():
     assert non_finite_step(trainer(34, 34).replace("'train_loss': 7.0", "'train_loss': nan")) == 34
 
 
+def case_in(folder, keys=""):
+    (folder / "net.yaml").write_text(f"network: net\ncommand: train\n{keys}")
+    return cases_below(folder, []).popitem()[1]["cpu"]
+
+
 def test_nan_on_another_node_is_kept(tmp_path):
     (tmp_path / log_name(0)).write_text(megatron())
     (tmp_path / log_name(1)).write_text(megatron(loss=lambda step: math.nan if step == 4 else 1))
-    readings = RunFiles(Case.model_construct(network="net", nodes=2), tmp_path, CURRENT).finish()
+    readings = RunFiles(case_in(tmp_path, "nodes: 2\ndevices: 2"), tmp_path, CURRENT).finish()
     assert (readings.non_finite_loss[0], readings.last_loss) == (4, 11)
 
 
@@ -97,7 +102,7 @@ def test_nan_on_another_node_is_kept(tmp_path):
 def test_reader_of_the_baseline_is_chosen_if_it_finds_steps(tmp_path, recorded, chosen):
     (tmp_path / log_name(0)).write_bytes((diffusers() + "\n" + megatron()).encode())
     (tmp_path / STEPS).write_text('{"step": 77}\n')
-    files = RunFiles(Case.model_construct(network="net"), tmp_path, Method(version=2, reader=recorded))
+    files = RunFiles(case_in(tmp_path), tmp_path, Method(version=2, reader=recorded))
     assert files.finish().last_step == {"steps": 77, "megatron": 10, "tqdm": 20}[chosen]
 
 

@@ -1,7 +1,8 @@
 import pytest
 
+from pytest_fluxperf.metrics.method import FIRST_RELEASE
 from pytest_fluxperf.metrics.readers import number
-from readers.samples import figures, read, series
+from readers.samples import TRACEBACK, figures, read, series
 
 
 @pytest.mark.parametrize(
@@ -59,3 +60,29 @@ def test_pattern_that_matches_nothing_is_quoted():
 )
 def test_number_is_read_whole_or_not_at_all(text, value):
     assert number(text) == value
+
+
+def test_list_of_patterns_reads_the_lines_of_one_step():
+    patterns = [r"Epoch (?P<epoch>\d+)", r"it (?P<step>\d+)", r"took (?P<seconds>\S+)", r"lag (?P<seconds>\S+)"]
+    log = "Epoch 1\nit 1 took 2\nit 2\ntook 3\nEpoch 2\nit 1\nlag 4\n"
+    assert series(log, "seconds", pattern=patterns) == {1: 2, 2: 3, 3: 4}
+
+
+def test_only_the_first_pattern_of_a_list_is_counted():
+    patterns = [r"loss (?P<loss>\S+)", r"took (?P<seconds>\S+)"]
+    assert series("took 9\nloss 3\ntook 1\nloss 2\ntook 1\n", pattern=patterns) == {1: 3, 2: 2}
+
+
+@pytest.mark.parametrize("heading", ["Epoch {}/3\n", "[epoch {}] "])
+def test_epoch_that_the_log_names_is_found_without_a_group(heading):
+    log = "".join(f"{heading.format(epoch)}it {n} 1\nbest epoch 1\n" for epoch in (1, 2, 3) for n in (1, 2))
+    assert list(series(log, pattern=r"it (?P<step>\d+) (?P<loss>\S+)")) == [1, 2, 3, 4, 5, 6]
+
+
+def test_step_that_starts_again_for_no_reason_is_never_silent():
+    pattern, epoch = r"it (?P<step>\d+) (?P<loss>\S+)", "it 1 1\nit 2 1\n"
+    assert "(?P<epoch>" in figures(epoch * 2, pattern=pattern).warnings[0]
+    assert "(?P<epoch>" in figures(epoch * 3, pattern=pattern).problems[0]
+    released = figures(epoch * 3, pattern=pattern, method=FIRST_RELEASE)
+    assert (released.last_step, released.problems, len(released.warnings)) == (2, [], 1)
+    assert figures(epoch + TRACEBACK + epoch, pattern=pattern).warnings == []

@@ -59,7 +59,9 @@ def test_last_of_several_epochs_is_not_a_dead_trainer():
 
 def test_trainer_without_a_bar_does_not_take_a_data_sets():
     log = bar() + "".join(f"{ {'loss': n, 'epoch': n / 3} }\n" for n in (1, 2, 3))
-    assert (series(log), series(log, "seconds")) == ({1: 1, 2: 2, 3: 3}, {})
+    assert "its dictionaries do not give their steps" in read(log).looked_for
+    log += "{'train_runtime': 3.0, 'train_steps_per_second': 10.0, 'train_loss': 2.0, 'epoch': 1.0}\n"
+    assert (series(log), series(log, "seconds")) == ({10: 1, 20: 2, 30: 3}, {})
 
 
 @pytest.mark.parametrize("failed", [[0], [0, 0, 0], [3], [3, 0], [0, 3]])

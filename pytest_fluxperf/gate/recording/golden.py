@@ -8,9 +8,6 @@ from typing import Any
 
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.gate.baselines.listing import CaseByAccelerator, cases_on
-from pytest_fluxperf.gate.recording.candidate import Candidate, candidate_for
-from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.readings import Readings, Series
 
 # Each key's series, and the factor that gives our unit.
@@ -23,6 +20,15 @@ _SERIES = {
     "grad norm": ("grad_norm", 1.0),
     "grad-norm": ("grad_norm", 1.0),
 }
+
+
+def is_golden(path: Path) -> bool:
+    """Return whether a file is one JSON object that is neither the Trainer's state nor one step."""
+    try:
+        tree = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return isinstance(tree, dict) and tree.keys().isdisjoint(("log_history", "step"))
 
 
 def read_golden(path: Path) -> Readings:
@@ -58,17 +64,6 @@ def read_golden(path: Path) -> Readings:
         raise FluxperfError(f"{shown(path)}: the loss is not finite at step {bad[0]}; import a sound run")
     readings.steps.extend(sorted({step for series in readings.series.values() for step in series.steps}))
     return readings
-
-
-def candidate_from(readings: Readings, forms: CaseByAccelerator, platform: str) -> Candidate:
-    case = cases_on(platform, forms)[0]
-    measurement = measure(readings, case.measure, case.samples_per_step, case.last_step)
-    if case.last_step and not measurement.reached(case.last_step):
-        raise case.origin.place.error(
-            f"the case runs to step {case.last_step}, and the file ends at step {measurement.last_step}; "
-            f"set 'stop_after: {measurement.last_step}'"
-        )
-    return candidate_for(case, platform, [measurement], [measurement], duration=None)
 
 
 def _pairs(node: Any) -> Iterator[tuple[int, float]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from pytest_fluxperf.metrics.parsing.lines import contains
+from pytest_fluxperf.metrics.parsing.lines import Block
 
 CRASH, SAMPLES, TOTAL = "crash", "samples", "total"
 _COUNT = r"(\d[\d,]{0,12})"
@@ -24,9 +24,9 @@ _ROWS = (
 _KINDS = [(kind, clue, re.compile(pattern)) for kind, clue, pattern in _ROWS]
 
 
-def possible_kinds(data: bytes) -> list[tuple[str, re.Pattern[str]]]:
-    """Return the kinds of announcement that the bytes may contain, each with its pattern. This check is quick."""
-    return [(kind, pattern) for kind, clue, pattern in _KINDS if contains(data, clue)]
+def possible_kinds(block: Block) -> list[tuple[str, re.Pattern[str]]]:
+    """Return the kinds of announcement that a block may contain, each with its pattern. This check is quick."""
+    return [(kind, pattern) for kind, clue, pattern in _KINDS if block.has(clue)]
 
 
 def announcements(text: str, kinds: list[tuple[str, re.Pattern[str]]]) -> list[tuple[int, str, int]]:

@@ -1,7 +1,9 @@
-"""Works out step times from a clock that counts whole seconds."""
+"""Reads the clocks in a log, and works out step times from one that counts whole seconds."""
 
 import math
+import re
 from bisect import bisect_right
+from datetime import datetime, timezone
 
 from pytest_fluxperf.metrics.parsing.launch import Launch
 
@@ -9,6 +11,7 @@ from pytest_fluxperf.metrics.parsing.launch import Launch
 _STEPS_WITH_OWN_ENTRY = 5000
 # If evaluations follow each other closely, an entry ends after this many, although not at the start of a second.
 _MOST_WAITS = 10
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:[,.](\d{1,9}))?")
 
 
 class Clock:
@@ -106,3 +109,16 @@ def seconds_of(clock: str) -> int:
     for part in clock.split(":"):
         total = total * 60 + int(part)
     return total
+
+
+def timestamp_in(text: str) -> float | None:
+    """Return the last timestamp in the text, in seconds. It is an int if it has no fraction."""
+    stamps = _STAMP.findall(text)
+    if not stamps:
+        return None
+    day, time, fraction = stamps[-1]
+    try:
+        whole = int(datetime.fromisoformat(f"{day} {time}").replace(tzinfo=timezone.utc).timestamp())
+    except ValueError:
+        return None
+    return whole + float(f"0.{fraction}") if fraction else whole

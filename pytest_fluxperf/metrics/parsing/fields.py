@@ -12,6 +12,13 @@ _NUMBER = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _FIELD = re.compile(r"(?<![\w./@-])([A-Za-z][\w./@-]{0,80}) ?[:=] *(\S*[^\s,;|])")
+NUMBER_TEXT = r"[-+]?(?:(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,4})?|(?:nan|NaN|inf|Inf)\b)"
+# A few keys have several words. A value may be wrapped, as in `[0.5]` or `np.float64(0.5)`, and may end in `ms`.
+_LOOSE_FIELD = re.compile(
+    r"(?<![\w./@(-])(max mem|iter time \(s\)|loss is|[A-Za-z][\w./@()-]{0,80}(?: in s)?)[\"']?(?: ?[:=] *| +)[\"']?"
+    rf"((?:[a-z][\w.]{{0,20}}\()?\[? ?{NUMBER_TEXT}(?: ?ms\b)?)(?![\d:])",
+    re.ASCII,
+)
 _LOSSES = (
     *("loss", "step_loss", "lm_loss", "train_loss", "train/loss", "train_loss_step", "loss_step", "training_loss"),
     *("reduced_train_loss", "total_loss", "generator_loss"),
@@ -37,6 +44,11 @@ def number(text: str) -> float | None:
 def fields(text: str) -> dict[str, str]:
     """Return each `key: value` and `key=value` in a text."""
     return dict(_FIELD.findall(text))
+
+
+def loose_fields(text: str) -> dict[str, str]:
+    """Return each key that a number follows, as in `Loss 0.5`, `loss:0.5` or `"loss": "0.5"`, in lower case."""
+    return {key.lower(): value for key, value in _LOOSE_FIELD.findall(text)}
 
 
 def series_of(printed: Mapping[str, str]) -> dict[str, float | None]:

@@ -39,23 +39,3 @@ def clock_seconds(text: str | None) -> float | None:
     if (value := number(text)) is None or not math.isfinite(value):
         return None
     return value if "." in text else whole_number(value)
-
-
-class RestartingSteps:
-    """Numbers the steps over the whole run, where the printed ones may start again in each epoch."""
-
-    def __init__(self) -> None:
-        self._previous: tuple[float, int, int | None] | None = None
-        """The epoch, step and total of the line before."""
-        self._offset = 0
-
-    def offset(self, epoch: float, step: int, total: int | None) -> int:
-        """Take a step as it is printed, and return the steps of the earlier epochs that it leaves out."""
-        if self._previous:
-            last_epoch, last_step, length = self._previous
-            if epoch > last_epoch and step <= last_step:
-                self._offset += max(length or 0, last_step + (step == 0))
-            elif epoch < last_epoch:
-                self._offset = 0
-        self._previous = epoch, step, total
-        return self._offset

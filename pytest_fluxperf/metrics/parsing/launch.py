@@ -12,6 +12,7 @@ from functools import cached_property
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
 from pytest_fluxperf.metrics.parsing.announcements import CRASH, SAMPLES, world_size
+from pytest_fluxperf.metrics.parsing.lines import Block
 from pytest_fluxperf.metrics.readings import Readings, Series
 
 DEFAULT_RATES = 400
@@ -188,13 +189,17 @@ class Launch:
     def _series(self, name: str) -> Series | None:
         """Return the series of this name, or None if there are too many series to add another."""
         known = self.readings.series
-        return self.readings.of(name) if name in known or name in _ALWAYS_KEPT or len(known) < _MOST_SERIES else None
+        is_kept = name in known or name in _ALWAYS_KEPT or len(known) < _MOST_SERIES or name in self.options.gated
+        return self.readings.of(name) if is_kept else None
 
 
 class Follower(ABC):
     """Reads a log in one dialect while it grows, and finds its launches."""
 
     example = ""
+    refusal = ""
+    """Why the log is not read although it is in this dialect, and the fix."""
+    is_last_resort = False
 
     def __init__(self, options: ReadOptions) -> None:
         self.options = options
@@ -221,7 +226,7 @@ class Follower(ABC):
         """Return the last launch that has steps."""
 
     @abstractmethod
-    def wants(self, data: bytes) -> bool:
+    def wants(self, block: Block) -> bool:
         """Return False only if these lines would change nothing. This saves decoding most of the output."""
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """Turns the pieces of a log into whole lines. Where the pieces were split makes no difference."""
 
 import re
+from functools import cache
 
 # Longer lines are cut, which bounds both the memory and what a pattern can spend on one line.
 LONGEST_LINE = 8192
@@ -34,7 +35,20 @@ class Lines:
         return _COLOURS.sub(b"", whole) if b"\x1b" in whole else whole
 
 
-def contains(data: bytes, clue: bytes) -> bool:
-    """Return `clue in data`, more quickly for the output of a progress bar."""
-    # The search for one byte is many times quicker than that for a word, and a bar uses few letters.
-    return all(map(data.__contains__, clue)) and clue in data
+class Block:
+    """Whole lines of a log, in which many readers look for their clues."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        # The search for one byte is many times quicker than that for a word, and a bar uses few letters.
+        self._has_byte = cache(data.__contains__)
+        self._absent: set[int] = set()
+
+    def has(self, clue: bytes) -> bool:
+        if not self._absent.isdisjoint(clue):
+            return False
+        for byte in clue:
+            if not self._has_byte(byte):
+                self._absent.add(byte)
+                return False
+        return clue in self.data

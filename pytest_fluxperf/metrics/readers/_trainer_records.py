@@ -52,7 +52,7 @@ class Records:
             self._put(step, record)
             return
         self._waiting.append(record)
-        if len(self._waiting) == _MOST_WAITING:
+        if len(self._waiting) == _MOST_WAITING and not self.lacks_steps:
             self.finish()
 
     def at_frame(self, count: int) -> None:
@@ -74,7 +74,16 @@ class Records:
             self._launch.note_loss(readings.last_step, number(closing.get("train_loss", "")) or 0)
             self._place_waiting(readings.last_step, number(closing.get("epoch", "")))
 
+    @property
+    def lacks_steps(self) -> bool:
+        """Return whether dictionaries wait that have no bar to give them steps. The first release counted them."""
+        return bool(self._waiting and not self._bar.highest and not self._launch.options.is_first_release)
+
     def finish(self) -> None:
+        if self.lacks_steps:
+            for index, record in enumerate(self._waiting, self._step + 1):
+                self._launch.note_loss(index, number(record["loss"]) or 0)
+            return
         # Without a bar, only the order of the dictionaries is known.
         self._place_waiting(self._bar.highest or self._step + len(self._waiting))
 

@@ -9,7 +9,7 @@ from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
 from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.parsing.frames import Frame, FrameGroup, is_opening
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
-from pytest_fluxperf.metrics.parsing.lines import contains
+from pytest_fluxperf.metrics.parsing.lines import Block
 from pytest_fluxperf.metrics.readers._trainer_records import Records, record_in
 
 _LABELS = ((), ("train",), ("training",))
@@ -17,6 +17,10 @@ _LABELS = ((), ("train",), ("training",))
 _CLUES = (b"loss'", b'loss"', b"train_runtime", b"eval_", b"    \n")
 # A launcher or Slurm may print this many lines after it has killed a run.
 _LINES_AFTER_A_KILL = 10
+_NO_BAR = (
+    "its dictionaries do not give their steps, and it has neither the Trainer's bar nor its closing dictionary; "
+    "keep the standard error in the log, and leave `disable_tqdm` off"
+)
 
 
 class _Candidate:
@@ -59,8 +63,8 @@ class TrainerFollower(Follower):
             return main.launch
         return self._earlier
 
-    def wants(self, data: bytes) -> bool:
-        return frames.may_hold_frames(data) or any(contains(data, clue) for clue in _CLUES)
+    def wants(self, block: Block) -> bool:
+        return frames.may_hold_frames(block.data) or any(map(block.has, _CLUES))
 
     def feed(self, text: str, line: int) -> None:
         for index, item in frames.parse(text):
@@ -79,6 +83,7 @@ class TrainerFollower(Follower):
         if main := self._main:
             main.bar.close(cut_short)
             main.records.finish()
+            self.refusal = _NO_BAR if main.records.lacks_steps and not self._earlier else ""
             newer = self._newer
             again = newer and not newer.bar.highest and (newer.total == main.total or newer.after_crash)
             if (launch := self.launch) and (again or launch is not main.launch):

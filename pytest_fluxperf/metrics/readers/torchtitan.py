@@ -2,15 +2,14 @@
 
 import math
 import re
-from datetime import datetime, timezone
 
+from pytest_fluxperf.metrics.parsing.clock import timestamp_in
 from pytest_fluxperf.metrics.parsing.fields import fields, series_of
 from pytest_fluxperf.metrics.readers import Reader, Step, number
 
 _STEP = re.compile(r"(?<!validate )\bstep: *(\d{1,15})\b(?=.{0,80}loss: )")
 # A log that was copied from a web page has colour codes without their escape character.
 _COLOUR = re.compile(r"\[\d[\d;]{0,20}m")
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:[,.](\d{1,9}))?")
 _SETTINGS = re.compile(r"global batch size (\d{1,9}),.{0,120}?total steps (\d{1,15})")
 _DEGREE = re.compile(r"\b(pp|dp_replicate|dp_shard|cp|tp)=(\d{1,6})\b")
 
@@ -36,21 +35,8 @@ class TorchtitanReader(Reader):
         # A pipeline's stages before the last have no loss, and print a negative whole number in its place.
         if (loss := values.get("loss")) and loss < 0 and loss.is_integer():
             del values["loss"]
-        clock = _timestamp(line[: found.start()])
+        clock = timestamp_in(line[: found.start()])
         return Step(int(found[1]), values, total=self._total, clock=clock, world_size=self._world_size)
-
-
-def _timestamp(text: str) -> float | None:
-    """Return the last timestamp in the text, in seconds. It is an int if it has no fraction."""
-    stamps = _STAMP.findall(text)
-    if not stamps:
-        return None
-    day, time, fraction = stamps[-1]
-    try:
-        whole = int(datetime.fromisoformat(f"{day} {time}").replace(tzinfo=timezone.utc).timestamp())
-    except ValueError:
-        return None
-    return whole + float(f"0.{fraction}") if fraction else whole
 
 
 reader = TorchtitanReader

@@ -8,6 +8,7 @@ from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
 from pytest_fluxperf.metrics.parsing.batches import MID_STEP, ValidationBatches, in_steps
 from pytest_fluxperf.metrics.parsing.frames import Frame, FrameGroup
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
+from pytest_fluxperf.metrics.parsing.lines import Block
 from pytest_fluxperf.metrics.readers import _bar_evidence as evidence
 
 # Lightning draws a bar without a total, or past its total, as "Epoch 1: |    | 16/? [".
@@ -40,8 +41,8 @@ class BarFollower(Follower):
         super().note_announcement(kind, value)
         self.event_count += 1
 
-    def wants(self, data: bytes) -> bool:
-        return frames.may_hold_frames(data)
+    def wants(self, block: Block) -> bool:
+        return frames.may_hold_frames(block.data)
 
     def feed(self, text: str, line: int) -> None:
         if "?" in text and "/? [" in text and not self.options.is_first_release:
@@ -196,6 +197,12 @@ class _BarSequence:
 
     def _report_unit(self, launch: Launch) -> None:
         options, counted = self._options, launch.readings.last_step or 0
+        if options.grad_accum == 1 and self._counted.last:
+            last, is_lightning = self._counted.last, self._follower.is_lightning
+            unit = evidence.counted_unit(
+                self.label, self._length, last[5], options, announced=self._announced_steps, is_lightning=is_lightning
+            )
+            launch.readings.counts = "steps" if unit == "steps" else "batches"
         if options.is_first_release:
             if self._unit == "micro-batches":
                 launch.warn_of_new_rule("counts micro-batches as steps")

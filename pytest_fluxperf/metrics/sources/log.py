@@ -1,23 +1,28 @@
 """Reads steps from a log, piece by piece. Every reader is tried, and the one that found the training is used."""
 
+import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import itemgetter
 
 from pytest_fluxperf import registry
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.parsing.announcements import announcements, possible_kinds
+from pytest_fluxperf.metrics.parsing.evaluations import Figure, FigureFinder
+from pytest_fluxperf.metrics.parsing.figure_names import add_metrics, as_metrics, comes_after_the_stop
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
-from pytest_fluxperf.metrics.parsing.lines import Lines
+from pytest_fluxperf.metrics.parsing.lines import Block, Lines
 from pytest_fluxperf.metrics.readers import Reader
+from pytest_fluxperf.metrics.readers.dialects import ROWS
 from pytest_fluxperf.metrics.readings import Readings
+from pytest_fluxperf.metrics.sources.advice import Excerpt, advice_on_pattern, advice_on_readers
 from pytest_fluxperf.metrics.sources.line_follower import LineFollower
-from pytest_fluxperf.metrics.sources.pattern import PatternReader
-from pytest_fluxperf.wording import table
+from pytest_fluxperf.metrics.sources.pattern import PatternFollower
 
 # A block of this size stays in the processor's cache while it is parsed.
 _BLOCK = 1 << 17
-EXAMPLE_PATTERN = r"step (?P<step>\d+) loss (?P<loss>\S+) took (?P<seconds>\S+)"
+_MOST_FIGURES = 1000
 
 
 class LogParser:
@@ -28,8 +33,11 @@ class LogParser:
         # Where a table or a summary gives the steps, the log may still show a NaN or an evaluation.
         self._choice = choice if choice.reads_the_log else ReaderChoice()
         self._options = replace(options or ReadOptions(), is_named=self._choice != ReaderChoice())
-        self._lines, self._line = Lines(), 0
-        self._is_training = False
+        self._lines, self._line, self._excerpt = Lines(), 0, Excerpt()
+        self._launch: Launch | None = None
+        self._finder = FigureFinder(self._options.gated)
+        self._figures: dict[str, tuple[float, float | None]] = {}
+        """The last value of each evaluation figure, with the number of the line after it."""
         self._load_errors: list[str] = []
 
     @property
@@ -39,24 +47,18 @@ class LogParser:
 
     @property
     def evaluations(self) -> dict[str, float]:
-        """Return the figures of the log's last evaluation, even if the log has no steps."""
-        return {}
+        """Return the figures of the last launch's last evaluation, even if the log has no steps."""
+        start = self._launch.first_line if self._launch else 0
+        return as_metrics({name: value for name, (line, value) in self._figures.items() if line > start}, self._options)
 
     @property
     def looked_for(self) -> str:
         """Return the advice for a user whose log gave no steps."""
+        # The excerpt is searched only where that can help.
+        text = "" if self.reader else self._excerpt.text
         if self._choice.pattern:
-            sought = [f"No line of the log gave a step with the pattern: {' or '.join(self._choice.pattern)}"]
-        else:
-            rows = [(f"  {name}", follower.example) for name, follower in self._followers.items()]
-            sought = ["Looked in the log for lines like these:", *table(rows, "<<")]
-            sought.append("A bar needs a loss or a label such as 'Steps'. To trust any bar, write 'reader: tqdm'.")
-        fix = [
-            "For other lines, give the case a pattern with named groups:",
-            f"  reader: {{pattern: '{EXAMPLE_PATTERN}'}}",
-            "To try one: fluxperf read LOG --pattern '...'",
-        ]
-        return "\n".join(sought + self._load_errors + fix)
+            return advice_on_pattern(self._choice.pattern, text)
+        return advice_on_readers(self._followers, self._load_errors, text)
 
     def feed(self, data: bytes) -> None:
         for start in range(0, len(data), _BLOCK):
@@ -69,8 +71,10 @@ class LogParser:
         for follower in self._followers.values():
             follower.line_count = self._line
             follower.finish(cut_short)
-        if launch := self._choose():
-            launch.finish()
+        self._choose()
+        if self._launch:
+            self._launch.finish()
+            add_metrics(self.readings, self.evaluations)
 
     def went_on(self, after_traceback: str) -> bool:
         """Return whether training carried on after a traceback, given what the log holds after it."""
@@ -80,15 +84,20 @@ class LogParser:
         # One step does not show that it carried on, since a bar prints its last frame again as it closes.
         return later.reader == self.reader and later._is_training >= self._is_training and len(later.readings.steps) > 1
 
+    @property
+    def _is_training(self) -> bool:
+        return bool(self._launch and (self._launch.is_training or self._launch.has_loss))
+
     @cached_property
     def _followers(self) -> dict[str, Follower]:
         choice, options = self._choice, self._options
         if choice.pattern:
-            return {"pattern": LineFollower(PatternReader(choice.pattern), options)}
+            return {"pattern": PatternFollower(choice.pattern, options)}
         if options.is_named:
             return {choice.name: _load_follower(choice.name, options)}
         followers = {}
-        for name in registry.names("reader"):
+        # The first release had none of the rows, so none of them can be the reader of its baselines.
+        for name in dict.fromkeys([*(() if options.is_first_release else ROWS), *registry.names("reader")]):
             try:
                 followers[name] = _load_follower(name, options)
             except FluxperfError as error:
@@ -97,18 +106,23 @@ class LogParser:
         return followers
 
     def _read_lines(self, data: bytes) -> None:
-        followers = self._followers.values()
-        interested = [follower for follower in followers if follower.wants(data)]
-        kinds = possible_kinds(data)
-        if not (interested or kinds):
+        if not data:
+            return
+        self._excerpt.add(data)
+        block, followers = Block(data), self._followers.values()
+        interested = [follower for follower in followers if follower.wants(block)]
+        kinds = possible_kinds(block)
+        clues = [] if self._options.is_first_release else self._finder.clues_in(block)
+        if not (interested or kinds or clues):
             self._line += data.count(b"\n")
             return
         text, start = data.decode(errors="replace"), 0
-        for end, kind, value in announcements(text, kinds):
+        events = [(end, partial(self._announce, kind, value)) for end, kind, value in announcements(text, kinds)]
+        events += [(figure.end, partial(self._note_figure, figure)) for figure in self._finder.figures(text, clues)]
+        for end, event in sorted(events, key=itemgetter(0)):
             self._feed_followers(text[start:end], interested)
             start = end
-            for follower in followers:
-                follower.note_announcement(kind, value)
+            event()
         self._feed_followers(text[start:], interested)
 
     def _feed_followers(self, text: str, followers: list[Follower]) -> None:
@@ -116,27 +130,46 @@ class LogParser:
             follower.feed(text, self._line)
         self._line += text.count("\n")
 
-    def _choose(self) -> Launch | None:
-        """Take the readings of the launch that is most likely the training, and return that launch."""
-        found = [(name, launch) for name, follower in self._followers.items() if (launch := follower.launch)]
-        if not found:
-            return None
-        name, launch = max(found, key=lambda pair: self._priority(*pair))
-        if launch.readings is not self.readings:
-            launch.readings.rewinds = self.readings.rewinds + bool(self.reader)
-        self.readings, self._is_training = launch.readings, launch.is_training or launch.has_loss
-        self.readings.reader = name
+    def _announce(self, kind: str, value: int) -> None:
         for follower in self._followers.values():
-            if non_finite := follower.all_launches.non_finite_loss:
-                self.readings.note_loss(*non_finite)
-        return launch
+            follower.note_announcement(kind, value)
 
-    def _priority(self, name: str, launch: Launch) -> tuple[bool, bool, bool, int]:
+    def _note_figure(self, figure: Figure) -> None:
+        if self._options.stop_after:
+            self._choose()
+            if comes_after_the_stop(self.readings.last_step, self.readings.total, self._options):
+                return
+        # A resumed run may evaluate before its first step. Only what an earlier launch has printed is out of date.
+        is_early = not figure.may_be_a_setting and not any(follower.launch for follower in self._followers.values())
+        if figure.name in self._figures or len(self._figures) < _MOST_FIGURES:
+            self._figures[figure.name] = math.inf if is_early else self._line, figure.value
+
+    def _choose(self) -> None:
+        """Take the readings of the launch that is most likely the training."""
+        found = [(name, launch) for name, follower in self._followers.items() if (launch := follower.launch)]
+        rewinds = self.readings.rewinds + bool(self.reader)
+        if found:
+            name, self._launch = max(found, key=lambda pair: self._priority(*pair))
+            if self._launch.readings is not self.readings:
+                self._launch.readings.rewinds = rewinds
+            self.readings = self._launch.readings
+            self.readings.reader = name
+        elif self.reader:
+            self._launch, self.readings = None, Readings(rewinds=rewinds)
+        for follower in self._followers.values():
+            if (non_finite := follower.all_launches.non_finite_loss) and (found or follower.refusal):
+                self.readings.note_loss(*non_finite)
+
+    def _priority(self, name: str, launch: Launch) -> tuple[bool, bool, bool, bool, int]:
         """Return a key to sort by. The baseline's reader comes first, so that a new dialect cannot replace it."""
-        return name == self._options.method.reader, launch.has_loss, launch.is_training, launch.first_line
+        is_preferred = not self._followers[name].is_last_resort
+        return name == self._options.method.reader, launch.has_loss, launch.is_training, is_preferred, launch.first_line
 
 
 def _load_follower(name: str, options: ReadOptions) -> Follower:
+    # A package may have registered its own reader under the name of a row. It keeps that name.
+    if name in ROWS and name not in registry.names("reader"):
+        return LineFollower(ROWS[name].new_reader(options), options)
     kind = registry.load("reader", name)
     if not (isinstance(kind, type) and issubclass(kind, Reader | Follower)):
         raise FluxperfError(f"reader '{name}' is no subclass of Reader; let its entry point name the class itself")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pytest_fluxperf.metrics.parsing.clock import Clock
 from pytest_fluxperf.metrics.parsing.launch import Launch, ReadOptions
@@ -16,8 +17,9 @@ _MOST_LINES_LATE = 3
 class StepCollector:
     """Takes the steps of a log's lines or of a table's rows, in the order in which they were written."""
 
-    def __init__(self, options: ReadOptions, all_launches: Readings) -> None:
-        self._options, self._all_launches = options, all_launches
+    def __init__(self, options: ReadOptions, all_launches: Readings, times_run_on: bool = False) -> None:
+        """`times_run_on` says that the `seconds` of a step include an evaluation that came before it."""
+        self._options, self._all_launches, self._times_run_on = options, all_launches, times_run_on
         self._ranks: _Ranks | None = None
         self.restarts = 0
         """How often the steps went back with no crash or announcement to explain it."""
@@ -27,8 +29,8 @@ class StepCollector:
         return self._ranks.launch if self._ranks else None
 
     @property
-    def uses_a_clock(self) -> bool:
-        return bool(self._ranks and self._ranks.last_clock)
+    def is_timed_through_evaluations(self) -> bool:
+        return bool(self._ranks and (self._ranks.last_clock or self._times_run_on))
 
     def take(self, step: Step, line: int, announced: Mapping[str, int], crashed: bool = False) -> None:
         """Add a step. `announced` and `crashed` say what the log has shown since the step before."""
@@ -39,11 +41,21 @@ class StepCollector:
             self.restarts += bool(ranks) and not (announced or crashed)
             ranks = self._ranks = _Ranks(Launch(self._options, self._all_launches, line), self._options.devices)
             ranks.launch.apply_announcements(announced)
+        last = ranks.launch.readings.last_step or 0
+        if (
+            self._times_run_on
+            and ranks.has_evaluated
+            and step.number > last
+            and (seconds := step.values.get("seconds"))
+        ):
+            if 0 < seconds < math.inf:
+                ranks.launch.left_out.append((step.number, step.number - last, seconds * (step.number - last)))
+            step, ranks.has_evaluated = replace(step, values={**step.values, "seconds": None}, clock=None), False
         ranks.take(step)
 
     def note_evaluation(self) -> None:
         """Leave the time until the next step out of the speed, since a clock runs on during an evaluation."""
-        if self._ranks and self.uses_a_clock:
+        if self._ranks and self.is_timed_through_evaluations:
             self._ranks.has_evaluated = True
 
     def close(self) -> None:

@@ -67,7 +67,7 @@ class SummarySource(Source):
                 summary |= found
         printed = summary_in(self._output)
         # An empty value counts wherever it is.
-        summary |= {name: one for name, one in printed.items() if summary.get(name, one)[1]}
+        summary |= {name: one for name, one in printed.items() if name not in summary or summary[name][1]}
         return summary_readings(summary, self._options)
 
 
@@ -88,7 +88,7 @@ def summary_readings(summary: Summary, options: ReadOptions) -> Readings:
     """Return a summary as one step that stands for the whole run. Without a speed, the lines are no summary."""
     if summary.keys().isdisjoint(("throughput", "seconds", "ms")):
         return Readings()
-    readings = Readings(reader=SUMMARY)
+    readings = Readings(reader=SUMMARY, counts="summary")
     values = {name: _value(name, text) for name, (_, text) in summary.items()}
     readings.problems += _problems(summary, values, map(figure_name, options.turned_off))
     samples = values.get("samples") or options.samples_per_step

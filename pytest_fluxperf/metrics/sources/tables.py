@@ -1,8 +1,9 @@
 """The sources for a case whose steps are not read from a log: `reader: {file: GLOB}` and `reader: summary`."""
 
 import math
+import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,7 +43,7 @@ class TableSource(Source):
     def __init__(self, choice: ReaderChoice, cwd: Path, options: ReadOptions) -> None:
         self._choice, self._cwd, self._options = choice, cwd, options
         self._files = WrittenFiles(cwd, [choice.file or ""], EVENT_FILES)
-        self._checkpoints = _Checkpoints(self._files.old_paths)
+        self._checkpoints = _Checkpoints(cwd, choice.file or "")
         self._tables: dict[Written, Table] = {}
         self._readings, self._next_look, self._why_no_steps = Readings(), 0.0, ""
 
@@ -148,9 +149,9 @@ def _continues(readings: Readings, before: Readings) -> bool:
 class _Checkpoints:
     """The Trainer's states from before the run. A run that resumes from one copies its rows into each new state."""
 
-    def __init__(self, old_paths: Iterable[Path]) -> None:
-        states = {path for path in old_paths if path.name == _STATE}
-        states |= {one for path in states for one in path.parent.glob(f"checkpoint-*/{_STATE}")}
+    def __init__(self, cwd: Path, pattern: str) -> None:
+        beside = os.path.join(os.path.dirname(pattern), "checkpoint-*", _STATE)
+        states = WrittenFiles(cwd, [pattern, beside], _STATE).matches() if pattern.endswith(".json") else []
         self._states: dict[Path, tuple[int, list[Row]]] = {}
         for path in states:
             with suppress(OSError, FluxperfError):

@@ -42,8 +42,7 @@ class WrittenFiles:
         self._started = time.time()
         # The key is the inode, so that a file which the run only moves stays old.
         self._old: dict[tuple[int, int], _Old] = {}
-        self.old_paths = self.matches()
-        for path in self.old_paths:
+        for path in self.matches():
             with suppress(OSError):
                 status = path.stat()
                 old = _Old(status.st_size, status.st_mtime_ns, _digest(path, status.st_size))
@@ -59,12 +58,15 @@ class WrittenFiles:
 
     def look(self) -> list[Written]:
         """Return the files that the run has written to so far, the one that it wrote last at the end."""
-        written = []
+        written, present = [], set()
         for path in self.matches():
             with suppress(OSError):
                 status = path.stat()
+                present.add((status.st_dev, status.st_ino))
                 if (start := self._start_of(path, status)) < status.st_size:
                     written.append(Written(path, start, status.st_size, status.st_mtime_ns))
+        # A new file may get the inode of one that was deleted.
+        self._old = {key: old for key, old in self._old.items() if key in present}
         return sorted(written, key=lambda one: one.modified)
 
     def _start_of(self, path: Path, status: os.stat_result) -> int:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
+from pytest_fluxperf.metrics.parsing.epochs import RestartingSteps
 from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.parsing.figure_names import (
     add_metrics,
@@ -15,7 +16,7 @@ from pytest_fluxperf.metrics.parsing.figure_names import (
     names_a_figure,
     names_evaluation,
 )
-from pytest_fluxperf.metrics.parsing.groups import RestartingSteps, clock_seconds, values_in, whole_number
+from pytest_fluxperf.metrics.parsing.groups import clock_seconds, values_in, whole_number
 from pytest_fluxperf.metrics.parsing.launch import Launch, ReadOptions
 from pytest_fluxperf.metrics.readers import Step
 from pytest_fluxperf.metrics.readings import Readings
@@ -76,6 +77,7 @@ class _Reading:
             self._time_by_runtime(launch, runtime)
         launch.finish()
         if self._has_only_epochs:
+            readings.counts = "epochs"
             launch.warn("the file has a row for each epoch, so its steps are epochs, and it gives no throughput")
             if times := [later - earlier for earlier, later in pairwise(self._epoch_clocks) if later > earlier]:
                 self._figures["epoch_seconds"] = median(times)
@@ -148,10 +150,12 @@ class _Reading:
                 steps.append(step)
             if len(steps) == 3:
                 break
-        interval = steps[0] + 1 if steps else 0
-        is_regular = steps == [interval * count - 1 for count in range(1, len(steps) + 1)]
-        # Steps 1 and 3 alone may as well count from 1.
-        return int(is_regular and (len(steps) > 2 or interval == 1 or (interval > 0 and interval % 5 == 0)))
+        if len(steps) < 2:
+            return int(steps == [0] or any(step % 10 == 9 for step in steps))
+        interval = steps[1] - steps[0]
+        # Steps 1, 3 and 5 may as well count from 1.
+        is_one_short = interval > 2 and all(step % interval == interval - 1 for step in steps)
+        return int(steps[:2] == [0, 1] or is_one_short)
 
     def _is_on_the_same_axis(self, row: Row, step: int, last: Step) -> bool:
         """Return whether a row without a loss numbers its step as the training's rows do."""

@@ -1,7 +1,13 @@
 """Reads the scalars of a TensorBoard event file. tensorboardX decodes the events, and needs no framework for that."""
 
+import os
 import struct
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from typing import Any, BinaryIO
 
 from pytest_fluxperf.errors import FluxperfError
@@ -10,6 +16,7 @@ HEADER_BYTES = 64
 """So many bytes at a file's start show whether it is an event file."""
 STEP, CLOCK = "step", "wall_time"
 
+_PACKAGE = "tensorboardX"
 # A record is its length, the checksum of that length, its data and the checksum of the data.
 _HEAD, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 # A larger record is an image, a histogram or a graph.
@@ -45,20 +52,11 @@ def rows_in(file: BinaryIO, folder: str) -> Iterator[dict[str, str]]:
 
 def _events(file: BinaryIO) -> Iterator[Any]:
     """Yield the events, up to one that is still being written."""
-    try:
-        # It is imported this late since it loads numpy and protobuf.
-        from google.protobuf.message import DecodeError  # type: ignore[import-untyped, import-not-found, unused-ignore]
-        from tensorboardX.proto.event_pb2 import Event  # type: ignore[import-untyped, import-not-found, unused-ignore]
-        from tensorboardX.record_writer import masked_crc32c  # type: ignore[import-untyped, import-not-found, unused-ignore]
-    except Exception as error:
-        raise FluxperfError(
-            f"TensorBoard files are read with tensorboardX, which does not load ({error!r}); "
-            "install it beside fluxperf: pip install tensorboardX"
-        ) from error
+    library = _library()
     while len(head := file.read(_HEAD.size)) == _HEAD.size:
         damaged = f"the event at byte {file.tell() - _HEAD.size} is damaged; let each process write a file of its own"
         length, checksum = _HEAD.unpack(head)
-        if masked_crc32c(head[:8]) != checksum:
+        if library.checksum(head[:8]) != checksum:
             raise ValueError(damaged)
         if length > _LARGEST_SCALARS:
             file.seek(min(length, 1 << 40) + _CHECKSUM.size, 1)
@@ -66,14 +64,48 @@ def _events(file: BinaryIO) -> Iterator[Any]:
         if len(record := file.read(length + _CHECKSUM.size)) < length + _CHECKSUM.size:
             return
         try:
-            event = Event.FromString(record[:length])
-        except DecodeError as error:
+            event = library.event.FromString(record[:length])
+        except library.decode_error as error:
             raise ValueError(damaged) from error
         # The checksum is slow to work out, so that is done only for the events that are used.
         if any(_scalar(entry) is not None for entry in event.summary.value):
-            if masked_crc32c(record[:length]) != _CHECKSUM.unpack(record[length:])[0]:
+            if library.checksum(record[:length]) != _CHECKSUM.unpack(record[length:])[0]:
                 raise ValueError(damaged)
             yield event
+
+
+@dataclass(frozen=True)
+class _Library:
+    event: Any
+    decode_error: type[Exception]
+    crc32c: Callable[[bytes], int]
+
+    def checksum(self, data: bytes) -> int:
+        """Return the checksum as the format stores it: rotated, and with a constant added."""
+        crc = self.crc32c(data)
+        return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@cache
+def _library() -> _Library:
+    """Load the two modules of tensorboardX that reading needs. The package's `__init__` would import torch."""
+    was_imported, variables = _PACKAGE in sys.modules, set(os.environ)
+    try:
+        if not was_imported and (spec := find_spec(_PACKAGE)):
+            sys.modules[_PACKAGE] = module_from_spec(spec)
+        event, crc32c = import_module(f"{_PACKAGE}.proto.event_pb2").Event, import_module(f"{_PACKAGE}.crc32c").crc32c
+        return _Library(event, import_module("google.protobuf.message").DecodeError, crc32c)
+    except Exception as error:
+        raise FluxperfError(
+            f"TensorBoard files are read with tensorboardX, which does not load ({error!r}); "
+            "install it beside fluxperf: pip install --upgrade tensorboardX"
+        ) from error
+    finally:
+        # Whoever imports the package later must get all of it, and no run may inherit a variable that it sets.
+        for name in [name for name in sys.modules if name.partition(".")[0] == _PACKAGE and not was_imported]:
+            del sys.modules[name]
+        for name in set(os.environ) - variables:
+            del os.environ[name]
 
 
 def _scalar(entry: Any) -> float | None:
