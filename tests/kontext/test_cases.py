@@ -147,3 +147,15 @@ def test_case_that_cannot_be_trained_is_refused_with_its_fix(project, keys, mess
 
     assert done.ret != 0
     done.stdout.fnmatch_lines([message])
+
+
+def test_case_for_the_script_of_diffusers_gives_its_command(suite, npus):
+    page = (REPOSITORY / "docs/kontext.md").read_text(encoding="utf-8")
+    suite.write("cases/theirs.yaml", page.partition("<!-- diffusers -->\n```yaml\n")[2].partition("```")[0])
+    (suite.path / "examples/dreambooth").mkdir(parents=True)
+
+    done = suite.run("cases/theirs.yaml", "--fluxperf-dry-run", "--npus", "8", DIFFUSERS=suite.path)
+
+    words = " ".join(done.stdout.str().replace("\\\n", " ").split())
+    assert "--mixed_precision bf16 --max_train_steps 400" in words
+    assert "--enable_npu_flash_attention" in words

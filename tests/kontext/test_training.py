@@ -155,6 +155,7 @@ def test_checkpoint_holds_the_adapter_of_its_step_and_no_frozen_weights(losses, 
         ADAPTER,
         "optimizer.bin",
         "random_states_0.pkl",
+        "state.json",
     }
     torch.testing.assert_close(load_file(tmp_path / "checkpoint-2" / ADAPTER), at_step_2)
 

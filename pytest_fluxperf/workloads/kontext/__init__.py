@@ -18,7 +18,7 @@ workload = Workload(
     params=Params,
     command=_command,
     launcher="accelerate",
-    requires=lambda params: RequiredReports(weights=True),
+    requires=lambda params: RequiredReports(weights=True, resumes=bool(params.resume_from_checkpoint)),
     example=Path(__file__).with_name("example"),
     imports=("torch", "accelerate", "datasets", "diffusers", "peft", "transformers", "PIL"),
     install="run pip install '.[kontext]' in a checkout of fluxperf",

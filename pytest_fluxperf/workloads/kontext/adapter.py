@@ -3,13 +3,15 @@
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
 from diffusers import FluxKontextPipeline, FluxTransformer2DModel
-from peft import LoraConfig, get_peft_model_state_dict
+from peft import LoraConfig, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file
 
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.workloads import torch_device
 from pytest_fluxperf.workloads.kontext.params import Params
+
+FILE = "pytorch_lora_weights.safetensors"
 
 
 def attach(transformer: FluxTransformer2DModel, params: Params) -> list[torch.nn.Parameter]:
@@ -37,12 +39,13 @@ def save(transformer: FluxTransformer2DModel, folder: Path) -> None:
     )
 
 
-def checkpoint(accelerator: Accelerator, transformer: FluxTransformer2DModel, folder: Path) -> None:
-    """Save the adapter and the optimizer's state, without the frozen weights. Every rank must call this."""
-    with accelerator.register_save_state_pre_hook(lambda models, weights, path: weights.clear()):
-        accelerator.save_state(str(folder), exclude_frozen_parameters=True)
-    if accelerator.is_main_process:
-        save(transformer, folder)
+def load(transformer: FluxTransformer2DModel, folder: Path) -> None:
+    """Set the attached adapter's weights to those that `save` wrote."""
+    saved = {name.removeprefix("transformer."): weight for name, weight in load_file(folder / FILE).items()}
+    own = get_peft_model_state_dict(transformer)
+    if {name: weight.shape for name, weight in saved.items()} != {name: weight.shape for name, weight in own.items()}:
+        raise ValueError("its adapter has another rank or other layers")
+    set_peft_model_state_dict(transformer, saved)
 
 
 def _refuse_unknown_layers(transformer: FluxTransformer2DModel, params: Params) -> None:

@@ -37,10 +37,16 @@ class Batch:
 
 
 def stream(
-    settings: RunSettings[Params], pairs: Pairs, pipeline: FluxKontextPipeline, rank: int, device: torch.device
+    settings: RunSettings[Params],
+    pairs: Pairs,
+    pipeline: FluxKontextPipeline,
+    rank: int,
+    device: torch.device,
+    steps_done: int = 0,
 ) -> Iterator[Batch]:
     """Return this rank's batches. Any caching is done before this returns, so it is not part of a step's time."""
     params, batch_draws = settings.params, draws_by_batch(settings, len(pairs), rank)
+    del batch_draws[: steps_done * settings.grad_accum]
     encoders = Encoders(pipeline, params.max_sequence_length, device)
     shape = (tokens_per_side(pipeline, params.resolution) ** 2, token_width(pipeline))
     rows = (

@@ -55,5 +55,7 @@ class Params(Model):
     dataloader_num_workers: NonNegativeInt = 0
     checkpointing_steps: PositiveInt | None = None
     """Save the adapter and the optimizer's state every so many steps."""
+    resume_from_checkpoint: str | None = None
+    """A `checkpoint-N` folder to go on from, or a folder of them for the latest. Empty text means none."""
     npu_flash_attention: bool = False
     """Use torch_npu's fused attention. It has no effect on other devices."""

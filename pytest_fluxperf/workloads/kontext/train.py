@@ -1,6 +1,7 @@
 """The training program. Its one argument is the run's settings, as JSON."""
 
 import sys
+from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -8,7 +9,7 @@ from diffusers.optimization import get_scheduler
 
 from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
-from pytest_fluxperf.workloads.kontext import adapter, batches, flow, model, ranks
+from pytest_fluxperf.workloads.kontext import adapter, batches, checkpoints, flow, model, ranks
 from pytest_fluxperf.workloads.kontext.pairs import load_pairs
 from pytest_fluxperf.workloads.kontext.params import Params
 from pytest_fluxperf.workloads.torch_ranks import leave
@@ -25,19 +26,23 @@ def train(settings: RunSettings[Params]) -> None:
 def _train(settings: RunSettings[Params], accelerator: Accelerator) -> None:
     params, steps, device = settings.params, settings.steps or 0, accelerator.device
     pairs = load_pairs(params)
+    checkpoint = checkpoints.to_resume_from(settings, len(pairs))
+    done = checkpoint.step if checkpoint else 0
     pipeline = model.load_pipeline(settings)
     trained = adapter.attach(pipeline.transformer, params)
-    stream = batches.stream(settings, pairs, pipeline, accelerator.process_index, device)
+    if checkpoint:
+        checkpoint.load_adapter(pipeline.transformer)
+    stream = batches.stream(settings, pairs, pipeline, accelerator.process_index, device, done)
     objective = flow.Objective(pipeline, params, device)
 
     optimizer = torch.optim.AdamW(trained, lr=params.learning_rate, weight_decay=params.weight_decay)
     transformer, optimizer = accelerator.prepare(pipeline.transformer.train(), optimizer)
-    # diffusers' plain `constant` would ignore a warm-up.
-    curve = "constant_with_warmup" if params.lr_scheduler == "constant" else params.lr_scheduler
-    schedule = get_scheduler(curve, optimizer, num_warmup_steps=params.lr_warmup_steps, num_training_steps=steps)
+    if checkpoint:
+        checkpoint.load_optimizer(accelerator)
+    schedule = _schedule(optimizer, params, done, steps)
 
     probe = Probe(accelerator.num_processes, device)
-    for step in range(1, steps + 1):
+    for step in range(done + 1, steps + 1):
         total = torch.zeros((), device=device)
         for _ in range(settings.grad_accum):
             with accelerator.accumulate(transformer):
@@ -52,16 +57,26 @@ def _train(settings: RunSettings[Params], accelerator: Accelerator) -> None:
         total = accelerator.reduce(total, "mean")
 
         if params.checkpointing_steps and step % params.checkpointing_steps == 0:
-            adapter.checkpoint(accelerator, pipeline.transformer, settings.output_dir / f"checkpoint-{step}")
+            checkpoints.save(accelerator, pipeline.transformer, settings, len(pairs), step)
         if accelerator.is_main_process:
             # This is the step's only wait for the device, so the step's time includes all of its work.
             mean = total.item() / settings.grad_accum
             probe.step(step, loss=mean, peak_memory_bytes=torch_device.peak_memory_bytes(device))
-            if step % _LOG_EVERY == 0 or step in (1, steps):
+            if step % _LOG_EVERY == 0 or step in (done + 1, steps):
                 print(f"step {step}/{steps}  loss {mean:.4f}")
 
     if accelerator.is_main_process:
         adapter.save(pipeline.transformer, settings.output_dir)
+
+
+def _schedule(optimizer: torch.optim.Optimizer, params: Params, done: int, steps: int) -> Any:
+    """Return the schedule of the rate after `done` steps. The params count, whatever a checkpoint has restored."""
+    for group in optimizer.param_groups:
+        group.update(initial_lr=params.learning_rate, weight_decay=params.weight_decay)
+    # diffusers' plain `constant` would ignore a warm-up.
+    curve = "constant_with_warmup" if params.lr_scheduler == "constant" else params.lr_scheduler
+    warmup = params.lr_warmup_steps
+    return get_scheduler(curve, optimizer, num_warmup_steps=warmup, num_training_steps=steps, last_epoch=done - 1)
 
 
 if __name__ == "__main__":
