@@ -18,7 +18,6 @@ from pytest_fluxperf.cli.scripts.trainer import Trainer, trainers_among
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.shell.shell import Course, follow
 from pytest_fluxperf.shell.syntax import Script, first_error, parse, read_script
-from pytest_fluxperf.shell.words import UNKNOWN
 
 # Folders that hold a model's scripts, and so do not name the model.
 SCRIPT_FOLDERS = {"test", "tests", "script", "scripts", "tools", "bin", "sh", "shell", "test_tipc"}
@@ -175,7 +174,7 @@ def _doubts(start: _Start) -> Iterator[tuple[str, str]]:
         yield "command", f"the script would exit at line {min(start.course.stops)}; add the arguments that it needs"
     elif not trainer:
         yield "command", "no training command was found in the script"
-    elif len(start.trainers) > 1 or (len(trainer.calls) > 1 and _runs_in_turn(trainer)):
+    elif len(start.trainers) > 1 or _runs_in_turn(trainer):
         yield "command", "the script trains more than once, and a case is one training"
     if trainer and trainer.file and not start.finds_its_trainer:
         yield "cwd", f"{trainer.file.name} was not found from any folder"
@@ -184,7 +183,9 @@ def _doubts(start: _Start) -> Iterator[tuple[str, str]]:
 
 
 def _runs_in_turn(trainer: Trainer) -> bool:
-    return any(call.copy > 1 and not call.in_background for call in trainer.calls)
+    """Return whether the script waits for one copy and then starts another. It may well wait for the last rank."""
+    last = max(call.copy for call in trainer.calls)
+    return any(call.copy < last and not call.in_background for call in trainer.calls)
 
 
 def _network(path: Path, variables: Mapping[str, str]) -> str:
@@ -215,8 +216,6 @@ def _instrument(start: _Start, network: str) -> settings.Told[bool]:
         return settings.Told(None, "neither PyTorch nor Paddle was found, so the steps will come from the log")
     if known and trainer and trainer.obstacle:
         return settings.Told(None, f"{trainer.obstacle}. Until then, the steps will come from the log")
-    if known and trainer and re.search(r"python3\.[0-7]$", trainer.words[0].replace(UNKNOWN, "")):
-        return settings.Told(True, "it needs Python 3.8; with an older one the steps will come from the log")
     return settings.Told(known)
 
 

@@ -61,7 +61,7 @@ def devices_of(trainer: Trainer | None, variables: Mapping[str, str], file_name:
     signs = {name: whole_number(variables.get(name)) for name in _DEVICE_VARIABLES}
     signs["its file name"] = int(named[1]) if named else None
     if trainer:
-        copies = max(call.copy for call in trainer.calls if call.in_background or call.copy == 1)
+        copies = max(call.copy for call in trainer.calls) if trainer.calls[0].in_background else 1
         # A 1 in a flag often counts hosts, and one copy may start further processes itself.
         several = {"its loop": copies, "its flags": _listed(trainer) or trainer.number(_DEVICE_COUNTS) or 1}
         signs |= {name: count for name, count in several.items() if count > 1}
@@ -126,12 +126,15 @@ def batch_of(
         return Told(batch)
     if _is_product(devices, text):
         return Told(share)
-    # The flag comes from PyTorch's ImageNet example, which divides the batch among the devices.
-    if (trainer and trainer.values("multiprocessing_distributed")) or (single := on_one_device()) == share:
+    if (single := on_one_device()) == share:
         return Told(share)
     if single == batch:
         return Told(batch, f"{batch} is taken to be for each device, since the script for one device has the same")
-    if "RANK_SIZE" in variables and "Network" in variables and whole_number(variables.get("batch_size")) == batch:
+    # A small batch, such as 16 on 8 devices, is usually that of one device whatever the convention says.
+    is_usual = (
+        "RANK_SIZE" in variables and "Network" in variables and whole_number(variables.get("batch_size")) == batch
+    )
+    if is_usual and share >= devices:
         return Told(share, f"{batch} is taken to be for all {devices} devices, as is usual in ModelZoo")
     return Told(None, f"{batch} may be for one device or for all {devices}")
 

@@ -137,7 +137,7 @@ def _flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     for word, after in pairwise((*words[1:], "--")):
         name, equals, value = word.partition("=")
         # Hydra, detectron2 and Paddle take `a.b=1` or `A.B 1`.
-        if word.startswith("-") or equals or re.fullmatch(r"[A-Z_]+(\.[A-Z_0-9]+)+", word):
+        if word.startswith("-") or equals or re.fullmatch(r"[A-Z_]{3,}(\.[A-Z_0-9]+)*", word):
             is_bare = after.startswith("-") or after.endswith(".py")
             yield name.lstrip("-+").lower().replace("-", "_"), value if equals else "" if is_bare else after
 

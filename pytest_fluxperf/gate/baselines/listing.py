@@ -12,6 +12,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline
 from pytest_fluxperf.gate.baselines.model import settings_of
 from pytest_fluxperf.gate.baselines.store import Store
+from pytest_fluxperf.gate.recording.traces import trace_note
 
 CaseByAccelerator = Mapping[Accelerator, Case]
 """One case as it is on each accelerator where it runs, since `when` may change it."""
@@ -62,4 +63,5 @@ def _entry(path: Path, forms: CaseByAccelerator | None) -> Entry:
         return Entry(case_id, platform, "orphaned", "no case has this id", path)
     if stale := min((baseline.stale_keys(settings_of(case), platform) for case in cases_on(platform, forms)), key=len):
         return Entry(case_id, platform, "stale", "; ".join(stale), path)
-    return Entry(case_id, platform, "ok", f"recorded {baseline.provenance.date}", path)
+    detail = ", ".join(filter(None, (f"recorded {baseline.provenance.date}", trace_note(path))))
+    return Entry(case_id, platform, "ok", detail, path)

@@ -31,7 +31,7 @@ class Change:
     old: Figures | None
     new: Figures
     notes: tuple[str, ...] = ()
-    """What to tell the user about a case that had no baseline."""
+    """What to tell the user, such as what the first run of a case showed."""
 
 
 def provenance_of(

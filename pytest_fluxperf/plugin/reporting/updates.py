@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_fluxperf.devices.families import FAMILIES, present
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.gate.recording.traces import with_trace_stored
 from pytest_fluxperf.gate.recording.writing import Change
 from pytest_fluxperf.plugin.settings.setup import Setup
 from pytest_fluxperf.report.assembly import record_results
@@ -46,12 +47,14 @@ class Updates:
                 )
 
     def notes(self) -> Iterator[str]:
-        """Yield what each case that got its first baseline showed, and what to put in it."""
+        """Yield the notes on the recorded baselines, such as what to put in a case that got its first one."""
         for change in sorted(self.changes, key=lambda change: change.case):
             yield from (f"  {note}" if at else f"{change.case}: {note}" for at, note in enumerate(change.notes))
 
     def _record(self, results: Sequence[Result]) -> None:
-        self.changes.append(record_results(self._setup.options.store, results, self._reason))
+        options = self._setup.options
+        change = record_results(options.store, results, self._reason)
+        self.changes.append(with_trace_stored(change, options.output / (results[0].folder or "")))
 
 
 def _is_recordable(result: Result) -> bool:
