@@ -15,8 +15,8 @@ from pathlib import Path
 from tree_sitter import Node
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.shell.syntax import Script, line_of, parse, read_script, source_of
-from pytest_fluxperf.shell.words import UNKNOWN, Scope, holds, whole_number
+from pytest_fluxperf.shell.syntax import Script, line_of, parse, read_script, source_between, source_of
+from pytest_fluxperf.shell.words import UNKNOWN, Scope, holds, parts_of, whole_number
 
 # These limits end a script that loops or calls itself for ever.
 _MOST_STATEMENTS, _MOST_TURNS, _DEEPEST = 20_000, 128, 60
@@ -202,7 +202,7 @@ class _Shell:
         """Forget what is set inside."""
         outer, self.scope.variables = self.scope.variables, dict(self.scope.variables)
         try:
-            with self._until("exit"):
+            with self._arguments([*self.scope.arguments]), self._until("exit"):
                 yield
         finally:
             self.scope.variables = outer
@@ -252,7 +252,9 @@ class _Shell:
         source = source_of(node)
         if source.startswith("(("):
             return None if (value := self.scope.calculate(source[2:-2])) is None else bool(value)
-        return holds(self.scope.words(source, split=not source.startswith("[["))[1:-1], self._exists)
+        is_double = source.startswith("[[")
+        has_patterns = is_double and any(re.search(r"[*?]", one.text) and not one.quoted for one in parts_of(source))
+        return holds(self.scope.words(source, split=not is_double)[1:-1], self._exists, has_patterns)
 
     def _negate(self, node: Node) -> bool | None:
         return None if (result := self._all(node.children)) is None else not result
@@ -299,7 +301,7 @@ class _Shell:
 
     def _for(self, node: Node) -> None:
         name, written = source_of(node.child_by_field_name("variable")), node.children_by_field_name("value")
-        values = self._list_words(" ".join(map(source_of, written)) if written else "$@")
+        values = self._list_words(source_between(node, written) if written else "$@")
 
         def advance() -> bool | None:
             if values:
@@ -346,8 +348,9 @@ class _Shell:
         if self._output is None and source_of(name) in _PLAIN_COMMANDS:
             return None
         outer, self.scope.found_empty = self.scope.found_empty, set()
-        written = [name, *node.children_by_field_name("argument")]
-        words = self.scope.words(" ".join(map(source_of, written)))
+        words = self.scope.words(
+            source_between(node, [*filter(None, [name]), *node.children_by_field_name("argument")])
+        )
         found_empty, self.scope.found_empty = self.scope.found_empty, outer | self.scope.found_empty
         if self._output is not None and words[:1] != ["cd"]:
             self._output.append(self._printed(words))
@@ -376,7 +379,8 @@ class _Shell:
             case ["let", *sums]:
                 self.scope.calculate(",".join(sums))
             case ["shift", *count]:
-                del self.scope.arguments[1 : 1 + (whole_number("".join(count)) or 1)]
+                rest = self.scope.arguments[1 + (whole_number("".join(count)) or 1) :]
+                self.scope.arguments[1:] = [UNKNOWN] * len(self.scope.arguments[1:]) if self._doubts else rest
             case ["eval", *rest]:
                 return self._all(parse(" ".join(rest).replace(UNKNOWN, "$?")).children)
             case ["test", *rest]:

@@ -1,5 +1,6 @@
 """Reads a shell script into a syntax tree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -44,6 +45,12 @@ def parse(text: str) -> Node:
 
 def source_of(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def source_between(node: Node, children: Sequence[Node]) -> str:
+    """Return the source from the first of these children to the last. The parser cuts `a$b$1` in two."""
+    start, end = (children[0].start_byte, children[-1].end_byte) if children else (node.start_byte,) * 2
+    return (node.text or b"")[start - node.start_byte : end - node.start_byte].decode(errors="replace")
 
 
 def line_of(node: Node) -> int:

@@ -217,17 +217,17 @@ def _edited(value: str, sign: str, pattern: str) -> str:
     return value
 
 
-def holds(words: Sequence[str], exists: Callable[[str], bool]) -> bool | None:
+def holds(words: Sequence[str], exists: Callable[[str], bool], has_patterns: bool = False) -> bool | None:
     """Return whether the test between `[ ]` or `[[ ]]` is true, or None if only a run could tell."""
     for signs, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):
         if at := next((at for at, word in enumerate(words) if at and word in signs), None):
-            sides = holds(words[:at], exists), holds(words[at + 1 :], exists)
+            sides = holds(words[:at], exists, has_patterns), holds(words[at + 1 :], exists, has_patterns)
             return decisive if decisive in sides else None if None in sides else not decisive
     if any(UNKNOWN in word for word in words):
         return None
     match words:
         case ["!", *rest] if rest:
-            return None if (inner := holds(rest, exists)) is None else not inner
+            return None if (inner := holds(rest, exists, has_patterns)) is None else not inner
         case [] | [_] | ["-n", _]:
             return bool(words and words[-1])
         case ["-z", word]:
@@ -236,7 +236,7 @@ def holds(words: Sequence[str], exists: Callable[[str], bool]) -> bool | None:
             # A path that is missing here may exist where the script runs.
             return bool(path) and (exists(path) or None)
         case [left, "=" | "==" | "!=" as sign, right]:
-            return fnmatchcase(left, right) == (sign != "!=")
+            return (fnmatchcase(left, right) if has_patterns else left == right) == (sign != "!=")
         case [left, "-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge" as sign, right]:
             a, b = whole_number(left or "0"), whole_number(right or "0")
             return None if a is None or b is None else bool(getattr(operator, sign[1:])(a, b))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from pytest_fluxperf.explain.explanation import Explanation, explain
+from pytest_fluxperf.explain.text import lines_of
 from pytest_fluxperf.gate.porting import LossComparison, compare_losses, percent
 from pytest_fluxperf.gate.verdict import Check
 from pytest_fluxperf.report.diff.stored_run import StoredRun
@@ -29,11 +31,20 @@ class Difference:
     def checks(self) -> tuple[Check, ...]:
         return () if self.losses.is_too_thin else self.losses.checks(self.first_loss, self.mean_loss)
 
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        return explain(self.a.trace, self.b.trace) if self.a.trace and self.b.trace else None
+
+    @property
+    def explanation_lines(self) -> list[str]:
+        return lines_of(self.explanation, before="A", after="B") if self.explanation else []
+
     @property
     def speed_ratio(self) -> float | None:
         """B's speed over A's. Unless both give their samples a step, those are taken to be equal."""
         a, b = self.a, self.b
-        if not (a.step_seconds and b.step_seconds):
+        # A step under the profiler is slower than any other.
+        if not (a.step_seconds and b.step_seconds) or a.is_trace != b.is_trace:
             return None
         samples = b.samples_per_step / a.samples_per_step if a.samples_per_step and b.samples_per_step else 1.0
         return a.step_seconds / b.step_seconds * samples
@@ -46,6 +57,9 @@ class Difference:
         failures += [f"B {b.broken}"] if b.broken else []
         failures += [f"B {b.unfinished}"] if b.unfinished and self._ends_sooner and not b.broken else []
         failures += [f"they have {self.losses.why_too_thin}"] if self.losses.is_too_thin else []
+        # The losses of a trace's few steps hardly show a wrong gradient or rate, so there all its numbers count.
+        if (a.is_trace or b.is_trace) and self.explanation and (first := self.explanation.loss):
+            failures.append(f"their traces differ in the {first.stage} stage of step {first.step}")
         is_finite = not (a.non_finite or b.non_finite)
         return failures + [check.headline for check in self.checks if is_finite and not check.passed]
 
@@ -72,6 +86,7 @@ class Difference:
             "steps_compared": len(points),
             "failures": self.failures,
             "warnings": self.warnings,
+            **({"explanation": self.explanation.model_dump(mode="json")} if self.explanation else {}),
         }
 
     def rows(self) -> Iterator[tuple[str, ...]]:
@@ -107,6 +122,8 @@ class Difference:
                 "",
                 *(f"  {line}" for line in table([("", "A", "B", "difference", "limit", ""), *rows], "<>>>><")),
             )
+        if self.explanation_lines:
+            yield from ("", *(f"  {line}" for line in self.explanation_lines))
         yield from ("", *(f"warning: {warning}" for warning in self.warnings), self.headline, *self.advice)
 
     @property

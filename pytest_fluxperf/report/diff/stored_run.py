@@ -1,6 +1,7 @@
-"""Reads a log, a metric file, a result's folder or a baseline into the one form in which runs are compared."""
+"""Reads a log, a metric file, a result, a baseline or a trace into the one form in which runs are compared."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +11,11 @@ from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.explain.trace import LARGEST_BYTES, TRACE_FILE, Trace, beside, read_trace
 from pytest_fluxperf.gate.baselines.file import read_baseline
 from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.porting import Losses
+from pytest_fluxperf.gate.recording.traces import stored_trace
 from pytest_fluxperf.launch.command import LOG, STEPS
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.readings import Series
@@ -38,17 +41,51 @@ class StoredRun:
     unfinished: str | None = None
     """How far it got, if it stops before the total that it announces."""
     warnings: tuple[str, ...] = ()
+    trace: Trace | None = None
+    is_trace: bool = False
+    """It is a trace and nothing else, so its losses are those of a few steps."""
 
 
 def read_stored_run(path: Path, choice: ReaderChoice) -> StoredRun:
     if path.name in (RESULT, RESULTS) and path.is_file():
         path = path.parent
     if path.is_dir() and (folder := _case_folder(path)):
-        return _from_result(folder, _result(folder / RESULT, _read(folder / RESULT)))
+        run = _from_result(folder, _result(folder / RESULT, _read(folder / RESULT)))
+        return _with_trace(run, lambda: read_trace(folder / TRACE_FILE), folder / TRACE_FILE)
     if path.suffix.lower() in (".yaml", ".yml") and (baseline := read_baseline(path)):
-        return _from_figures(shown(path), "a baseline", baseline, baseline.settings)
+        run = _from_figures(shown(path), "a baseline", baseline, baseline.settings)
+        return _with_trace(run, lambda: stored_trace(path), beside(path))
+    if _is_trace(path):
+        return _from_trace(shown(path), read_trace(path))
     # A run that was killed leaves its log, and no result.
     return _from_log(path / LOG if (path / LOG).is_file() else path, choice)
+
+
+def _with_trace(run: StoredRun, read: Callable[[], Trace], path: Path) -> StoredRun:
+    """Add the run's trace, if it has one. The losses are compared even if that cannot be read."""
+    try:
+        return replace(run, trace=read()) if path.exists() else run
+    except FluxperfError as error:
+        return replace(run, warnings=(*run.warnings, str(error)))
+
+
+def _is_trace(path: Path) -> bool:
+    if path.suffix != ".json" or not path.is_file() or path.stat().st_size > 10 * LARGEST_BYTES:
+        return False
+    with suppress(OSError):
+        return path.name.endswith(TRACE_FILE) or b'"packed":' in path.read_bytes()
+    return False
+
+
+def _from_trace(name: str, trace: Trace) -> StoredRun:
+    losses = Series()
+    for step in trace.steps:
+        # The fingerprint of a loss holds its value. With accumulation, a step has several.
+        if step.rank == 0 and (values := [one.fingerprints[0].first for one in step.events if one.kind == "loss"]):
+            losses.put(step.number, sum(values))
+    bad = f"has a value of {origin.value} at step {origin.step}" if (origin := trace.non_finite) else None
+    seconds = trace.timing.ranks[0].seconds if trace.timing else None
+    return StoredRun(name, "a trace", Losses(losses), seconds, non_finite=bad, trace=trace, is_trace=True)
 
 
 def _case_folder(folder: Path) -> Path | None:
