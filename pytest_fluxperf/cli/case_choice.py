@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_fluxperf.cases.document import Table, shown
-from pytest_fluxperf.cases.loader import Loader, is_case_file
+from pytest_fluxperf.cases.loader import Loader, case_files
 from pytest_fluxperf.cases.schema import ID_KEYS, Case
+from pytest_fluxperf.cases.workload import parts_of, workload_of
 from pytest_fluxperf.cli.project import Project
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.wording import first_few
@@ -15,15 +17,23 @@ from pytest_fluxperf.wording import first_few
 HELP = "a case id, FILE::ID, or a file that has one case"
 
 
-def find_case(written: str, project: Project, loader: Loader) -> tuple[Path, Case]:
-    """Return the case with its file. Its id may be written as it is with the loader's overrides, or without them."""
-    name, _, case_id = written.partition("::")
-    if case_id or os.path.exists(name) or os.sep in name or name.lower().endswith((".yaml", ".yml")):
+class Choice(NamedTuple):
+    file: Path
+    case: Case
+    part: str | None
+    """The part that was named after the id, in a case that has parts."""
+
+
+def find_case(written: str, project: Project, loader: Loader) -> Choice:
+    """Return the case that is named. Its id may be written as it is with the loader's overrides, or without them."""
+    name, _, rest = written.partition("::")
+    # An output folder has a folder for each case id, so a bare name is a path only if it is the folder of the cases.
+    is_folder = os.path.isdir(name) and Path(name).resolve().is_relative_to(project.path("fluxperf_cases") or name)
+    if is_folder or os.sep in name or os.path.isfile(name) or name.lower().endswith((".yaml", ".yml")):
         files = _files_at(Path(os.path.abspath(name)), project)
     else:
-        files, case_id = _files_at(project.cases, project), name
-    if "::" in case_id:
-        raise FluxperfError(f"'{written}' names a part, and a case runs with all its parts; leave out the last '::'")
+        files, rest = _files_at(project.cases, project), written
+    case_id, _, part = rest.partition("::")
     found, known, errors = list[tuple[Path, Case]](), list[str](), list[FluxperfError]()
     for file in files:
         try:
@@ -42,9 +52,17 @@ def find_case(written: str, project: Project, loader: Loader) -> tuple[Path, Cas
     if len(found) > 1:
         names = first_few([f"{shown(file)}::{case.id}" for file, case in found])
         raise FluxperfError(f"'{written}' names {len(found)} cases; choose one of {names}")
-    if misfit := found[0][1].origin.misfit:
-        raise FluxperfError(f"{misfit}\n--fluxperf-set does not fit {found[0][1].id}; correct it")
-    return found[0]
+    file, case = found[0]
+    if case.origin.misfit:
+        raise FluxperfError(f"{case.origin.misfit}\n--fluxperf-set does not fit {case.id}; correct it")
+    if part and part not in (parts := parts_in(case)):
+        raise FluxperfError(f"{case.id} has no part '{part}'; {_short(suggest(part, parts))}")
+    return Choice(file, case, part or None)
+
+
+def parts_in(case: Case) -> Sequence[str]:
+    workload = workload_of(case)
+    return parts_of(case) if workload and workload.parts and not case.origin.unset else ()
 
 
 def _files_at(path: Path, project: Project) -> list[Path]:
@@ -54,8 +72,7 @@ def _files_at(path: Path, project: Project) -> list[Path]:
         if path.suffix.lower() not in (".yaml", ".yml"):
             raise FluxperfError(f"{shown(path)} is no case file; name {HELP}")
         return [path]
-    below = (Path(parent, name) for parent, _, names in os.walk(path, followlinks=True) for name in names)
-    return sorted(file for file in below if is_case_file(file, path, project.not_cases))
+    return case_files(path, project.not_cases)
 
 
 def _named(case_id: str, cases: Sequence[Case], plain: Sequence[Case], overrides: Table) -> list[Case]:
@@ -75,5 +92,8 @@ def _not_found(case_id: str, name: str, known: Sequence[str]) -> str:
         return f"{name} holds no case"
     if longer := [one for one in known if one.startswith(case_id)]:
         return f"there is no case '{case_id}'; write the whole id: {first_few(longer)}"
-    fix = suggest(case_id, known)
-    return f"there is no case '{case_id}'; " + (fix if len(fix) < 300 else "pytest --collect-only -q lists them")
+    return f"there is no case '{case_id}'; {_short(suggest(case_id, known))}"
+
+
+def _short(fix: str) -> str:
+    return fix if len(fix) < 300 else "'pytest --collect-only -q' lists them"

@@ -27,11 +27,16 @@ class Setup:
     project: Project
     file: Path
     case: Case
+    part: str | None
     loader: Loader
     executor: Executor
     console: Console
     flags: str
     """The pool flags and the overrides as they were typed, for the commands that messages suggest."""
+
+    @property
+    def id(self) -> str:
+        return self.case.id if self.part is None else f"{self.case.id}::{self.part}"
 
     def output_folder(self, written: str | None) -> Path:
         """Create the folder that `--fluxperf-output` names, or else a new one among the project's results."""
@@ -65,13 +70,14 @@ def set_up(arguments: Namespace) -> Iterator[Setup]:
     with ExitStack() as stack:
         executor = choose_executor(settings, stack)
         loader = Loader(executor.accelerator, overrides)
-        file, case = case_choice.find_case(arguments.case, project, loader)
+        file, case, part = case_choice.find_case(arguments.case, project, loader)
         _refuse_other_pool(case, executor)
         stack.enter_context(console.in_use())
         for warning in executor.warnings:
             console.say(f"warning: {warning}")
         pairs = [*typed.items(), *(("--fluxperf-set", override) for override in arguments.overrides)]
-        yield Setup(project, file, case, loader, executor, console, shlex.join(word for pair in pairs for word in pair))
+        as_typed = shlex.join(word for pair in pairs for word in pair)
+        yield Setup(project, file, case, part, loader, executor, console, as_typed)
 
 
 def _add_pool_flags(parser: ArgumentParser) -> None:

@@ -1,12 +1,11 @@
 """The policy that trains a case once, compares it with nothing, and keeps all that it writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Accelerator
-from pytest_fluxperf.cases.workload import workload_of
 from pytest_fluxperf.gate.baselines.store import BaselineMatch, Store
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.observer import Observer
@@ -23,24 +22,24 @@ class _NoBaselines(Store):
         return BaselineMatch(detected)
 
 
-def run_ungated(
-    case: Case, node_id: str, executor: Executor, observer: Observer, output: Path, cache: Path
-) -> Iterator[Result]:
-    """Yield the result of the case, or one for each of its parts."""
+def gate_without_baselines(executor: Executor, observer: Observer, output: Path, cache: Path) -> Gate:
     options = Options(output, cache, _NoBaselines(output), confirmations=0, early_stop=False, keep=True)
+    return Gate(executor, options, observer)
+
+
+def run_ungated(gate: Gate, case: Case, node_id: str, parts: Sequence[str]) -> Iterator[Result]:
+    """Yield a result for each of these parts of the case, or else the one result of the case."""
     # The user has asked for this very case, and wants to know whether it broke.
-    case = case.model_copy(update={"xfail": None})
-    for result in _results(Gate(executor, options, observer), case, node_id):
+    for result in _results(gate, case.model_copy(update={"xfail": None}), node_id, parts):
         yield result.model_copy(update={"not_gated": {"all": "fluxperf run compares it with no baseline"}})
 
 
-def _results(gate: Gate, case: Case, node_id: str) -> Iterator[Result]:
-    workload = workload_of(case)
-    if not (workload and workload.parts) or case.origin.unset:
+def _results(gate: Gate, case: Case, node_id: str, parts: Sequence[str]) -> Iterator[Result]:
+    if not parts:
         yield gate.run(case, subject_of(case, node_id))
         return
-    with closing(PartsGate(gate, case, "main")) as parts:
-        for name in parts.names:
-            yield parts.run(subject_of(case, f"{node_id}::{name}", name))
+    with closing(PartsGate(gate, case, "main")) as parts_gate:
+        for name in parts:
+            yield parts_gate.run(subject_of(case, f"{node_id}::{name}", name))
             if gate.observer.cancelled():
                 return

@@ -61,7 +61,7 @@ def test_overrides_and_pool_flags_mean_what_they_mean_to_pytest(project, npus):
         (["nte_bs1_fp32_1p"], "did you mean 'net_bs1_fp32_1p'?"),
         (["cases/gone.yaml"], "there is no cases/gone.yaml"),
         (["pytest.ini"], "pytest.ini is no case file"),
-        ([f"cases/net.yaml::{NET}::abs"], "names a part"),
+        ([f"cases/net.yaml::{NET}::abs"], "has no part 'abs'"),
         (["wide_bs1_fp32_1p"], "runs on npu, and the pool is of cpu; use --npus"),
         ([NET, "--cpus", "1", "--fluxperf-set", "devices=2"], "needs 2 CPU cores, and the pool has 1"),
         ([NET, "--fluxperf-set", "params.typo=1"], "--fluxperf-set does not fit"),
@@ -84,6 +84,7 @@ def test_case_runs_with_all_its_parts(project, monkeypatch):
     done = project.fluxperf("run", "cases")
     assert done.ret == 1
     done.stdout.fnmatch_lines(["apis_bs1_fp32_1p::max on *", "apis_bs1_fp32_1p: 2 parts ran without a fault"])
+    assert project.fluxperf("run", "apis_bs1_fp32_1p::sum").ret == 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
