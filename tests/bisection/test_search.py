@@ -45,6 +45,8 @@ def bisect(space, symptom, value, broken=lambda point: False):
         asked.append(question)
         if (point := next(filter(broken, (question.reference, question.point)), None)) is not None:
             return Trial(broken=point, remark="does not run")
+        if symptom is CRASH and question.symptom is None and value(question.reference):
+            return Trial(broken=question.reference, remark="the good end crashes")
         if symptom is SPEED:
             return Trial(symptoms=(SPEED,), size=value(question.point) - value(question.reference))
         size = value(question.point) - (value(question.reference) if symptom is LOSS else 0)
@@ -123,8 +125,9 @@ def test_crash_that_comes_now_and_then_is_found_or_left_undecided():
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_crash_that_every_commit_has_now_and_then_is_hardly_ever_blamed_on_one(rate):
     rng = random.Random(0)
-    outcomes = Counter(bisect(Row(32), CRASH, lambda point: rng.random() < rate)[0].outcome for _ in range(300))
-    assert outcomes["found"] <= 3
+    outcomes = Counter(bisect(Row(32), CRASH, lambda point: rng.random() < rate)[0].outcome for _ in range(600))
+    # At worst the two ends and three fresh pairs all fall the wrong way, which is once in 256.
+    assert outcomes["found"] <= 6
 
 
 class Graph(Repo):
