@@ -33,7 +33,8 @@ def timed(owner: type, name: str) -> list[float]:
 def train(tensors: int) -> tuple[float, float]:
     """Return the seconds a step that are spent in the instrument, and the part of that for following the weights."""
     whole = timed(import_module("_fluxperf_instrument.hooks").Hooks, "call")
-    for_weights = timed(import_module("_fluxperf_instrument.report").Report, "track_weights")
+    tracker = import_module("_fluxperf_instrument.weights").WeightTracker
+    for_weights = [timed(tracker, name) for name in ("_start", "_take", "_report")]
 
     import torch
 
@@ -45,8 +46,9 @@ def train(tensors: int) -> tuple[float, float]:
         optimizer.step()
         optimizer.zero_grad()
         if step == 0:
-            whole[0] = for_weights[0] = 0.0
-    return whole[0] / STEPS, for_weights[0] / STEPS
+            for spent in (whole, *for_weights):
+                spent[0] = 0.0
+    return whole[0] / STEPS, sum(spent[0] for spent in for_weights) / STEPS
 
 
 def cost(tensors: int) -> list[float]:

@@ -108,6 +108,7 @@ def tracker_seconds(tensors: list[torch.Tensor], steps: int) -> dict[int, float]
         tracker.before_update(optimizer)
         tracker.after_step(step)
         seconds[step] = time.thread_time() - start
+    # These weights never move, so no report is left out.
     assert len(reports) == sum(map(is_reported, seconds))
     return seconds
 

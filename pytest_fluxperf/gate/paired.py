@@ -59,7 +59,9 @@ def as_baseline(case: Case, other: MeasuredRun, further: Sequence[MeasuredRun] =
     if fingerprint and tolerance:
         reports = [run.measurement.weight_reports for run in further]
         has_seed = all(repeats(fingerprint, one, tolerance) for one in reports if one)
-        fingerprint = fingerprint.model_copy(update={"repeats": has_seed})
+        # A run that was stopped has no report for its last step.
+        end = {} if other.end.succeeded and not other.stop_at else {"final_step": None, "final_updates": ()}
+        fingerprint = fingerprint.model_copy(update={"repeats": has_seed, **end})
     figures = figures_of(case, [other.measurement], [other.measurement], None).model_copy(
         update={"throughput": (), "weights": fingerprint, "sampled_memory_bytes": other.sampled_memory_bytes}
     )

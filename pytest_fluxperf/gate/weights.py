@@ -15,6 +15,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from pytest_fluxperf.cases.values import Model, Tolerance
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate.verdict import Check
+from pytest_fluxperf.instrument.weights import MANY_CHANGED
 from pytest_fluxperf.wording import counted, first_few
 
 Reports = Sequence[Mapping[str, Any]]
@@ -108,8 +109,9 @@ def has_report(reports: Reports, step: int) -> bool:
 
 
 def can_be_checked(fingerprint: Fingerprint, reports: Reports) -> bool:
-    """Return whether `check_weights` has anything to judge: the fingerprint's step, or weights that are not finite."""
-    return has_report(reports, fingerprint.step) or _first_not_finite(reports) is not None
+    """Return whether `check_weights` has anything to judge: the fingerprint's step, or a fault without it."""
+    has_faults = _first_not_finite(reports) or _moved_sooner(fingerprint, _by_step(reports))
+    return has_report(reports, fingerprint.step) or bool(has_faults)
 
 
 def reported_by(fingerprint: Fingerprint) -> int:
@@ -130,7 +132,9 @@ def check_weights(fingerprint: Fingerprint, reports: Reports, tolerance: Toleran
         return [_failed("weights_finite", f"the weights are not finite at step {step}")]
     steps = _by_step(reports)
     if fingerprint.step not in steps:
-        return []
+        sooner = _moved_sooner(fingerprint, steps)
+        headline = f"the weights had moved by step {sooner}, and those of its baseline only by step {fingerprint.step}"
+        return [_failed("weights_size", headline)] if sooner else []
     early = _Comparison("weights", fingerprint.step, tolerance.width(1), fingerprint.repeats)
     checks = early.of_optimizers(fingerprint.updates, steps[fingerprint.step], fingerprint.ranks)
     # After an early failure the end would only say the same again.
@@ -283,6 +287,14 @@ def _by_step(reports: Reports) -> dict[int, Reports]:
             found.setdefault(report["step"], {}).setdefault(report["rank"], report)
     ranks = sorted({rank for by_rank in found.values() for rank in by_rank})
     return {step: [found[step][rank] for rank in ranks] for step in sorted(found) if len(found[step]) == len(ranks)}
+
+
+def _moved_sooner(fingerprint: Fingerprint, steps: Mapping[int, Reports]) -> int | None:
+    """Return an earlier step by which the weights had clearly moved. The instrument then leaves later reports out."""
+    if fingerprint.step <= _EARLIEST_STEP:
+        return None
+    changed = _changed(steps).items()
+    return next((step for step, count in changed if step < fingerprint.step and count >= MANY_CHANGED), None)
 
 
 def _first_not_finite(reports: Reports) -> int | None:

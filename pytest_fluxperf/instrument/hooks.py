@@ -51,7 +51,7 @@ class Hooks:
                 result = original(*args, **kwargs)
                 return result
             finally:
-                self.call(_resume, running, result)
+                self.call(running.send, result)
 
         wrapper._fluxperf_hook = True  # type: ignore[attr-defined]
         return wrapper
@@ -78,6 +78,9 @@ class Hooks:
         compiler = set_compiler(None)
         try:
             return function(*args)
+        except StopIteration:
+            # This is how a hook that has been resumed ends.
+            return None
         except Exception as error:
             # A script's signal handler may raise its exception while a hook runs. That one belongs to the script.
             if _comes_from_a_signal_handler(error):
@@ -94,13 +97,6 @@ class Hooks:
 def _start(hook: Callable[..., Hook | None], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hook | None:
     running = hook(*args, **kwargs)
     return running if running is not None and next(running, RAISED) is None else None
-
-
-def _resume(running: Hook, result: Any) -> None:
-    try:  # noqa: SIM105 - `suppress` takes longer than most hooks
-        running.send(result)
-    except StopIteration:
-        pass
 
 
 def _comes_from_a_signal_handler(error: Exception) -> bool:

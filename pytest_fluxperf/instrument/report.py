@@ -6,8 +6,8 @@ All processes of a node append to one file. Each line is a JSON object with the 
 from __future__ import annotations
 
 import json
+import math
 import os
-import re
 import threading
 import time
 import traceback
@@ -69,17 +69,20 @@ class Step:
                     return False
         return True
 
-    def record(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"step": self.number, "seconds": self.seconds, "at": self.ended_at}
+    def fields(self) -> str:
+        """Return the step's members of a JSON object. `json.dumps` would take longer than all the hooks of a step."""
+        seconds = self.seconds
         if self.device_seconds:
-            record["seconds"] = max(sum(map(float, self.device_seconds)) - self.paused_seconds, 0.0)
-        for loss, scale in self.losses:
-            # A scale of 0 has made the gradients useless, and the scaled loss says nothing.
-            divisor = 1.0 if scale is None else float(scale) or float("nan")
-            record["loss"] = record.get("loss", 0.0) + float(loss) / divisor
-        if self.samples:
-            record["samples"] = self.samples
-        return record
+            seconds = max(sum(map(float, self.device_seconds)) - self.paused_seconds, 0.0)
+        # Whole numbers are quicker to print.
+        text = f'"step": {self.number}, "seconds": {int(seconds * 1e9)}e-9, "at": {int(self.ended_at * 1e6)}e-6'
+        if self.losses:
+            total = 0.0
+            for loss, scale in self.losses:
+                # A scale of 0 has made the gradients useless, and the scaled loss says nothing.
+                total += float(loss) / (1.0 if scale is None else float(scale) or math.nan)
+            text += f', "loss": {repr(total) if math.isfinite(total) else json.dumps(total)}'
+        return f'{text}, "samples": {self.samples}' if self.samples else text
 
 
 class Report:
@@ -93,9 +96,7 @@ class Report:
         self.has_started = False
 
     def write(self, **record: Any) -> None:
-        if self._file is None:
-            self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        os.write(self._file, json.dumps({"pid": self.pid, **record}).encode() + b"\n")
+        self._write_fields(json.dumps(record)[1:-1])
 
     def write_error(self, error: Exception) -> None:
         self.write(error=_described(error))
@@ -125,18 +126,12 @@ class Report:
     def add(self, step: Step) -> None:
         self._waiting.append(step)
         self._last_step = step.number
+        self._write_arrived_steps()
         self.track_weights("after_step", step.number)
-        self.flush()
 
     def flush(self) -> None:
-        """Write the steps whose numbers have arrived from the device."""
-        while self._waiting and self._waiting[0].is_ready():
-            step = self._waiting.popleft()
-            record = step.record()
-            if step.number <= _FIRST_STEPS or step.number % _MEMORY_INTERVAL == 0:
-                record["peak_memory_bytes"] = self._peak_memory_bytes()
-                record["background"] = _background_workers()
-            self.write(**record)
+        """Write the steps and the reports of the weights whose numbers have arrived from the device."""
+        self._write_arrived_steps()
         self.track_weights("poll")
 
     def finish(self) -> None:
@@ -150,13 +145,28 @@ class Report:
             self.write(step=self._last_step, peak_memory_bytes=self._peak_memory_bytes())
             self.track_weights("finish", self._last_step)
 
+    def _write_arrived_steps(self) -> None:
+        while self._waiting and self._waiting[0].is_ready():
+            step = self._waiting.popleft()
+            fields = step.fields()
+            if step.number <= _FIRST_STEPS:
+                fields += f', "background": {_background_workers()}'
+            if step.number <= _FIRST_STEPS or step.number % _MEMORY_INTERVAL == 0:
+                fields += f', "peak_memory_bytes": {self._peak_memory_bytes() or "null"}'
+            self._write_fields(fields)
+
+    def _write_fields(self, fields: str) -> None:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.write(self._file, f'{{"pid": {self.pid}, {fields}}}\n'.encode())
+
     def _peak_memory_bytes(self) -> int | None:
         if (peak := self._framework.peak_memory_bytes()) is not None:
             return peak
         # getrusage would count the peak of the launcher that this process was forked from.
-        with open("/proc/self/status", "rb") as status:
-            found = re.search(rb"VmHWM:\s*(\d+)", status.read())
-        return int(found[1]) * 1024 if found else None
+        with open("/proc/self/status", "rb", buffering=0) as status:
+            kilobytes = status.read(1 << 16).partition(b"VmHWM:")[2].partition(b"kB")[0]
+        return int(kilobytes) * 1024 if kilobytes else None
 
     def _write_weights(self, report: dict[str, Any]) -> None:
         self.write(weights=report)

@@ -33,6 +33,9 @@ _SAMPLES_A_PIECE = 32
 # A flat tensor holds many layers. With this many pieces, each of 57 blocks has at least one piece of its own.
 _PIECES = 256
 _FEW_CHANGED = 6
+_FINGERPRINT_STEP = 8
+# Four times what the gate asks of a fingerprint, so that no run leaves out a report which its baseline was taken at.
+MANY_CHANGED = 1024
 # Some scripts make an optimizer for each tensor, or a new one for each epoch. The fourth stands for all later ones.
 _MOST_OPTIMIZERS = 4
 _MOST_SAMPLES_IN_ALL = 1 << 19
@@ -43,8 +46,13 @@ def tracker_for(framework: str, write: Callable[[dict[str, Any]], None], rank: i
     return WeightTracker(PaddleAccess() if framework == "paddle" else TorchAccess(), write, rank)
 
 
-def is_reported(step: int) -> bool:
-    """Return whether a step gets a report: 1, 2, 4, 8, 16, 32, and then 48, 64, 96, 128, 192 and so on."""
+def is_reported(step: int, has_moved: bool = False) -> bool:
+    """Return whether a step gets a report: 1, 2, 4, 8, 16, 32, and then 48, 64, 96, 128, 192 and so on.
+
+    After step 8, once the weights have moved and so given the fingerprint, only 64, 512, 4096 and so on do.
+    """
+    if has_moved and step > _FINGERPRINT_STEP:
+        return step & (step - 1) == 0 and step.bit_length() % 3 == 1
     if step >= 48 and step % 3 == 0:
         step //= 3
     return step > 0 and step & (step - 1) == 0
@@ -62,34 +70,40 @@ class WeightTracker:
         self._pending: deque[tuple[int, list[tuple[_Sample, Copy]]]] = deque()
         self._postponed_step: int | None = None
         self._reported_step = 0
-        self._failed = False
+        self._failed = self._has_moved = False
 
     def before_update(self, optimizer: Any) -> None:
         """Note where the optimizer's weights start, for those that have not been seen before."""
         if self._failed:
             return
-        with self._reporting_errors():
+        # This runs in every step, so it does without the slower `with self._reporting_errors()`.
+        try:
             if self._postponed_step:
                 self._take(self._postponed_step)
             known = self._optimizers.get(id(optimizer)) or self._add(optimizer)
             groups = self._access.groups(optimizer)
             # DeepSpeed steps one optimizer several times, each time with other groups. A few of them tell which.
-            first_groups = [group["params"] for group in groups[:8]]
-            outline = (len(groups), *[(len(tensors), id(tensors[0])) for tensors in first_groups if tensors])
+            outline: tuple[int, ...] = (len(groups),)
+            for group in groups[:8]:
+                if tensors := group["params"]:
+                    outline += len(tensors), id(tensors[0])
             if outline not in known.outlines:
                 known.outlines.add(outline)
                 self._start(known, [tensor for group in groups for tensor in group["params"]])
+        except Exception as error:
+            self._fail(error)
 
     def after_step(self, step: int) -> None:
         """Start to copy the sampled weights from the device, if this step gets a report."""
-        if is_reported(step) and not self._failed:
+        if is_reported(step, self._has_moved) and not self._failed:
             with self._reporting_errors():
                 # FSDP gives a tensor another size during a forward pass. It has its own again for the next update.
                 if all(sample.is_in_shape() for sample in self._samples):
                     self._take(step)
                 else:
                     self._postponed_step = step
-        self.poll()
+        if self._pending:
+            self.poll()
 
     def poll(self) -> None:
         """Write the reports whose copies have arrived."""
@@ -142,6 +156,7 @@ class WeightTracker:
         updates: dict[int, _Update] = {}
         for sample, copy in copies:
             sample.add_to(updates.setdefault(min(sample.optimizer, _MOST_OPTIMIZERS - 1), _Update()), copy.values())
+        self._has_moved |= sum(update.changed for update in updates.values()) >= MANY_CHANGED
         self._write({"step": step, "rank": self._rank, "optimizers": [updates[n].fields() for n in sorted(updates)]})
 
     @contextmanager
@@ -149,11 +164,14 @@ class WeightTracker:
         try:
             yield
         except Exception as error:
-            self._failed = True
-            self._optimizers.clear()
-            self._samples.clear()
-            self._pending.clear()
-            self._write({"rank": self._rank, "error": f"{type(error).__name__}: {error}"[:500]})
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self._failed = True
+        self._optimizers.clear()
+        self._samples.clear()
+        self._pending.clear()
+        self._write({"rank": self._rank, "error": f"{type(error).__name__}: {error}"[:500]})
 
 
 class _Optimizer:
@@ -170,7 +188,7 @@ class _Layout(NamedTuple):
     """Which weights of a tensor are sampled, and into how many pieces the sample is cut."""
 
     size: int
-    positions: slice
+    positions: range
     samples: int
     pieces: int
 
@@ -182,7 +200,16 @@ def _layout(size: int, share: float, budget: int, is_flat: bool) -> _Layout:
     # A stride that shares a factor with the length of a row would only ever meet some of the columns.
     while math.gcd(stride, size) > 1:
         stride += 1
-    return _Layout(size, slice(stride // 2, None, stride), len(range(stride // 2, size, stride)), pieces)
+    return _Layout(size, positions := range(stride // 2, size, stride), len(positions), pieces)
+
+
+def _slices_of_the_pieces(layouts: Sequence[_Layout]) -> Iterator[slice]:
+    """Yield where each piece lies among the sampled weights of all tensors."""
+    start = 0
+    for _, _, samples, pieces in layouts:
+        for piece in range(pieces):
+            yield slice(start + samples * piece // pieces, start + samples * (piece + 1) // pieces)
+        start += samples
 
 
 class _Sample:
@@ -199,14 +226,16 @@ class _Sample:
             for size in [math.prod(shape)]
         ]
         self.count = sum(layout.samples for layout in self._layouts)
+        self._sizes = [layout.size for layout in self._layouts]
+        self._positions = [layout.positions for layout in self._layouts]
+        self._pieces = list(_slices_of_the_pieces(self._layouts))
         self._seed = seed
         self._factors: list[float] = []
         self._first = self._latest = self._read()
 
     def is_in_shape(self) -> bool:
         """Return whether every tensor has the size that it had at first."""
-        sizes = (math.prod(self._access.shape(tensor)) for tensor in self._tensors)
-        return all(size == self._layouts[index].size for index, size in enumerate(sizes))
+        return not self._tensors or self._access.sizes(self._tensors) == self._sizes
 
     def copy(self) -> Copy:
         """Start a copy of the sampled weights. Once the tensors are released, return their last one."""
@@ -227,18 +256,13 @@ class _Sample:
         if not math.isfinite(sum(moves)):
             # A weight that was infinite from the start, as in a mask, is no fault.
             moves = [move if math.isfinite(first[index]) else 0.0 for index, move in enumerate(moves)]
-        weighted = list(map(mul, moves, self._signed_factors()))
-        update.add(weighted)
-        start = 0
-        for size, _, samples, pieces in self._layouts:
-            update.tensors += 1
-            update.weights += size
-            for piece in range(pieces):
-                update.add_piece(moves[start + samples * piece // pieces : start + samples * (piece + 1) // pieces])
-            start += samples
+        update.add(list(map(mul, moves, self._signed_factors())))
+        update.add_pieces(list(map(moves.__getitem__, self._pieces)))
+        update.tensors += len(self._sizes)
+        update.weights += sum(self._sizes)
 
     def _read(self) -> Copy:
-        return self._access.copy(self._tensors, [layout.positions for layout in self._layouts])
+        return self._access.copy(self._tensors, self._positions)
 
     def _signed_factors(self) -> list[float]:
         """Return a factor for each sample, with a random sign, that makes it stand for its neighbours too."""
@@ -260,7 +284,7 @@ class _Update:
         self._direction = [0.0] * _DIRECTIONS
         self._pieces: list[float] = []
         self._unsure: list[int] = []
-        self._changed = 0
+        self.changed = 0
 
     def add(self, weighted: list[float]) -> None:
         self._size = math.hypot(self._size, *weighted)
@@ -268,15 +292,16 @@ class _Update:
         for index in range(_DIRECTIONS):
             self._direction[index] += sum(weighted[index::_DIRECTIONS])
 
-    def add_piece(self, moves: list[float]) -> None:
-        changed = len(moves) - moves.count(0.0)
-        if 0 < changed < min(_FEW_CHANGED, len(moves)):
-            self._unsure.append(len(self._pieces))
-        self._changed += changed
-        self._pieces.append(float(f"{math.hypot(*moves) / math.sqrt(len(moves) or 1):.2g}"))
+    def add_pieces(self, pieces: list[list[float]]) -> None:
+        for index, moves in enumerate(pieces, len(self._pieces)):
+            changed = len(moves) - moves.count(0.0)
+            if 0 < changed < _FEW_CHANGED and changed < len(moves):
+                self._unsure.append(index)
+            self.changed += changed
+        self._pieces += [float(f"{math.hypot(*moves) / math.sqrt(len(moves) or 1):.2g}") for moves in pieces]
 
     def fields(self) -> dict[str, Any]:
-        counts = {"tensors": self.tensors, "weights": self.weights, "changed": self._changed}
+        counts = {"tensors": self.tensors, "weights": self.weights, "changed": self.changed}
         if not math.isfinite(self._size):
             return {**counts, "size": None}
         direction = [float(f"{value:.6g}") for value in self._direction]

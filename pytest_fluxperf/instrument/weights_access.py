@@ -5,8 +5,11 @@ Only slices are used, because a tensor of indexes would have to be copied to the
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Protocol
 
 
@@ -42,13 +45,17 @@ class TensorAccess(Protocol):
     def shape(self, tensor: Any) -> Sequence[int]:
         """Return the shape of the part of the tensor that this rank holds."""
 
-    def copy(self, tensors: Sequence[Any], positions: Sequence[slice]) -> Copy:
+    def sizes(self, tensors: Sequence[Any]) -> list[int]:
+        """Return how many weights of each tensor this rank holds."""
+
+    def copy(self, tensors: Sequence[Any], positions: Sequence[range]) -> Copy:
         """Start to copy the weights at these positions of each flattened tensor."""
 
 
 class TorchAccess:
     def __init__(self) -> None:
         self._torch: Any = sys.modules["torch"]
+        self._plain_types = (self._torch.nn.Parameter, self._torch.Tensor)
 
     def groups(self, optimizer: Any) -> Sequence[Any]:
         return optimizer.param_groups  # type: ignore[no-any-return]
@@ -61,22 +68,23 @@ class TorchAccess:
     def shape(self, tensor: Any) -> Sequence[int]:
         return self._local(tensor).shape  # type: ignore[no-any-return]
 
-    def copy(self, tensors: Sequence[Any], positions: Sequence[slice]) -> Copy:
-        runs: list[list[Any]] = []
+    def sizes(self, tensors: Sequence[Any]) -> list[int]:
+        return [self._local(tensor).numel() for tensor in tensors]
+
+    def copy(self, tensors: Sequence[Any], positions: Sequence[range]) -> Copy:
         with self._torch.no_grad():
-            for index, tensor in enumerate(map(self._local, tensors)):
-                sampled = tensor.reshape(-1)[positions[index]]
-                if not tensor.is_contiguous():
-                    # `reshape` has copied the whole tensor, and a slice would keep that copy alive.
-                    sampled = sampled.clone()
-                if not runs or runs[-1][0].device != sampled.device:
-                    runs.append([])
-                runs[-1].append(sampled)
-            return Copy([self._to_host(self._joined(run)) for run in runs])
+            runs = groupby(map(self._sampled, tensors, positions), attrgetter("device"))
+            return Copy([self._to_host(self._joined(list(run))) for _, run in runs])
+
+    def _sampled(self, tensor: Any, positions: range) -> Any:
+        local = self._local(tensor)
+        sampled = local.flatten()[positions.start :: positions.step]
+        # If `flatten` has copied the whole tensor, a slice would keep that copy alive.
+        return sampled if local.is_contiguous() else sampled.clone()
 
     def _local(self, tensor: Any) -> Any:
         # Reshaping a DTensor itself would gather it from all ranks.
-        local = getattr(tensor, "_local_tensor", tensor)
+        local = tensor if type(tensor) in self._plain_types else getattr(tensor, "_local_tensor", tensor)
         return self._torch.view_as_real(local.detach()) if local.is_complex() else local
 
     def _joined(self, samples: list[Any]) -> Any:
@@ -111,11 +119,15 @@ class PaddleAccess:
     def shape(self, tensor: Any) -> Sequence[int]:
         return self._local(tensor).shape  # type: ignore[no-any-return]
 
-    def copy(self, tensors: Sequence[Any], positions: Sequence[slice]) -> Copy:
+    def sizes(self, tensors: Sequence[Any]) -> list[int]:
+        return [math.prod(self.shape(tensor)) for tensor in tensors]
+
+    def copy(self, tensors: Sequence[Any], positions: Sequence[range]) -> Copy:
         paddle = self._paddle
         with paddle.no_grad(), paddle.amp.auto_cast(enable=False):
             flat = (self._local(tensor).detach().reshape([-1]) for tensor in tensors)
-            values = paddle.concat([tensor[positions[index]].astype("float32") for index, tensor in enumerate(flat)])
+            sampled = (tensor[where.start :: where.step] for tensor, where in zip(flat, positions))  # noqa: B905
+            values = paddle.concat([tensor.astype("float32") for tensor in sampled])
             if not values.place.is_gpu_place():
                 return Copy([(values.cpu(), None)])
             host = values._copy_to(paddle.CUDAPinnedPlace(), False)

@@ -56,15 +56,15 @@ class TorchDevice:
 
     def note_device(self, tensor: Any) -> None:
         """Remember the tensor's device. An accelerator wins, since an optimizer or a loss may be moved to the CPU."""
-        if self._accelerator is None and (device := tensor.device) != self.device:
-            self.device = device
+        if self._accelerator is None and not (self.device and _is_on_the_cpu(tensor)):
+            self.device = device = tensor.device
             self._accelerator = None if device.type == "cpu" else getattr(self._torch, device.type, None)
 
     def read(self, tensor: Any) -> Number | float:
         """Start to copy a scalar to the host. That is done at once, since the script may change it in place."""
         # A DTensor would talk to the other ranks.
         tensor = getattr(tensor, "_local_tensor", tensor)
-        if tensor.device.type == "cpu":
+        if _is_on_the_cpu(tensor):
             return float(tensor.item())
         copy = tensor.detach().to("cpu", non_blocking=True)
         return _AfterEvent(self._event(tensor.device), copy.item)
@@ -80,7 +80,11 @@ class TorchDevice:
     def is_capturing(self) -> bool:
         """Return whether a device graph is being captured. Nothing runs then, and asking an event would break it."""
         accelerator = self._accelerator
-        return hasattr(accelerator, "is_current_stream_capturing") and accelerator.is_current_stream_capturing()
+        return (
+            accelerator is not None
+            and hasattr(accelerator, "is_current_stream_capturing")
+            and accelerator.is_current_stream_capturing()
+        )
 
     def describe(self) -> dict[str, Any]:
         distributed, accelerator = self._torch.distributed, self._accelerator
@@ -237,6 +241,11 @@ class _TorchHooks:
         dataset, is_first = getattr(iterator, "_dataset", None), getattr(iterator, "_num_yielded", None) == 0
         has_gradients = self._torch.is_grad_enabled()
         return self._recorder.fetch(dataset, is_first, has_gradients, lambda batch: sizes.popleft() if sizes else 0)
+
+
+def _is_on_the_cpu(tensor: Any) -> bool:
+    # `is_cpu` is much quicker, and old versions of PyTorch lack it.
+    return bool(getattr(tensor, "is_cpu", False) or tensor.device.type == "cpu")
 
 
 def _batch_sizes(iterator: Any) -> deque[int]:

@@ -1,6 +1,7 @@
 """Plays rounds between two variants on one lease. A round launches both afresh, and compares their speeds."""
 
 import math
+import os
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
 from pytest_fluxperf.runner.turn_plan import SeenRun, plan_turns
 from pytest_fluxperf.runner.variant import Variant
 
+_HASH_SEED = "PYTHONHASHSEED"
 _FOLDERS = ("ours", "theirs")
 # A side whose turns take this many times as long as its run alone, and a minute more, hangs.
 _HANG_FACTOR, _HANG_SECONDS = 10, 60.0
@@ -91,6 +93,10 @@ class Rounds:
         # In each two rounds, each side starts once.
         self._ours_starts = not self._ours_starts if self._played % 2 else random.SystemRandom().random() < 0.5
         self._played += 1
+        # Python's hash seed alone changes a process's speed by about 1%. With one seed for both sides that cancels.
+        has_own = _HASH_SEED in os.environ or any(_HASH_SEED in variant.case.env for variant in self._variants)
+        seed = {} if has_own else {_HASH_SEED: str(random.SystemRandom().randrange(1, 1 << 32))}
+        self._variants = self._variants[0].instrumented(**seed), self._variants[1].instrumented(**seed)
         order, folder = (0, 1) if self._ours_starts else (1, 0), self._folder / f"round-{self._played}"
         if schedule := self.schedule:
             played = self._try_turns(schedule, order, folder, title)

@@ -116,3 +116,14 @@ def test_fingerprint_is_read_back_from_its_file_and_passes_its_own_run(
 
     assert read == fingerprint
     assert {check.passed for check in gate.check_weights(read, reports, Tolerance(), whole_run=True)} == {True}
+
+
+def test_weights_that_move_before_the_baselines_warm_up_has_ended_fail_without_a_report_at_its_step():
+    fingerprint = gate.fingerprint_of([report(8, changed=0), report(96)], 200)
+    sooner = [report(8, changed=5000), report(64, changed=5000)]
+
+    (check,) = gate.check_weights(fingerprint, sooner, TOLERANCE, whole_run=True)
+    assert gate.can_be_checked(fingerprint, sooner)
+    assert (check.passed, check.failure) == (False, "weights")
+    assert "by step 8, and those of its baseline only by step 96" in check.headline
+    assert not gate.can_be_checked(fingerprint, [report(8, changed=0)])

@@ -194,6 +194,7 @@ def test_optimizer_that_joins_late_is_judged_by_itself_at_the_end():
             if step >= joins:
                 update(tracker, second, networks[1](torch.ones(4)).sum())
             tracker.after_step(step)
+        tracker.finish(16)
         return reports
 
     assert headlines(gan(1e-4), gan(1e-4)) == []

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..hooks import Hooks, _resume
+from ..hooks import Hooks
 from ..recorder import Recorder
 from .access import Access
 from .names import Names
@@ -221,7 +221,7 @@ def _guarded(hooks: Hooks, hook: Callable[..., Hook | None], args: Any, kwargs: 
 
     def run(running: Hook) -> Hook:
         if hooks.call(next, running, False) is None:
-            hooks.call(_resume, running, (yield))
+            hooks.call(running.send, (yield))
 
     running = hooks.call(partial(hook, *args, **kwargs))
     return run(running) if running else None
