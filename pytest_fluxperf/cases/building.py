@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pytest_fluxperf import registry
 from pytest_fluxperf.cases.document import Place, Table, Text, place_of
 from pytest_fluxperf.cases.placeholders import Placeholders, params_in
+from pytest_fluxperf.cases.reader_choice import reader_names
 from pytest_fluxperf.cases.schema import Case, Origin
 from pytest_fluxperf.cases.validation import describe, refuse_unknown_keys, validate
 from pytest_fluxperf.cases.variables import Unset, Variables
@@ -45,7 +45,7 @@ def build_case(
 def _value(key: str, node: Any, variables: Variables) -> Any:
     if key == "command":
         return variables.command(node)
-    if key == "prepare" and isinstance(node, dict):
+    if key in ("prepare", "after") and isinstance(node, dict):
         return {name: variables.command(command) for name, command in node.items() if command is not None}
     node = variables.fill(node)
     if key == "cwd" or (key == "python" and isinstance(node, str) and "/" in node):
@@ -94,7 +94,7 @@ def _problems(case: Case) -> Iterator[tuple[tuple[str | int, ...], str]]:
     end, window = case.last_step, case.measure.window
     if window and end and window[0] > end:
         yield ("measure", "window"), f"the window starts after the last step, {end}; move it forward"
-    if case.reader.name != "auto" and case.reader.name not in (known := ["auto", *registry.names("reader")]):
+    if case.reader.name != "auto" and case.reader.name not in (known := reader_names()):
         yield ("reader",), f"unknown reader '{case.reader.name}'; {suggest(case.reader.name, known)}"
     try:
         params = params_of(case)
@@ -106,8 +106,12 @@ def _problems(case: Case) -> Iterator[tuple[tuple[str | int, ...], str]]:
         yield from _unfilled(command, ("prepare", name), Placeholders(case, params, stages))
         stages[name] = name
     placeholders = Placeholders(case, params, stages)
-    for key in ("command", "params", "env", "cwd"):
+    for key in ("command", "params", "env", "cwd", "after", "logs"):
         yield from _unfilled(getattr(case, key), (key,), placeholders)
+    yield from _unfilled(case.reader.file, ("reader", "file"), placeholders)
+    for key in ("after", "logs"):
+        if getattr(case, key) and (workload := workload_of(case)) and workload.parts:
+            yield (key,), f"the parts of '{case.workload}' share one program, so '{key}' cannot be used; remove it"
 
 
 def _unfilled(
@@ -125,7 +129,8 @@ def _refuse_unused_overrides(case: Case) -> None:
     """Refuse a param from the command line that no placeholder names, since it would silently change nothing."""
     if case.workload or not case.origin.redefined:
         return
-    used = params_in(json.dumps([case.command, case.prepare, case.env, case.cwd, case.params]))
+    texts = [case.command, case.prepare, case.after, case.env, case.cwd, case.params, case.logs, case.reader.file]
+    used = params_in(json.dumps(texts))
     for key, place in _from_command_line(case.origin.written.get("params"), "params"):
         if not any(f"{key}.".startswith(f"{name}.") for name in used):
             fix = suggest(key, used) if used else f"write {{{key}}} in the command"

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from typing import Any
 
 from pytest_fluxperf.cases.inheritance import value_at
@@ -33,6 +34,12 @@ class Placeholders:
             "env": case.env,
             "measure": dict(case.measure),
         }
+
+    def with_values(self, **run: object) -> "Placeholders":
+        """Return these placeholders with other facts of the run."""
+        other = copy(self)
+        other._values = {**self._values, **run}
+        return other
 
     def text(self, text: str, depth: int = 4) -> str:
         def value(match: re.Match[str]) -> str:

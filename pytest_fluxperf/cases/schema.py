@@ -52,6 +52,10 @@ def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 Word = Annotated[str, AfterValidator(_no_nul), typed_as("string", "number", "boolean")]
 Name = Annotated[str, _matching(r"[^\x00-\x1f]+", "write a name on one line"), typed_as("string", "number")]
 Command = Annotated[
@@ -66,6 +70,7 @@ Mark = Annotated[
         "name a mark with letters, digits and '_', and use the keys 'skip' and 'xfail' for those",
     ),
 ]
+Glob = Annotated[str, _matching(r"[^\x00-\x1f]*[^\x00-\x20/]", "name files, such as 'logs/train_*.log'")]
 AcceleratorWord = Annotated[Accelerator, BeforeValidator(values.keyword)]
 
 
@@ -172,6 +177,10 @@ class Settings(Model):
     """The child's folder. By default, the case file's."""
     prepare: dict[Stage, Command] = Field(default_factory=dict)
     """Named set-up commands, run in order and cached."""
+    after: dict[Stage, Command] = Field(default_factory=dict)
+    """Named commands that run in order on the same lease once training has ended. They report metrics and checks."""
+    logs: Annotated[tuple[Glob, ...], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = ()
+    """Files that the run writes, as globs from `cwd`, to be read as its log. By default they are found."""
     instrument: bool = False
     """Measure inside the training process, with no change to the script."""
     reader: Annotated[ReaderChoice, BeforeValidator(_named, json_schema_input_type=ReaderChoice | str)] = ReaderChoice()

@@ -1,24 +1,25 @@
 """The host's queue for devices. It is first come, first served, so a case that needs many devices is never starved.
 
-A waiting case holds a ticket, which is a locked file that lists the devices that it could use. It is served once no
-earlier ticket lists any of them. The ticket of a dead process is unlocked, and is ignored.
+A waiting case holds a ticket that lists the devices that it could use. It is served once no earlier ticket lists any
+of them.
 """
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.device import Device
 from pytest_fluxperf.devices.families import count_of
+from pytest_fluxperf.devices.tickets import take_ticket, tickets_before
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.wording import counted
 
 _POLL_SECONDS = 0.04
+_QUEUE = "ticket"
 _WHOLE_HOST = "*"
 
 
@@ -51,43 +52,15 @@ def queue_for(usable: Sequence[Device], count: int, exclusive: bool, observer: O
                 ahead = _ahead(folder, ticket, wanted)
                 if not ahead and (hold := _take(folder, usable, count, exclusive)):
                     return hold
-                ticket = ticket or stack.enter_context(_ticket(folder, wanted))
+                ticket = ticket or stack.enter_context(take_ticket(folder, _QUEUE, " ".join(wanted)))
             observer.wait_for(f"{what}, behind {counted(ahead, 'case')}" if ahead else what)
             time.sleep(_POLL_SECONDS)
 
 
-@contextmanager
-def _ticket(folder: Path, wanted: set[str]) -> Iterator[Path]:
-    # The number follows that of the last ticket. The clock is not used, since it may be set back.
-    last = max((int(name.split("-")[1]) for name in _ticket_names(folder)), default=0)
-    path = folder / f"ticket-{last + 1:012}-{os.urandom(4).hex()}"
-    with locks.locked(path):
-        try:
-            with writing(path):
-                path.write_text(" ".join(wanted))
-            yield path
-        finally:
-            path.unlink(missing_ok=True)
-
-
-def _ticket_names(folder: Path) -> list[str]:
-    return [name for name in os.listdir(folder) if name.startswith("ticket-") and name[7:19].isdecimal()]
-
-
 def _ahead(folder: Path, ticket: Path | None, wanted: set[str]) -> int:
     """Count the earlier tickets that want any of the same devices."""
-    ahead = 0
-    for name in _ticket_names(folder):
-        if ticket and name >= ticket.name:
-            continue
-        # The ticket may be removed meanwhile. It may also belong to another user, so that we cannot remove it.
-        with suppress(OSError):
-            if locks.is_locked(folder / name):
-                theirs = set((folder / name).read_text().split())
-                ahead += bool(theirs & wanted or _WHOLE_HOST in theirs | wanted)
-            else:
-                (folder / name).unlink()
-    return ahead
+    others = (set(text.split()) for text in tickets_before(folder, _QUEUE, ticket))
+    return sum(bool(theirs & wanted or _WHOLE_HOST in theirs | wanted) for theirs in others)
 
 
 def _take(folder: Path, usable: Sequence[Device], count: int, exclusive: bool) -> Hold | None:

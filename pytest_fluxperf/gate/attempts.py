@@ -71,7 +71,8 @@ def next_attempt(attempts: Sequence[Attempt], confirmations: int, recordings: in
             return NextAttempt("record", alone)
         is_unknown = runs[0].run.fingerprint and weights_repeat(attempts) is None and last.purpose != "repeat"
         return NextAttempt("repeat", alone) if is_unknown else None
-    if runs[0].verdict.failures != ["throughput"] or last.verdict.faults:
+    failed = [check for check in runs[0].verdict.checks if not check.passed]
+    if runs[0].verdict.faults or not failed or not all(map(is_speed, failed)) or last.verdict.faults:
         return None
     majority = (confirmations + 1) / 2
     undecided = any(
@@ -148,7 +149,13 @@ def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
 def confirmation_end(first: Attempt) -> int | None:
     """Return the step at which a confirmation may stop. It may not if a metric, such as a latency, was too slow."""
     speed, failed = first.run.measurement.speed, {check.metric for check in first.verdict.checks if not check.passed}
-    return (first.run.case.measure.window or speed.window)[1] if speed and failed == {"throughput"} else None
+    is_the_steps = failed and failed <= {"throughput", "reference_throughput"}
+    return (first.run.case.measure.window or speed.window)[1] if speed and is_the_steps else None
+
+
+def is_speed(check: Check) -> bool:
+    """Return whether a check is of a speed, so that its failure needs confirming."""
+    return check.failure == "throughput" or check.metric == "reference_throughput"
 
 
 def slow_runs(attempts: Sequence[Attempt]) -> tuple[int, int]:
@@ -165,6 +172,6 @@ def _speed_votes(runs: Sequence[Attempt]) -> dict[str, list[Check]]:
     votes: dict[str, list[Check]] = {}
     for run in runs:
         for check in run.verdict.checks:
-            if check.failure == "throughput":
+            if is_speed(check):
                 votes.setdefault(check.metric, []).append(check)
     return votes

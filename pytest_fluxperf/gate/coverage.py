@@ -16,7 +16,7 @@ from pytest_fluxperf.metrics.measurement import Measurement
 from pytest_fluxperf.metrics.method import FIRST_RELEASE
 from pytest_fluxperf.wording import first_few
 
-_BUILT_IN = ("throughput", "loss", "memory", "wall_seconds", "weights")
+BUILT_IN = ("throughput", "loss", "memory", "wall_seconds", "weights")
 
 
 @dataclass(frozen=True)
@@ -283,7 +283,7 @@ def _must_be_reported(run: MeasuredRun, name: str) -> bool:
     if name == "throughput":
         return not (case.measure.window and _may_resume(case))
     # The first release let these pass, and a night that is judged by its baselines must stay green.
-    return name not in _BUILT_IN or measurement.method.version > 1
+    return name not in BUILT_IN or measurement.method.version > 1
 
 
 def _warnings(run: MeasuredRun, figures: Figures | None) -> Iterator[str]:

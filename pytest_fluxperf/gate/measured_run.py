@@ -32,6 +32,8 @@ class MeasuredRun:
     """The lines that were looked for in the log, to show to a user whose run gave no steps."""
     device_samples: DeviceSamples | None = None
     """What the driver said about the devices during the run."""
+    output_files: tuple[Path, ...] = ()
+    """The files outside its folder to which it wrote its output, or the table of its steps."""
     warnings: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
     """How the run broke: a crash, a timeout, a NaN or the wrong devices."""

@@ -18,13 +18,19 @@ from pytest_fluxperf.wording import counted, duration
 LET_IT_FINISH = "The run was stopped early. To let it finish, add --fluxperf-no-early-stop."
 
 
-def with_soundness(run: MeasuredRun, crash: Fault | None, steps_only: bool) -> MeasuredRun:
-    """Return the run with its faults, or else its gaps. `crash` is what the log says about a crash."""
+def with_soundness(
+    run: MeasuredRun, crash: Fault | None, steps_only: bool, in_a_file: Fault | None = None
+) -> MeasuredRun:
+    """Return the run with its faults, or else its gaps.
+
+    `crash` is what its own output says about a crash, and `in_a_file` what its other output files do.
+    """
     case, measurement = run.case, run.measurement
     # A run that got to where it was to be stopped is complete, whatever it did before the signal reached it.
     overran = run.reached_its_stop and run.end.ended_by != "error" and run.stop_at != (case.steps or measurement.total)
     found = (
-        None if overran else _bad_ending(run, crash),
+        in_a_file,
+        None if overran or (in_a_file and run.end.ended_by == "exit") else _bad_ending(run, crash),
         _non_finite(run) or dead_gradients(case, measurement),
         wrong_devices(case, run.lease, measurement),
     )

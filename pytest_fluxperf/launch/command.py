@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from pytest_fluxperf.cases.placeholders import Placeholders
+from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.validation import describe
 from pytest_fluxperf.cases.workload import RunSettings, params_of, workload_of
@@ -17,6 +19,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch import environment, vendor_settings
 from pytest_fluxperf.launch.executor import Launch, Lease, Request
 from pytest_fluxperf.launch.launchers import LAUNCHERS, NodeContext
+from pytest_fluxperf.launch.outputs.planning import claims_of, search_for
 from pytest_fluxperf.node_files import name_on_node
 
 LOG = "train.log"
@@ -36,7 +39,7 @@ def request_for(*cases: Case, alone: bool = False) -> Request:
     first, workload = cases[0], workload_of(cases[0])
     if any((case.devices, case.nodes) != (first.devices, first.nodes) for case in cases):
         raise FluxperfError(f"the variants of {first.id} differ in 'devices' or 'nodes', so they cannot share a lease")
-    timeouts = tuple(case.timeout or 0.0 for case in cases)
+    timeouts = tuple(case.timeout or 0.0 for case in cases for _ in range(1 + len(case.after)))
     return Request(
         devices=first.devices,
         nodes=first.nodes,
@@ -48,24 +51,68 @@ def request_for(*cases: Case, alone: bool = False) -> Request:
     )
 
 
+def paths_to_claim(case: Case, accelerator: str) -> list[str]:
+    """Return globs for the files that a run of the case may write its output to, outside its own folder."""
+    # The real folders are not known yet. One that a stage fills is the same for all cases that have the stage.
+    own_folder = Path("/{output_dir}")
+    stages = {name: Path("/{prepare}", name) for name in case.prepare}
+    globs = claims_of(case, placeholders_for(case, accelerator, stages, own_folder), own_folder / STEPS)
+    return [one for one in globs if not one.startswith(f"{own_folder}/")]
+
+
 def launcher_of(case: Case) -> str:
     workload = workload_of(case)
     return case.launcher.name if case.launcher else workload.launcher if workload else "none"
 
 
-def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path, cache: Path) -> list[Launch]:
-    """Return what each node of the lease runs for the case, with its output going to `folder`."""
-    python, launcher, params = environment.interpreter(case), launcher_of(case), params_of(case)
+def placeholders_for(case: Case, accelerator: str, stages: Mapping[str, Path], folder: Path) -> Placeholders:
+    """Return the placeholders of a run whose output goes to `folder`."""
+    params = params_of(case)
     facts = {
-        "accelerator": lease.accelerator,
-        "python": python,
-        "launcher": launcher,
+        "accelerator": accelerator,
+        "python": environment.interpreter(case),
+        "launcher": launcher_of(case),
         "output_dir": folder,
         "steps_file": folder / STEPS,
     }
     cwd = environment.working_folder(case, Placeholders(case, params, stages, **facts))
-    placeholders = Placeholders(case, params, stages, cwd=cwd, **facts)
-    program = environment.program(_words(case, lease, folder, placeholders), python)
+    return Placeholders(case, params, stages, cwd=cwd, **facts)
+
+
+def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path, cache: Path) -> list[Launch]:
+    """Return what each node of the lease runs for the case, with its output going to `folder`."""
+    placeholders = placeholders_for(case, lease.accelerator, stages, folder)
+    return _launches(case, lease, _words(case, lease, folder, placeholders), placeholders, folder, cache)
+
+
+def after_launches(
+    case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path, cache: Path
+) -> dict[str, Launch]:
+    """Return each `after` command of the run in `folder`, by name. It runs on the first node, with no launcher."""
+    launches = {}
+    for name, command in case.after.items():
+        own_folder = folder / f"after-{name}"
+        placeholders = placeholders_for(case, lease.accelerator, stages, folder).with_values(
+            steps_file=own_folder / STEPS
+        )
+        words, first_node = placeholders.command(command) or [""], replace(lease, nodes=lease.nodes[:1])
+        (launch,) = _launches(as_after_command(case), first_node, words, placeholders, own_folder, cache)
+        launches[name] = replace(launch, sampling=None)
+    return launches
+
+
+def as_after_command(case: Case) -> Case:
+    """Return the case as it applies to an `after` command: without what says how its training starts and is read."""
+    plain = {"workload": None, "launcher": None, "nodes": 1, "instrument": False, "logs": (), "reader": ReaderChoice()}
+    origin = replace(case.origin, loads_instrument=False)
+    return case.model_copy(update={**plain, "steps": None, "stop_after": None, "origin": origin})
+
+
+def _launches(
+    case: Case, lease: Lease, words: Sequence[str], placeholders: Placeholders, folder: Path, cache: Path
+) -> list[Launch]:
+    python, launcher, cwd = environment.interpreter(case), launcher_of(case), Path(placeholders.text("{cwd}"))
+    program = environment.program(words, python)
     launches = []
     for rank, node in enumerate(lease.nodes):
         context = NodeContext(case, lease, rank, python, folder)
@@ -95,9 +142,11 @@ def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: P
                 files=prefix.files,
                 scratch=prefix.scratch,
                 timeout=case.timeout,
-                stall_timeout=case.stall_timeout,
+                # Only pytest sees the steps of a table, so it then keeps the stall timeout itself.
+                stall_timeout=None if case.reader.file else case.stall_timeout,
                 secrets=environment.redactor_for(case).names,
                 sampling=sampling if node.sampled else None,
+                outputs=search_for(case, program, placeholders, variables, folder, rank),
             )
         )
     return launches

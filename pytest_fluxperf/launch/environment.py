@@ -71,7 +71,7 @@ def redactor_for(case: Case) -> Redactor:
     # A secret variable may take its value from a param whose name does not look secret.
     filled = Placeholders(case, case.params, {}).text
     own = ((name, filled(value) if "{params." in value else value) for name, value in case.env.items() if value)
-    words = [word for command in (case.command or (), *case.prepare.values()) for word in command]
+    words = [word for command in (case.command or (), *case.prepare.values(), *case.after.values()) for word in command]
     # A flag's value may also be the next word.
     flags = (
         f"{flag}={value}"

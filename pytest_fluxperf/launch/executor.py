@@ -85,6 +85,9 @@ class OutputSearch:
     """Globs of the files that the script's text redirects to. They find the output of a very short process."""
     remembered: tuple[str, ...] = ()
     """Files that earlier runs of the case wrote to. Their sizes are noted before the start."""
+    is_unclear: bool = False
+    """The script redirects to a file that its text does not tell."""
+    ranks: int = 1
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,6 @@ class Launch:
     """The variables that differ from the inherited environment."""
     cwd: Path
     log: Path
-    steps_file: Path | None = None
     cores: tuple[int, ...] = ()
     files: Mapping[Path, str] = field(default_factory=dict)
     """Files to write before the command starts, with their text."""

@@ -7,10 +7,10 @@ from contextlib import closing
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
-from pytest_fluxperf.launch.executor import Process, Run, Stop
+from pytest_fluxperf.launch.executor import Ending, Process, Run
 
 
-def follow(process: Process, reason_to_stop: Callable[[], Stop | None], pause: float = 0.05) -> Run:
+def follow(process: Process, reason_to_stop: Callable[[], Ending | None], pause: float = 0.05) -> Run:
     """Wait for the run to end, and stop it as soon as `reason_to_stop` gives a reason.
 
     The first look comes after `pause` seconds. The pauses then grow, so that a long run costs little.

@@ -14,13 +14,13 @@ from pydantic import ValidationError
 from pytest_fluxperf.atomic import cannot_write, write_atomically, writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.outputs import WEIGHT_SUFFIXES
 from pytest_fluxperf.report.result import VERSION, Result
 
 RESULTS_FOLDER = "fluxperf-results"
 RESULTS = "results.json"
 RESULT = "result.json"
 _FILES_OF_A_RESULT = {RESULT, "train.log", "repro.sh", "parts"}
-_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pdparams", ".pdopt", ".pdz", ".distcp")
 
 
 def new_output_folder(parent: Path) -> Path:
@@ -53,7 +53,7 @@ def remove_weights(folder: Path) -> list[str]:
     removed = []
     for parent, _, names in os.walk(folder):
         for name in names:
-            if name.endswith(_WEIGHTS):
+            if name.endswith(WEIGHT_SUFFIXES):
                 with suppress(OSError):
                     os.unlink(path := os.path.join(parent, name))
                     removed.append(os.path.relpath(path, folder))
@@ -80,6 +80,11 @@ def read_results(output: Path) -> list[Result]:
     if not (found := read_case_results(output)):
         raise FluxperfError(f"{shown(output)} holds no results; name the output folder of one run")
     return found
+
+
+def read_result(path: Path) -> Result:
+    """Read one case's result.json."""
+    return _result(path, _read(path))
 
 
 def read_case_results(output: Path) -> list[Result]:

@@ -112,7 +112,7 @@ class Gate:
         except FluxperfError as error:
             result = result if result.failures else result_with(Fault("crash", str(error)))
         if result.outcome == "passed" and not options.keep:
-            remove_weights(folder)
+            return result.model_copy(update={"deleted_weights": remove_weights(folder)})
         return result
 
     def _attempt(
@@ -157,6 +157,7 @@ class Gate:
             method=CURRENT if self.options.recordings else match.method,
             window_end=window_end,
             steps_only=due.purpose in ("confirm", "repeat"),
+            needs_after=confirming and window_end is None,
             early_stop=early_stop if stops_early else None,
             title=f"attempt {len(earlier) + 1}: " if earlier else "",
             usual_last_step=match.figures.last_step if match.figures else None,

@@ -1,24 +1,37 @@
 """Variant ─▶ Lease ─▶ Run ─▶ MeasuredRun: the one way to start, follow and measure a run."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
+from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.errors import CaseError
+from pytest_fluxperf.errors import CaseError, Fault
+from pytest_fluxperf.gate.coverage import gaps_in
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.soundness import with_soundness
-from pytest_fluxperf.launch.command import request_for
+from pytest_fluxperf.launch.command import (
+    after_launches,
+    as_after_command,
+    log_name,
+    paths_to_claim,
+    placeholders_for,
+    request_for,
+)
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.launch.crashes.failed_node import find_crash
 from pytest_fluxperf.launch.environment import redactor_for
-from pytest_fluxperf.launch.executor import Executor, Launch, Lease, Process, Run, Stop
+from pytest_fluxperf.launch.executor import Ending, Executor, Launch, Lease, Process, Run, Stop
 from pytest_fluxperf.launch.following import follow
+from pytest_fluxperf.launch.outputs.claims import PathLocks, claim, remember
+from pytest_fluxperf.launch.outputs.index import COPIES
 from pytest_fluxperf.launch.repro import write_repro
-from pytest_fluxperf.launch.supervisor.output import scrub
+from pytest_fluxperf.launch.supervisor.output import copy_without_secrets, scrub
 from pytest_fluxperf.launch.versions import is_relevant
 from pytest_fluxperf.metrics.device_samples import read_device_samples
 from pytest_fluxperf.metrics.measurement import measure
@@ -28,6 +41,10 @@ from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.observer import Observer
+from pytest_fluxperf.redaction import Redactor
+from pytest_fluxperf.runner.after import AfterCommand, with_reports
+from pytest_fluxperf.runner.output_crashes import OutputCrashes
+from pytest_fluxperf.runner.trainer_watch import TrainerWatch
 from pytest_fluxperf.runner.variant import Variant
 
 Versions = Sequence[Mapping[str, str]]
@@ -44,6 +61,8 @@ class RunControl:
     """Stop the run at this step, since the later steps are not measured."""
     steps_only: bool = False
     """Only the steps are of interest, so the run need not report what comes at its end."""
+    needs_after: bool = False
+    """Run the `after` commands in spite of `steps_only`, since a time that they report is to be confirmed."""
     early_stop: Callable[[Readings], Stop | None] | None = None
     """Looks at the steps so far, and may give a reason to stop."""
     title: str = ""
@@ -60,15 +79,21 @@ class LeaseRunner:
         self._survivors: tuple[int, ...] = ()
 
     def run(self, variant: Variant, folder: Path, control: RunControl) -> MeasuredRun:
-        """Run the variant once, with its output going to `folder`."""
+        """Run the variant once, with its output going to `folder`, and then its `after` commands."""
         self._wait_for_devices()
-        launches = variant.launches(self.lease, folder)
-        process, versions = self.start(variant, launches)
-        files = RunFiles(variant.case, folder, control.method)
-        end = self.follow(variant.case, process, files, control)
-        self._rested_at, self._survivors = time.monotonic() + variant.case.cooldown, end.survivors
-        make_logs_readonly(launches)
-        return self.measure(variant.case, end, files, versions, control)
+        case, launches = variant.case, variant.launches(self.lease, folder)
+        placeholders = placeholders_for(case, self.lease.accelerator, variant.stages, folder)
+        files = RunFiles(case, folder, control.method, placeholders)
+        with closing(PathLocks()) as path_locks:
+            process, versions = self.start(variant, launches)
+            end = self.follow(case, process, files, control, path_locks=path_locks)
+            self._note_end(case, end, launches)
+            run = self.measure(case, end, files, versions, control)
+            path_locks.take(files.output_files)
+            remember(case, files.output_files)
+            if clashes := path_locks.clashes:
+                return replace(run, faults=(_clash(clashes),))
+        return self._run_after_commands(variant, run, control) if case.after else run
 
     def run_program(self, launches: Sequence[Launch], title: str, cooldown: float) -> Run:
         """Run a program of fluxperf's own on the lease, and return how it ended. Nothing is measured."""
@@ -86,11 +111,22 @@ class LeaseRunner:
         versions = self._executor.versions(self.lease, variant.interpreter, self._observer)
         return self._executor.start(self.lease, launches), versions
 
-    def follow(self, case: Case, process: Process, files: RunFiles, control: RunControl, pause: float = 0.05) -> Run:
+    def follow(
+        self,
+        case: Case,
+        process: Process,
+        files: RunFiles,
+        control: RunControl,
+        pause: float = 0.05,
+        path_locks: PathLocks | None = None,
+    ) -> Run:
         """Read the run's steps as they come and show its progress, until it ends or is stopped."""
+        trainer = TrainerWatch(case, files, control.usual_last_step)
 
-        def reason_to_stop() -> Stop | None:
+        def reason_to_stop() -> Ending | None:
             readings = files.poll()
+            if path_locks:
+                path_locks.take(files.output_files)
             ends = (case.steps or readings.total or control.usual_last_step, _stop_at(case, control))
             progress = progress_text(case, readings, min(filter(None, ends), default=None))
             self._observer.show("running", control.title + progress)
@@ -100,7 +136,7 @@ class LeaseRunner:
                 return "window"
             if case.stop_after and (readings.last_step or 0) >= case.stop_after:
                 return "stop_after"
-            return control.early_stop(readings) if control.early_stop else None
+            return (control.early_stop(readings) if control.early_stop else None) or trainer.reason_to_end(readings)
 
         return follow(process, reason_to_stop, pause)
 
@@ -108,23 +144,62 @@ class LeaseRunner:
         """Read the rest of the files of a run that has ended, work out its figures, and see whether it is sound."""
         redactor, stop_at = redactor_for(case), _stop_at(case, control)
         readings = files.finish(cut_short=not end.succeeded).redacted(redactor)
-        for path in (files.steps_file.path, *(file.path for file in files.instrument.files)):
-            with writing(path):
-                scrub(str(path), redactor.names)
+        _tidy(files, redactor)
+        measurement = measure(readings, case.measure, case.samples_per_step, stop_at, control.method)
+        if files.prefers_own_output:
+            measurement = replace(measurement, method=measurement.method.model_copy(update={"own_output": True}))
+        crashes = OutputCrashes(files, readings, end, stop_at)
+        in_a_file = crashes.find()
         run = MeasuredRun(
             case=case,
             folder=files.folder,
             lease=self.lease,
             versions=_versions_of_the_run(versions[0] if versions else {}, readings.versions),
             end=end,
-            measurement=measure(readings, case.measure, case.samples_per_step, stop_at, control.method),
+            measurement=measurement,
             stop_at=stop_at,
-            log_tail=last_words(files.log.path),
-            looked_for=files.looked_for,
+            log_tail=last_words(files.logs.likeliest.path),
+            looked_for="" if readings.steps else files.looked_for,
             device_samples=read_device_samples(files.folder),
-            warnings=tuple(_differences_between_nodes(self.lease, versions)),
+            output_files=tuple(map(Path, files.output_files)),
+            warnings=(*_differences_between_nodes(self.lease, versions), *crashes.warnings),
         )
-        return with_soundness(run, find_crash(files.log.path, self.lease, end, files.went_on), control.steps_only)
+        own = files.logs.own[0] if files.logs.main.file or case.logs else files.logs.main
+        crash = find_crash(own.path, self.lease, end, partial(files.went_on, log=own))
+        return with_soundness(run, crash, control.steps_only, in_a_file)
+
+    def _run_after_commands(self, variant: Variant, run: MeasuredRun, control: RunControl) -> MeasuredRun:
+        """Run the `after` commands of a training that has done all its steps, and add what they report."""
+        case = variant.case
+        is_cut_short = control.window_end or run.end.ended_by not in ("exit", "stop_after") or case.origin.shortened
+        if control.steps_only and not control.needs_after:
+            return run
+        if is_cut_short or run.faults or run.end.survivors or gaps_in(run, steps_only=True):
+            return run
+        for name, launch in after_launches(case, self.lease, variant.stages, run.folder, variant.cache).items():
+            command = self._run_after_command(variant, name, variant.for_its_revision(launch), control)
+            reports = command.reports(case).redacted(redactor_for(case))
+            run = with_reports(run, reports, command.old_weights(launch, run.end.started))
+            if fault := command.fault(case):
+                return replace(run, faults=(fault,), end=replace(run.end, displaced=command.end.displaced))
+        # Whether the training crashed has been settled.
+        return with_soundness(run, None, control.steps_only)
+
+    def _run_after_command(self, variant: Variant, name: str, launch: Launch, control: RunControl) -> AfterCommand:
+        case, folder = as_after_command(variant.case), launch.log.parent
+        # Each node of a lease must be given something to run.
+        idle = (Launch(("true",), {}, folder, folder / log_name(rank)) for rank in range(1, len(self.lease.nodes)))
+        write_repro(folder / "repro.sh", launch, f"the after command '{name}' of {case.id}")
+        files, process = RunFiles(case, folder), self._executor.start(self.lease, [launch, *idle])
+        end = self.follow(case, process, files, RunControl(title=f"{control.title}after '{name}': "))
+        self._note_end(case, end, [launch])
+        files.finish(cut_short=not end.succeeded)
+        _tidy(files, redactor_for(case))
+        return AfterCommand(name, end, files)
+
+    def _note_end(self, case: Case, end: Run, launches: Sequence[Launch]) -> None:
+        self._rested_at, self._survivors = time.monotonic() + case.cooldown, end.survivors
+        make_logs_readonly(launches)
 
     def _wait_for_devices(self) -> None:
         """Wait for the cooldown of the run before, if there was one on this lease."""
@@ -138,7 +213,10 @@ class LeaseRunner:
 @contextmanager
 def hold_lease(executor: Executor, observer: Observer, *cases: Case, alone: bool = False) -> Iterator[LeaseRunner]:
     """Take a lease with time for one run of each of `cases`. With `alone`, no other case shares the host."""
-    with executor.acquire(request_for(*cases, alone=alone), observer) as lease:
+    request, distinct = request_for(*cases, alone=alone), {id(case): case for case in cases}.values()
+    # The paths come first, so that no device stands idle while the case waits for them.
+    paths = [path for case in distinct for path in paths_to_claim(case, executor.accelerator)]
+    with claim(paths, observer), executor.acquire(request, observer) as lease:
         yield LeaseRunner(executor, lease, observer)
 
 
@@ -146,6 +224,29 @@ def make_logs_readonly(launches: Sequence[Launch]) -> None:
     for launch in launches:
         with suppress(OSError):
             launch.log.chmod(0o440)
+
+
+def _tidy(files: RunFiles, redactor: Redactor) -> None:
+    """Remove the secrets from the files that the run has written itself, and keep a copy of its table."""
+    for path in files.reports:
+        with writing(path):
+            scrub(str(path), redactor.names)
+    for path in files.logs.index.paths:
+        with suppress(OSError):
+            if not path.stat().st_size:
+                path.unlink()
+    tables = [path for path in files.table.paths if not path.is_relative_to(files.folder)] if files.table else []
+    for path in tables:
+        copy = files.folder / COPIES / path.relative_to(os.path.commonpath([one.parent for one in tables]))
+        with writing(copy), suppress(FileNotFoundError):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if not copy.exists():
+                copy_without_secrets(str(path), str(copy), redactor.names)
+
+
+def _clash(paths: Sequence[str]) -> Fault:
+    headline = f"wrote to {shown(Path(paths[0]))} at the same time as another case"
+    return Fault("crash", headline, "Name the file in the 'logs' of both cases, so that one waits.", transient=True)
 
 
 def _stop_at(case: Case, control: RunControl) -> int | None:

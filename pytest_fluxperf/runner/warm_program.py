@@ -31,7 +31,7 @@ class WarmProgram:
         # The time limits are for each part, so `_PartProcess` keeps them and the supervisor has none.
         variables = {"FLUXPERF_PARTS": str(self._requests)}
         self._launches = [
-            replace(launch, timeout=None, stall_timeout=None, variables={**launch.variables, **variables})
+            replace(launch, timeout=None, stall_timeout=None, outputs=None, variables={**launch.variables, **variables})
             for launch in variant.launches(self.lease, folder)
         ]
         create_for_nodes(self._requests)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_fluxperf.errors import Failure, Fault
 from pytest_fluxperf.launch.crashes.accelerate_echo import without_echo
 from pytest_fluxperf.launch.crashes.tracebacks import Traceback, find_tracebacks
+from pytest_fluxperf.launch.supervisor.output import has_traceback
 from pytest_fluxperf.wording import printable
 
 _TAIL_BYTES = 2 << 20
@@ -112,7 +113,7 @@ def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Fault | None:
     `went_on` says whether the text after the last traceback shows that training carried on.
     """
     data = _tail(log)
-    if not any(start in data for start in (b"Traceback (most", b"Fatal Python error", b"FatalError")):
+    if not has_traceback(data):
         return None
     lines = without_echo(_lines(data))
     tracebacks = _last_event(lines)
@@ -125,9 +126,20 @@ def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Fault | None:
     return _cause(lines, tracebacks, "exited with 0, but its log ends in a traceback")
 
 
-def last_words(log: Path) -> str:
+def last_words(log: Path, most: int = _EXCERPT_LINES // 2) -> str:
     """Return the last lines of a log."""
-    return _excerpt(_lines(_tail(log, 1 << 14)))
+    return _excerpt(_lines(_tail(log, 1 << 14)), most)
+
+
+def last_error(log: Path) -> str:
+    """Return the line that names the exception of a log's last traceback, if it has one."""
+    tracebacks = _last_event(without_echo(_lines(_tail(log))))
+    return tracebacks[-1].error if tracebacks else ""
+
+
+def count_in(log: Path, text: str) -> int:
+    """Return how often the text is in the part of a log that is searched for a crash."""
+    return sum(line.count(text) for line in _lines(_tail(log)))
 
 
 def _excerpt(lines: Sequence[str], most: int = _EXCERPT_LINES // 2) -> str:

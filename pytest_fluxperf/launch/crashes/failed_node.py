@@ -18,7 +18,7 @@ _PEER_LOST = re.compile(
 
 
 def find_crash(log: Path, lease: Lease, run: Run, went_on: Callable[[str], bool]) -> Fault | None:
-    """Return the cause if the run crashed, also where it exited with 0. `log` is the log that has the steps.
+    """Return the cause if the run crashed, also where it exited with 0. `log` is the own output that has the steps.
 
     `went_on` says whether the text after a traceback shows that training carried on.
     """
@@ -28,7 +28,7 @@ def find_crash(log: Path, lease: Lease, run: Run, went_on: Callable[[str], bool]
         return None
     if len(lease.nodes) == 1:
         return diagnose(log, run.exit_code or 1)
-    rank, cause = min(_suspects(log.parent, lease, run), key=lambda suspect: _lost_its_peer(suspect[1]))
+    rank, cause = min(_suspects(log.parent, lease, run), key=lambda suspect: lost_its_peer(suspect[1]))
     return _on_node(cause, lease, rank)
 
 
@@ -54,5 +54,5 @@ def _suspects(folder: Path, lease: Lease, run: Run) -> Iterator[tuple[int, Fault
             yield rank, diagnose(folder / log_name(rank), 1)
 
 
-def _lost_its_peer(cause: Fault) -> bool:
+def lost_its_peer(cause: Fault) -> bool:
     return bool(_PEER_LOST.search(f"{cause.headline}\n{cause.detail}"))

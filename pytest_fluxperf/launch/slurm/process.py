@@ -17,7 +17,9 @@ _SECONDS_TO_FAIL = 5.0
 class JobProcess:
     def __init__(self, job: Job, launches: Sequence[Launch]) -> None:
         self._job = job
-        files = [path for one in launches for path in (one.log, one.steps_file, *one.watched) if path]
+        files = [path for one in launches for path in (one.log, *one.watched)]
+        # The index of the output files grows with them.
+        files += [launch.outputs.index for launch in launches if launch.outputs]
         for path in files + [launch.sampling.file for launch in launches if launch.sampling]:
             create_for_nodes(path)
         # One node may print nothing at all. The run has stalled only if all are quiet, and no supervisor can see that.

@@ -13,12 +13,15 @@ import time
 from contextlib import suppress
 
 from pytest_fluxperf.launch import supervisor
-from pytest_fluxperf.launch.supervisor.output import Log, tidy
+from pytest_fluxperf.launch.supervisor.output import Log, has_traceback, tidy
 
 # Importing typing would add a fifth to the start of every run.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+    from pytest_fluxperf.launch.supervisor.finder import Finder
 
 _PR_SET_CHILD_SUBREAPER = 36
 _INPUT = 0
@@ -27,6 +30,8 @@ _SETTLE_SECONDS = 0.5
 # Slow output is left in the pipe for this long, since waking up for each line costs more than copying it.
 _GATHER_SECONDS = 0.1
 _PIECE = 1 << 16
+# A command that is over in this time is spared the search for its output files, unless its text names some.
+_FIRST_SCAN = 0.004
 
 
 def main() -> None:
@@ -65,7 +70,7 @@ class _Supervisor:
         self._child = 0
         self._exit_code: int | None = None
         self._childless = False
-        self._sizes = dict.fromkeys(filter(None, [orders["steps_file"], *orders["watched"]]), 0)
+        self._sizes = dict.fromkeys(orders["watched"], 0)
         self._last_activity = time.monotonic()
         self._output, self._output_end = os.pipe()
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -76,6 +81,11 @@ class _Supervisor:
         for descriptor in (_INPUT, self._signals):
             self._urgent.register(descriptor, select.POLLIN)
         self._last_full_read = -1.0
+        self._last_read = b""
+        self._finder: Finder | None = None
+        self._others = os.listdir("/proc") if orders["outputs"] else []
+        self._own_pipe = os.readlink(f"/proc/self/fd/{self._output}") if orders["outputs"] else ""
+        self._next_scan = float("inf")
         # A large pipe holds a burst of output while the supervisor sleeps, so that the run does not have to wait.
         with suppress(OSError):
             fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, 1 << 20)
@@ -85,19 +95,22 @@ class _Supervisor:
             signal.signal(number, lambda number, _: self._end("lost", f"its supervisor got signal {number}"))
 
     def run(self) -> dict[str, Any]:
+        search = self._orders["outputs"]
+        if search and any(search[key] for key in ("named", "expected", "remembered", "is_unclear")):
+            self._find(lambda finder: None)
         started, start = time.time(), time.monotonic()
         self._start()
-        while self._exit_code is None and not self._reason:
-            self._handle_events(0.2)
-            self._check_limits(start)
-            if self._exit_code is None and not self._reason and time.monotonic() > self._last_full_read + 1:
-                self._urgent.poll(_GATHER_SECONDS * 1000)
-        seconds = time.monotonic() - start
+        self._next_scan = time.monotonic() + _FIRST_SCAN if search else self._next_scan
+        self._watch(start, lambda: self._exit_code is None)
+        may_have_left_a_trainer = search and self._exit_code == 0 and not (self._reason or self._childless)
+        seconds = (self._wait_for_the_trainer(start) if may_have_left_a_trainer else time.monotonic()) - start
+        if self._finder:
+            self._find(lambda finder: finder.scan() if self._childless else finder.note_stop())
         self._end("exit")
         if self._reason in ("timeout", "stall"):
             self._save_stacks()
         elif self._reason == "exit":
-            self._wait_for_children(_SETTLE_SECONDS)
+            self._wait_for_children(start + seconds + _SETTLE_SECONDS - time.monotonic())
         leftovers, survivors = self._terminate()
         self._finish_output()
         return {
@@ -122,6 +135,43 @@ class _Supervisor:
             tree.send(processes, signal.SIGKILL)
             self._wait_for_children(0.1)
         return []
+
+    def _watch(self, start: float, goes_on: Callable[[], bool]) -> None:
+        """Copy the output and enforce the limits, for as long as the run goes on."""
+        while goes_on() and not self._reason:
+            self._handle_events(self._until_the_scan(0.2))
+            if goes_on() and time.monotonic() >= self._next_scan:
+                self._find(lambda finder: finder.scan())
+            if goes_on():
+                self._check_limits(start)
+            if goes_on() and not self._reason and time.monotonic() > self._last_full_read + 1:
+                self._urgent.poll(self._until_the_scan(_GATHER_SECONDS) * 1000)
+
+    def _wait_for_the_trainer(self, start: float) -> float:
+        """Wait for the programs that the command has left behind, and return when the training ended.
+
+        If none of them is a trainer at work, pytest says so with the reason `exit`.
+        """
+        returned = time.monotonic()
+        finder = self._find(lambda finder: finder.note_return())
+        self._watch(start, lambda: finder.has_writers and not self._childless)
+        return max(returned, finder.last_program_end) if self._reason == "exit" else time.monotonic()
+
+    def _until_the_scan(self, most: float) -> float:
+        return max(min(self._next_scan - time.monotonic(), most), 0)
+
+    def _find(self, action: Callable[[Finder], None]) -> Finder:
+        """Let the finder of output files do something. It is imported only when it is first needed."""
+        from pytest_fluxperf.launch.supervisor.finder import Finder
+
+        self._finder = finder = self._finder or Finder(self._orders, self._others, self._own_pipe)
+        try:
+            action(finder)
+        except OSError as error:
+            self._cannot_write(error)
+        self._next_scan = finder.next_scan
+        self._last_activity = max(self._last_activity, finder.last_growth)
+        return finder
 
     def _start(self) -> None:
         orders = self._orders
@@ -193,6 +243,9 @@ class _Supervisor:
         except OSError as error:
             self._log = None
             self._cannot_write(error)
+        if self._finder and has_traceback(data, self._last_read):
+            self._find(lambda finder: finder.note_traceback(os.path.basename(self._orders["log"])))
+        self._last_read = data
 
     def _cannot_write(self, error: OSError) -> None:
         # A log with a piece missing cannot be judged, however the command itself ended.
@@ -208,8 +261,6 @@ class _Supervisor:
             self._childless = True
 
     def _check_limits(self, start: float) -> None:
-        if self._exit_code is not None:
-            return
         now, timeout, stall = time.monotonic(), self._orders["timeout"], self._orders["stall_timeout"]
         for path, before in self._sizes.items():
             with suppress(OSError):
@@ -254,3 +305,5 @@ class _Supervisor:
             tidy(self._orders["log"], self._orders["scratch"], self._orders["secrets"])
         except OSError as error:
             self._cannot_write(error)
+        if self._finder or (self._orders["outputs"] and os.path.exists(self._orders["outputs"]["index"])):
+            self._find(lambda finder: finder.finish())
