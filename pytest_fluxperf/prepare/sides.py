@@ -10,75 +10,120 @@ import mmap
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.cache import is_done, prepare
 from pytest_fluxperf.prepare.scripts import script_texts
 from pytest_fluxperf.prepare.stages import Recipe, Stage, stages_of
 from pytest_fluxperf.revisions.checkout import Checkout
+from pytest_fluxperf.revisions.loaded_code import SideRun, file_name, find_shared_code, read_loaded_files
 from pytest_fluxperf.revisions.reach import reached_files
 from pytest_fluxperf.revisions.tree import Tree, content_of
 from pytest_fluxperf.revisions.variables import variables_in
 
 _TIED = "tied"
-"""A file in a stage's home with the path of the one checkout for which its output is good."""
+"""A file in the home of a stage whose result is not all in its output folder. It names the tree that has the rest."""
 
 
-@dataclass(frozen=True)
 class SideStages:
-    working_tree: Tree
-    checkout: Checkout | None
-    cache: Path
+    """The stages of the working tree, or of a checkout if there is one."""
 
-    def prepare(self, case: Case, accelerator: Accelerator, folder: Path, observer: Observer) -> list[Stage]:
-        """Run the stages that are not in the cache, and return all of them."""
-        stages = stages_of(case, accelerator, self.cache, self._home_of)
-        # A stage may turn out to be tied to another side's checkout, which moves it and those after it.
-        while stage := next((stage for stage in stages if not is_done(stage.home)), None):
-            if checkout := self.checkout:
-                launch = replace(stage.launch, variables=variables_in(checkout, stage.launch.variables, self.cache))
-                tie = partial(_tie_if_needed, checkout.root, _change_times(checkout.root))
-                prepare([replace(stage, launch=launch)], folder, observer, tie)
-            else:
-                prepare([stage], folder, observer)
-            stages = stages_of(case, accelerator, self.cache, self._home_of)
-        return stages
+    def __init__(self, working_tree: Tree, checkout: Checkout | None, cache: Path) -> None:
+        self._working_tree, self._checkout, self._cache = working_tree, checkout, cache
+        self._ready: dict[str, Path] = {}
+        """The home of each stage that is done. It is not worked out again, since a stage may edit its own code."""
+        self._states: dict[str, str] = {}
+        """For each stage, a text that stands for the tree as it is now."""
+        self._usual_homes: dict[str, Path] = {}
+
+    def prepare(self, case: Case, accelerator: Accelerator, folder: Path, observer: Observer) -> dict[str, Path]:
+        """Run the stages that are not in the cache, and return the output folder of each."""
+        for index, name in enumerate(case.prepare):
+            # If another side runs the stage first and ties it to its own tree, this side needs another home.
+            while name not in self._ready:
+                stage = stages_of(case, accelerator, self._cache, self._home_of)[index]
+                is_usual = stage.home == self._usual_homes.get(name)
+                if not is_done(stage.home):
+                    self._run(stage, folder, observer)
+                if is_usual or self._can_use(stage.home, name):
+                    self._ready[name] = stage.home
+        return {stage.name: stage.folder for stage in stages_of(case, accelerator, self._cache, self._home_of)}
 
     def _home_of(self, name: str, recipe: Recipe, earlier: Sequence[Stage]) -> Path:
-        checkout = self.checkout
+        if name in self._ready or len(earlier) > len(self._ready):
+            # A later stage's turn has not come yet.
+            return self._ready.get(name, self._cache / name)
+        checkout, working_tree = self._checkout, self._working_tree
         usual = recipe.with_text(checkout.relocation.back) if checkout else recipe
-        usual_home = self.cache / f"{name}-{usual.key(earlier)}"
-        working_code = _code(usual, self.working_tree)
+        usual_home = self._usual_homes[name] = self._cache / f"{name}-{usual.key(earlier)}"
+        working_code = _code(usual, working_tree)
         code = _code(recipe, checkout.tree) if checkout else working_code
-        is_usable = not self._is_stale(usual_home, usual, list(working_code)) if is_done(usual_home) else not checkout
-        if code == working_code and is_usable:
+        # These are the files that the usual key leaves out.
+        in_key = set(script_texts(usual.argv, usual.cwd))
+        further = [file for file in working_code if working_tree.read(file) not in (None, *in_key)]
+        changed_at = max(((working_tree.root / file).stat().st_mtime_ns for file in further), default=0)
+        self._states[name] = checkout.home.name if checkout else str(changed_at)
+        is_fresh = (usual_home / "done").stat().st_mtime_ns >= changed_at if is_done(usual_home) else not checkout
+        if code == working_code and is_fresh:
             return usual_home
-        # The scripts of the project are in `code`, and only those from elsewhere are added.
-        own = {self.working_tree.read(name) for name in working_code}
-        texts = [text for text in script_texts(usual.argv, usual.cwd) if text not in own]
-        home = self.cache / f"{name}-{usual.key(earlier, [json.dumps(code).encode(), *texts])}"
-        if content_of(home / _TIED) in (None, checkout and os.fsencode(checkout.root)):
+        elsewhere = sorted(in_key - {working_tree.read(file) for file in working_code})
+        home = self._cache / f"{name}-{usual.key(earlier, [json.dumps(code).encode(), *elsewhere])}"
+        if self._can_use(home, name):
             return home
-        return checkout.home / "stages" / home.name if checkout else home.with_name(f"{home.name}-here")
+        return checkout.home / "stages" / home.name if checkout else home.with_name(f"{home.name}-{changed_at}")
 
-    def _is_stale(self, home: Path, recipe: Recipe, code: Sequence[str]) -> bool:
-        """Return whether code that the usual key leaves out has changed since the stage ran."""
-        tree, ran_at = self.working_tree, (home / "done").stat().st_mtime_ns
-        in_key = set(script_texts(recipe.argv, recipe.cwd))
-        paths = [tree.root / name for name in code if (text := tree.read(name)) is not None and text not in in_key]
-        return any(path.stat().st_mtime_ns > ran_at for path in paths)
+    def _can_use(self, home: Path, name: str) -> bool:
+        return not is_done(home) or content_of(home / _TIED) in (None, self._states[name].encode())
+
+    def _run(self, stage: Stage, folder: Path, observer: Observer) -> None:
+        checkout = self._checkout
+        before = _change_times(checkout.root) if checkout else {}
+
+        def finish(stage: Stage) -> None:
+            if checkout:
+                _refuse_foreign_code(stage, checkout, self._working_tree)
+                home = os.fsencode(checkout.home)
+                is_tied = _change_times(checkout.root) != before or any(
+                    _mentions(path, home) for path in _files(stage.folder)
+                )
+            else:
+                # The working tree may be too large to look through. A stage that builds in it leaves no output.
+                is_tied = not any(stage.folder.iterdir())
+            (stage.home / _TIED).unlink(missing_ok=True)
+            if is_tied:
+                write_atomically(stage.home / _TIED, self._states[stage.name])
+
+        if checkout:
+            variables = {
+                **stage.launch.variables,
+                "FLUXPERF_LOADED_FILES": str(_list_of(stage, checkout) / file_name(0)),
+            }
+            _list_of(stage, checkout).mkdir(parents=True, exist_ok=True)
+            stage = replace(
+                stage, launch=replace(stage.launch, variables=variables_in(checkout, variables, self._cache))
+            )
+        prepare([stage], folder, observer, finish)
 
 
-def _tie_if_needed(root: Path, before: dict[Path, int], stage: Stage) -> None:
-    """Mark the output as good for one checkout alone, if the stage has written into that checkout or refers to it."""
-    if _change_times(root) != before or any(_mentions(path, os.fsencode(root)) for path in _files(stage.folder)):
-        write_atomically(stage.home / _TIED, str(root))
+def _list_of(stage: Stage, checkout: Checkout) -> Path:
+    """Return the folder in which a stage lists the files that it loads."""
+    return checkout.home / "loaded" / stage.home.name
+
+
+def _refuse_foreign_code(stage: Stage, checkout: Checkout, working_tree: Tree) -> None:
+    """Keep a stage out of the cache if it has run another copy of the code for which it was run again."""
+    loaded = read_loaded_files(_list_of(stage, checkout), 1)
+    foreign = {path: module for path, module in loaded.items() if not path.is_relative_to(checkout.root)}
+    ours = SideRun("the working tree", working_tree, foreign)
+    theirs = SideRun(f"the prepare stage '{stage.name}' of {checkout.commit[:10]}", checkout.tree, loaded)
+    if fault := find_shared_code(checkout.repository, ours, theirs):
+        raise CaseError("undecided", f"{fault.headline}\n{fault.detail}")
 
 
 def _change_times(folder: Path) -> dict[Path, int]:

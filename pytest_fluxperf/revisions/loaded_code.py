@@ -50,12 +50,12 @@ class SideRun:
     name: str
     tree: Tree
     loaded: dict[Path, str]
-    scripts: Sequence[tuple[str, str]]
+    scripts: Sequence[tuple[str, str]] = ()
     """The name and the text of its command, and of each script that the command leads to."""
-    programs: Sequence[Path]
+    programs: Sequence[Path] = ()
     """The files that its command and scripts name, among which may be a compiled program."""
-    saw_steps: bool
-    """The instrument saw its steps, which proves that the process that trains was followed."""
+    is_followed: bool = True
+    """The process that trains is known to have listed what it loaded, since the instrument saw its steps."""
 
 
 def find_shared_code(repository: Repository, ours: SideRun, theirs: SideRun) -> Fault | None:
@@ -132,7 +132,7 @@ class _Check:
     def unfollowed(self) -> Iterator[Fault]:
         """Find out whether the training may have run in a process whose imports were not followed."""
         side = self._side
-        if side.saw_steps:
+        if side.is_followed:
             return
         escapes = [f"{name} has: {found[1]}" for name, text in side.scripts if (found := _ESCAPE.search(text))]
         # Such a line may be in a branch that is not taken. It does no harm if all the scripts were seen to run.

@@ -80,7 +80,7 @@ def prepare_side(side: Side, accelerator: Accelerator, cache: Path, folder: Path
             # A stage of the working tree may have put data there since the checkout was made.
             share_untracked(repository, checkout.relocation)
         stages = SideStages(repository.tree(), checkout, cache).prepare(case, accelerator, folder, observer)
-        variant = Variant(case, {stage.name: stage.folder for stage in stages}, cache)
+        variant = Variant(case, stages, cache)
     return replace(variant, checkout=checkout, lists_loaded_files=True).instrumented()
 
 

@@ -1,10 +1,13 @@
 """Which case the other side runs, and which of its `prepare` stages run again."""
 
+import shutil
+from textwrap import dedent
+
 import pytest
 
 from kit.revisions import Repo, case_text, training
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.errors import CaseError, FluxperfError
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.runner.sides import other_side
 from pytest_fluxperf.runner.variant import prepare_variant
@@ -165,3 +168,28 @@ class TestStages:
         case = case_text(prepare={"data": ["bash", "-c", "mkdir data && echo 3 > data/loss"]})
         repo.commit({"cases/net.yaml": case, "model.py": "LOSS = open('data/loss').read()"})
         assert compare(repo).losses == (3, 3)
+
+    def test_stage_that_builds_in_the_project_runs_again_when_its_code_comes_back(self, repo, compare):
+        case = case_text(prepare={"build": ["bash", "-c", "mkdir -p build && cat value.txt > build/loss"]})
+        repo.commit({"cases/net.yaml": case, "value.txt": "1", "model.py": "LOSS = open('build/loss').read()"})
+        for value in (2, 3, 4, 3):
+            repo.write({"value.txt": str(value)})
+            assert compare(repo).losses == (value, 1)
+
+    def test_stage_that_edits_its_own_code_runs_once_on_each_side(self, repo, compare):
+        case = case_text(prepare={"patch": ["bash", "-c", "echo 'LOSS += 1' >> model.py"]})
+        repo.commit({"cases/net.yaml": case})
+        assert compare(repo).losses == (2, 2)
+
+    def test_stage_that_imports_an_installed_copy_is_undecided_until_that_is_gone(
+        self, repo, compare, ran, monkeypatch
+    ):
+        repo.commit({"lib/__init__.py": "", "prepare.py": "import sys; sys.path.reverse()" + dedent(self.PREPARE)})
+        repo.write({"lib/values.py": "VALUE = 22"})
+        installed = shutil.copytree(repo.path / "lib", repo.path.parent / "site/lib")
+        monkeypatch.setenv("PYTHONPATH", str(installed.parent))
+        with pytest.raises(CaseError, match=r"one copy of lib/values.py.*\nthe prepare stage 'data' of") as error:
+            compare(repo)
+        assert error.value.failure == "undecided"
+        shutil.rmtree(installed)
+        assert compare(repo).losses == (22, 1)
