@@ -10,6 +10,8 @@ import os
 import sys
 import zipimport
 from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
 from importlib.machinery import ExtensionFileLoader, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any
@@ -57,8 +59,11 @@ def _before(owner: Any, name: str, note: Callable[..., None]) -> None:
     """Make a function of `owner` call `note` first, with the same arguments."""
     function = getattr(owner, name)
 
+    @wraps(function)
     def noted(*args: Any, **kwargs: Any) -> Any:
-        note(*args, **kwargs)
+        # A subclass of a loader may have neither a name nor a path.
+        with suppress(AttributeError, TypeError):
+            note(*args, **kwargs)
         return function(*args, **kwargs)
 
     setattr(owner, name, noted)

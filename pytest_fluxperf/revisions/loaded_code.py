@@ -3,7 +3,7 @@
 import filecmp
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +11,9 @@ from pathlib import Path
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.node_files import name_on_node
+from pytest_fluxperf.revisions.copies import Copies
 from pytest_fluxperf.revisions.paths import is_environment
-from pytest_fluxperf.revisions.repository import GitError, Repository
+from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.revisions.tree import BUILD_FILES, COMPILED_SOURCES, HEADERS, Tree, content_of, is_documentation
 
 _LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
@@ -74,17 +75,19 @@ class _Check:
     def __init__(self, repository: Repository, side: SideRun, other: SideRun) -> None:
         self._repository, self._side, self._other = repository, side, other
         self._trees = (side.tree, other.tree)
+        self._foreign = {path: module for path, module in side.loaded.items() if not side.tree.name_of(path)}
+        self._copies = Copies(repository, side.tree, other.tree, side.loaded)
 
     def foreign_files(self) -> Iterator[Fault]:
         """Find a loaded file that stands for a file of the project, and is not this side's version of it."""
         side = self._side
-        for path, module in self._foreign.items():
-            for name in self._originals(path, module):
+        for path, names in self._copies.originals.items():
+            for name in names:
                 if self._differs(name) and content_of(path) != side.tree.read(name):
                     yield self._foreign_fault(name, path)
-        for package, folder in self._copied_packages.items():
+        for package, folder in self._copies.packages.items():
             # A package may read files that lie beside its modules, such as its default settings.
-            for name in sorted({*side.tree.below(side.tree.root / folder), *self._other_below(folder)}):
+            for name in sorted({name for tree in self._trees for name in tree.below(tree.root / folder)}):
                 path = package / Path(name).relative_to(folder)
                 is_data = not name.endswith((".py", ".pyi", *COMPILED_SOURCES, *HEADERS)) and not is_documentation(name)
                 if is_data and self._differs(name) and content_of(path) not in (None, side.tree.read(name)):
@@ -155,15 +158,8 @@ class _Check:
                 )
 
     @cached_property
-    def _foreign(self) -> dict[Path, str]:
-        return {path: module for path, module in self._side.loaded.items() if not self._side.tree.name_of(path)}
-
-    @cached_property
     def _all_names(self) -> list[str]:
         return sorted(self._side.tree.files | self._other.tree.files)
-
-    def _other_below(self, folder: Path) -> list[str]:
-        return self._other.tree.below(self._other.tree.root / folder)
 
     def _differs(self, name: str) -> bool:
         paths = [tree.root / name for tree in self._trees if name in tree.files and (tree.root / name).is_file()]
@@ -171,51 +167,6 @@ class _Check:
 
     def _is_changed_code(self, name: str) -> bool:
         return name.endswith(".py") and not is_documentation(name) and self._differs(name)
-
-    def _originals(self, path: Path, module: str) -> Iterator[str]:
-        """Yield the files of the project that a loaded file is, or is a copy of."""
-        for root in (self._other.tree.root, self._repository.root):
-            name = str(path.relative_to(root)) if path.is_relative_to(root) else ""
-            if any(name in tree.files for tree in self._trees):
-                yield name
-                return
-        names = sorted({name for tree in self._trees for name in tree.named(path.name)})
-        if not names or not (content := content_of(path)):
-            return
-        by_import = [name for tree in self._trees for name in tree.modules(module) if name in names]
-        if module in ("", "__main__") and path.name not in ("__init__.py", "__main__.py"):
-            by_import = names
-        versions = {name: [text for tree in self._trees if (text := tree.read(name))] for name in by_import or names}
-        # An installed package may be the project's under another name, and then only its text shows that.
-        exact = [name for name, texts in versions.items() if content in texts and (by_import or len(content) > 200)]
-        if exact:
-            # The project may have this text in several places, and one of them may be this side's own.
-            own = [name for name in exact if self._side.tree.read(name) == content]
-            yield from own or exact
-        elif by_import and content.strip():
-            # Another package may have the same name. An older copy is like ours, or git has seen it.
-            alike = [name for name, texts in versions.items() if any(_are_alike(content, text) for text in texts)]
-            yield from alike or (by_import if self._is_known_to_git(path) else ())
-
-    def _is_known_to_git(self, path: Path) -> bool:
-        try:
-            self._repository.git("cat-file", "-e", self._repository.git("hash-object", "--no-filters", str(path)))
-        except GitError:
-            return False
-        return True
-
-    @cached_property
-    def _copied_packages(self) -> dict[Path, Path]:
-        """For each loaded package that is a copy of one of the project, the folder of the original."""
-        packages: dict[Path, Path] = {}
-        for path, module in self._foreign.items():
-            if module not in ("", "__main__") and path.suffix == ".py":
-                depth = module.count(".") - (path.name != "__init__.py")
-                if 0 <= depth < len(path.parents) and path.parents[depth] not in packages:
-                    names = [Path(name) for name in self._originals(path, module)]
-                    if folders := [name.parents[depth] for name in names if depth < len(name.parents) - 1]:
-                        packages[path.parents[depth]] = folders[0]
-        return packages
 
     def _foreign_fault(self, name: str, path: Path) -> Fault:
         root = self._repository.root
@@ -256,7 +207,7 @@ class _Check:
         ]
 
     def _is_of_the_project(self, library: Path) -> bool:
-        if self._in_project(library) or any(map(library.is_relative_to, self._copied_packages)):
+        if self._in_project(library) or any(map(library.is_relative_to, self._copies.packages)):
             return True
         # An extension may be installed alone, or in a package that has no other file to know it by.
         top = self._foreign[library].partition(".")[0] or library.name.partition(".")[0].removeprefix("lib")
@@ -268,6 +219,9 @@ class _Check:
     def _built_from(self, binary: Path, changed: Sequence[str]) -> list[str]:
         """Return those of the changed sources that the binary may have been built from."""
         content = content_of(binary) or b""
+        if any(os.fsencode(path.name) + b"\0" in content for path in _libraries_near(binary)):
+            # It links to another library of the project, which no process lists.
+            return list(changed)
         plain = [name for name in self._all_names if name.endswith((".c", ".cc", ".cpp", ".cxx"))]
         # The compiler leaves the name of each source file in its output, unless that is stripped.
         named = {name for name in plain if os.fsencode(Path(name).name) + b"\0" in content}
@@ -287,20 +241,14 @@ def _identity(path: Path) -> tuple[str, int, int] | None:
     return path.name, status.st_size, status.st_mtime_ns
 
 
+def _libraries_near(binary: Path) -> list[Path]:
+    patterns = ("lib*.so*", "lib*/lib*.so*", "../lib*/lib*.so*")
+    return [path for pattern in patterns for path in binary.parent.glob(pattern) if path.name != binary.name]
+
+
 def _is_binary(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             return file.read(4) == b"\x7fELF"
     except OSError:
         return False
-
-
-def _are_alike(one: bytes, other: bytes) -> bool:
-    """Return whether two files have at least half of their lines in common."""
-    first, second = _lines(one.splitlines()), _lines(other.splitlines())
-    return 2 * len(first & second) >= max(len(first), len(second), 1)
-
-
-def _lines(lines: Iterable[bytes]) -> set[bytes]:
-    # Short files of two projects may have the same licence in their comments, and little else.
-    return {line for line in map(bytes.strip, lines) if line and not line.startswith(b"#")}

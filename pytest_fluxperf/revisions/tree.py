@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cce", ".hip", ".pyx", ".rs", ".f90")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".pxd", ".pxi")
@@ -38,16 +38,15 @@ class Tree:
         return name if name in self.files else None
 
     def named(self, file_name: str) -> list[str]:
-        """Return the files that have this name, in whichever folder."""
+        """Return the files that have this name, in whichever folder. `a/__init__.py` counts as a name too."""
         return self._by_file_name.get(file_name, [])
 
-    def modules(self, module: str, suffix: str = ".py") -> Iterator[str]:
+    def modules(self, module: str) -> Iterator[str]:
         """Yield the files that `import module` may load, if the right folder is on `sys.path`."""
         path = module.replace(".", "/")
-        for ending in (path + suffix, f"{path}/__init__.py"):
-            for name in self.named(ending.rpartition("/")[2]):
-                if f"/{name}".endswith(f"/{ending}"):
-                    yield name
+        last = path.rpartition("/")[2]
+        for suffix in (".py", "/__init__.py"):
+            yield from (name for name in self.named(last + suffix) if f"/{name}".endswith(f"/{path}{suffix}"))
 
     def below(self, folder: Path) -> list[str]:
         if not folder.is_relative_to(self.root):
@@ -59,5 +58,8 @@ class Tree:
     def _by_file_name(self) -> Mapping[str, list[str]]:
         found = defaultdict(list)
         for name in sorted(self.files):
-            found[PurePosixPath(name).name].append(name)
+            parts = name.split("/")
+            found[parts[-1]].append(name)
+            if parts[1:] and parts[-1] == "__init__.py":
+                found["/".join(parts[-2:])].append(name)
         return found

@@ -23,9 +23,12 @@ def variables_in(checkout: Checkout, variables: Variables, cache: Path) -> Varia
     changed |= {name: None for name in REPOSITORY_VARIABLES if name in inherited}
     if path := variables.get("PATH"):
         variables = {**variables, "PATH": _moved(checkout, path)}
-    if any(name.endswith(COMPILED_SOURCES) for name in checkout.tree.files) and "TORCH_EXTENSIONS_DIR" not in variables:
-        # torch keeps one build for each name of an extension, and the two sides would replace each other's.
+    # torch keeps one build for each name of an extension, and transformers one copy of a model's code.
+    changed["HF_MODULES_CACHE"] = str(checkout.home / "modules")
+    if any(name.endswith(COMPILED_SOURCES) for name in checkout.tree.files):
         changed["TORCH_EXTENSIONS_DIR"] = str(checkout.home / "torch_extensions")
+    # `uv run` would install the checkout into the user's environment.
+    changed["UV_NO_SYNC"] = "1"
     written = {**inherited, **variables}.get("PYTHONPATH")
     entries = [
         _lent_package(checkout, cache) if entry == str(cache / "import") else relocation.text(entry)

@@ -115,6 +115,17 @@ def test_installed_copy_is_fine_while_what_it_runs_is_the_same(repo, site, compa
     assert compare(repo).fault is None
 
 
+@pytest.mark.parametrize(("imports", "is_undecided"), [("import pkg.model", False), ("", True)])
+def test_same_text_under_another_name(repo, site, compare, imports, is_undecided):
+    """Either the project has borrowed a file from a library, or the library is the project under another name."""
+    text = "".join(f"NAME_{number} = {number}\n" for number in range(30))
+    repo.write({f"{site}/library/__init__.py": "", f"{site}/library/tools.py": text})
+    repo.commit({"src/pkg/tools.py": text, "train.py": training(f"import library.tools\n{imports}\nLOSS = 1")})
+    (site / "pkg.pth").write_text(f"{repo.path}/src\n")
+    repo.write({"src/pkg/tools.py": "changed = True"})
+    assert bool(compare(repo).fault) == is_undecided
+
+
 @pytest.mark.parametrize(
     "lines",
     [
@@ -197,6 +208,15 @@ class TestCompiledCode:
     def test_other_sources_may_differ(self, repo, compare):
         repo.write({"tools/bench.c": "int main() {}"})
         assert compare(repo).fault is None
+
+    def test_library_behind_the_loaded_one_is_undecided(self, repo, compare):
+        repo.commit(
+            {"csrc/fast.c": "int inner(); int loss() { return inner(); }", "inner.c": "int inner() { return 1; }"}
+        )
+        build = f"cc -shared -fPIC -o libinner.so inner.c && {self.BUILD} -L. -linner '-Wl,-rpath,$ORIGIN'"
+        subprocess.run(build, shell=True, cwd=repo.path, check=True)
+        repo.write({"inner.c": "int inner() { return 2; }"})
+        assert_undecided(compare(repo), "inner.c differs")
 
     def test_a_stage_builds_it_for_each_side_every_time(self, repo, compare):
         repo.commit({"cases/net.yaml": case_text(prepare={"build": self.BUILD})})
