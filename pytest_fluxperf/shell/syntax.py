@@ -1,5 +1,6 @@
 """Reads a shell script into a syntax tree."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,6 +15,8 @@ from pytest_fluxperf.errors import FluxperfError
 
 BASH = Language(tree_sitter_bash.language())
 _LARGEST_FILE = 1_000_000
+_UNQUOTED = re.compile(r"[^\s'\"`]+")
+_VARIABLE = re.compile(r"(?<![\\$])\$([A-Za-z_]\w*|\d)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ def read_script(path: Path) -> Script:
 
 @lru_cache(maxsize=256)
 def parse(text: str) -> Node:
-    return Parser(BASH).parse(f"{text}\n".encode(errors="replace")).root_node
+    """Return the tree. The parser would cut a word like `out/$a/$b/x` in two, so its variables get braces first."""
+    braced = _UNQUOTED.sub(lambda run: _VARIABLE.sub(r"${\1}", run[0]) if run[0].count("$") > 1 else run[0], text)
+    return Parser(BASH).parse(f"{braced}\n\n".encode(errors="replace")).root_node
 
 
 def source_of(node: Node | None) -> str:
@@ -48,7 +53,7 @@ def source_of(node: Node | None) -> str:
 
 
 def source_between(node: Node, children: Sequence[Node]) -> str:
-    """Return the source from the first of these children to the last. The parser cuts `a$b$1` in two."""
+    """Return the source from the first of these children to the last. The parser cuts some words in two."""
     start, end = (children[0].start_byte, children[-1].end_byte) if children else (node.start_byte,) * 2
     return (node.text or b"")[start - node.start_byte : end - node.start_byte].decode(errors="replace")
 

@@ -26,7 +26,21 @@ SUMS = st.recursive(
 )
 PIECES = st.sampled_from(
     [
-        *("a", "--lr=1", "$a", "${b}", "$unset", '"$a $b"', "'$a b'", '""', "a\\ b", '"\\$a"', "$n", "${#a}"),
+        *(
+            "a",
+            "x/$a/$n/",
+            "--lr=1",
+            "$a",
+            "${b}",
+            "$unset",
+            '"$a $b"',
+            "'$a b'",
+            '""',
+            "a\\ b",
+            '"\\$a"',
+            "$n",
+            "${#a}",
+        ),
         *("${a#*=}", "${a##*/}", "${a%/*}", "${a%%.*}", "${b/x/y}", "${unset:-d}", "${a:+set}", "${unset-$n}"),
         *("`echo $b`", '"$(echo $a)"', "$(basename /x/y.sh)", "$(dirname x/y)", "$(seq 0 2)", "`expr $n / 3`", "$1"),
     ]

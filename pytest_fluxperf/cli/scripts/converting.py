@@ -56,9 +56,10 @@ class Conversion:
             yield from (f"warning: {place} {hazard.does}" for place in found)
             yield f"  {hazard.fix}{alone}"
         words = (word for reading in self.readings.values() for word in reading.keys["command"])
-        if variables := dict(re.findall(r"\$\{(\w+):-\$\{(\w+)", " ".join(words))):
+        if variables := dict(re.findall(r"\$\{(\w+):-(?:\$\{(\w+))?", " ".join(words))):
             yield f"\nExport a variable for each network: {first_few(list(variables))}."
-            yield f"Where one is not set, {' or '.join(dict.fromkeys(variables.values()))} is used."
+            shared = " or ".join(filter(None, dict.fromkeys(variables.values())))
+            yield "Where one is not set, the script's own default is used" + (f", or else {shared}." if shared else ".")
 
 
 def convert(patterns: Sequence[str], project: Project, cases: Path) -> Conversion:

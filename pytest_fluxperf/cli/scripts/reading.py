@@ -86,9 +86,10 @@ def read_launch_script(path: Path, root: Path) -> Reading:
     network = _network(path, {**start.course.variables, **variables})
     command = ["bash", os.path.relpath(path, start.folder).replace("${", "$${")]
     for name, words in start.given.items():
-        own = re.sub(r"\W+", "_", f"{network}_{name}", flags=re.ASCII).upper().lstrip("_0123456789")
+        own = re.sub(r"\W+|^(?=\d)", "_", f"{network}_{name}", flags=re.ASCII).upper()
         # Most models have data of their own, but one variable is enough where they share it.
-        command += [word.replace(_GIVEN, f"${{{own}:-${{{name.upper()}}}}}") for word in words]
+        default = _default_of(name, start.script.text) or f"${{{name.upper()}}}"
+        command += [word.replace(_GIVEN, f"${{{own}:-{default}}}") for word in words]
     reading = Reading(path, start.folder, {"network": network, "command": command}, dict(_doubts(start)))
     devices = settings.devices_of(trainer, variables, path.name)
     batch = settings.batch_of(trainer, variables, start.script.text, devices.value, lambda: _single_batch(start))
@@ -152,8 +153,9 @@ def _with_what_it_needs(script: Script, folder: Path) -> _Start:
     for flag, form, name in _FLAG.findall(text):
         value = "0" if name in _FIRST_DEVICE else _GIVEN
         takes.setdefault(name, (f"{flag}={value}",) if "*" in form else (flag, value))
-    has_default = r"(?m)^\s*(?:export\s+)?{}=[\"']?(?:[\w./~]|\$\{{?(?:cur|HOME|PWD))"
-    given = {n: takes[n] for n in takes if _DATA.fullmatch(n) and not re.search(has_default.format(n), text)}
+    # A default that only a run could work out is left to the script.
+    works_it_out = r"(?m)^(?:export\s+)?{}=[\"']?(?:~|[\w./-]*\$\{{?[A-Za-z(])"
+    given = {n: takes[n] for n in takes if _DATA.fullmatch(n) and not re.search(works_it_out.format(n), text)}
     start = _Start(script, folder, given, {})
     for _ in range(8):
         lacking = {name for names in start.course.stops.values() for name in names}
@@ -164,6 +166,12 @@ def _with_what_it_needs(script: Script, folder: Path) -> _Start:
             break
         start = _Start(script, folder, {**start.given, **more}, {**start.env, **env})
     return start
+
+
+def _default_of(name: str, text: str) -> str | None:
+    """Return the plain path that the script gives the variable, if it does."""
+    found = re.search(rf"(?m)^\s*(?:export\s+)?{name}=[\"']?([\w./-]+)[\"']?\s*(?:#.*)?$", text)
+    return found[1] if found else None
 
 
 def _doubts(start: _Start) -> Iterator[tuple[str, str]]:

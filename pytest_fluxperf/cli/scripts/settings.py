@@ -19,15 +19,17 @@ _SPREADS = r".*distributed.*|dist_.*|ddp|local_rank|nproc.*|multi_?(gpu|npu).*"
 
 _PER_DEVICE = (
     r"(.*\.)?(per_(device|gpu|npu)_(train_)?batch_size|(train_)?(micro|local)_batch_size(_per_gpu)?"
-    r"|(train_)?batch_size_per_(gpu|npu|device|card)|(samples|imgs|videos)_per_gpu"
+    r"|(train_)?batch_size_per_(gpu|npu|device|card)|(samples|imgs|videos)_per_gpu|max_sentences"
     r"|train_dataloader\.batch_size|train\.sampler\.batch_size|trainreader\.batch_size)"
 )
 _TOGETHER = r"(.*\.)?((global|total)_(train_)?batch_size|ims_per_batch)"
-_EITHER = r"(\w+\.)?(train_)?batch(_?size)?|b|bs"
+_EITHER = r"(\w+\.)?(train_)?batch(_?size|_?sz)?|b|bs"
 _BATCH_VARIABLE = re.compile(r"(train_)?batch_?size|bs", re.IGNORECASE)
 _COUNT = r"world_?size|rank_?size|n_?gpus?|n_?npus?|nprocs?|num_(gpu|npu|device|task|replica)s?|(device|gpu|npu)s?_num"
 _DIVIDES = re.compile(rf"batch_?size\)?\s*//?=?\s*[\w.(]*({_COUNT})", re.IGNORECASE)
-_LOADS_AS_GIVEN = re.compile(r"batch_size\s*=\s*(args|opt|opts)\.(train_)?batch_?size(_per_\w+)?\s*[,)]")
+_LOADS_AS_GIVEN = re.compile(r"batch_size\s*=\s*(args|opts?)\.(train_)?batch(_?size|_?sz)?(_per_\w+)?\s*[,)]", re.I)
+_CHANGES = re.compile(r"\.(train_)?batch(_?size|_?sz)?\s*(//?=|=(?!=).*/)", re.IGNORECASE)
+_SAMPLES_BY_RANK = re.compile(r"Distributed\w*Sampler|create_loader\(")
 
 _PRECISIONS = {
     **dict.fromkeys(("bf16", "bfloat16", "bf16-mixed", "amp_bf16"), "bf16"),
@@ -122,7 +124,7 @@ def batch_of(
         return Told(share)
     if not share or _is_scaled(batch, devices, variables, text):
         return Told(batch)
-    if "DistributedSampler" in source and _LOADS_AS_GIVEN.search(source):
+    if _LOADS_AS_GIVEN.search(source) and not _CHANGES.search(source) and _SAMPLES_BY_RANK.search(source):
         return Told(batch)
     if _is_product(devices, text):
         return Told(share)
@@ -176,7 +178,7 @@ def precision_of(trainer: Trainer | None, variables: Mapping[str, str]) -> Told[
     levels = []
     if trainer:
         switches = {name for name in ("fp16", "bf16", "fp8") if trainer.is_on(rf"(use_|\w+\.)?{name}")}
-        mixed = r"(\w+\.)?(use_|apex_|native_)?(amp|apex)(_cfg)?"
+        mixed = r"(\w+\.)?(use_|apex_|native_)?(amp|apex)(_cfg|\.enabled)?"
         levels = [
             switches | trainer.values(_PRECISION_NAME),
             trainer.values(r"(.*_)?(opt_level|amp[._]level)"),
