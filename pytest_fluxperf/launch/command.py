@@ -1,9 +1,10 @@
 """Works out what each node runs, from a case and its lease."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -24,6 +25,8 @@ from pytest_fluxperf.node_files import name_on_node
 
 LOG = "train.log"
 STEPS = "steps.jsonl"
+CommandOf = Callable[[RunSettings[Any], Mapping[str, Any]], Sequence[str]]
+"""Makes a workload's command in place of the installed workload, from the settings and the params as written."""
 
 
 def log_name(rank: int) -> str:
@@ -79,10 +82,13 @@ def placeholders_for(case: Case, accelerator: str, stages: Mapping[str, Path], f
     return Placeholders(case, params, stages, cwd=cwd, **facts)
 
 
-def launches_for(case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path, cache: Path) -> list[Launch]:
+def launches_for(
+    case: Case, lease: Lease, stages: Mapping[str, Path], folder: Path, cache: Path, command_of: CommandOf | None = None
+) -> list[Launch]:
     """Return what each node of the lease runs for the case, with its output going to `folder`."""
     placeholders = placeholders_for(case, lease.accelerator, stages, folder)
-    return _launches(case, lease, _words(case, lease, folder, placeholders), placeholders, folder, cache)
+    words = _words(case, lease, folder, placeholders, command_of)
+    return _launches(case, lease, words, placeholders, folder, cache)
 
 
 def after_launches(
@@ -152,7 +158,9 @@ def _launches(
     return launches
 
 
-def _words(case: Case, lease: Lease, folder: Path, placeholders: Placeholders) -> Sequence[str]:
+def _words(
+    case: Case, lease: Lease, folder: Path, placeholders: Placeholders, command_of: CommandOf | None
+) -> Sequence[str]:
     """Return the case's command without its launcher, with all placeholders filled in."""
     workload = workload_of(case)
     if workload is None:
@@ -172,7 +180,8 @@ def _words(case: Case, lease: Lease, folder: Path, placeholders: Placeholders) -
         output_dir=folder,
         port=lease.ports.service,
     )
-    return [str(word) for word in workload.command(settings)]
+    words = command_of(settings, placeholders.tree(case.params)) if command_of else workload.command(settings)
+    return [str(word) for word in words]
 
 
 def _rendezvous(node: NodeContext) -> Variables:

@@ -83,7 +83,8 @@ class RunFiles(Source):
                 file.writelines(step_lines(steps))
         if readings.steps:
             warnings = [*readings.warnings, *self._instrument_note(readings), *self._log_notes()]
-            readings = replace(readings, metrics={**self._evaluations(), **readings.metrics}, warnings=warnings)
+            figures = {name: value for name, value in self._evaluations().items() if name not in readings.series}
+            readings = replace(readings, metrics={**figures, **readings.metrics}, warnings=warnings)
         return readings
 
     @property
