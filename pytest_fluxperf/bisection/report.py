@@ -18,37 +18,41 @@ from pytest_fluxperf.wording import counted, duration, first_few, table
 
 VERSION = 1
 _MOST_SUSPECTS = 20
-# What the benchmark shows for a slowdown that is about three times the noise of a round.
-_ROUNDS_A_PROBE, _ROUNDS_OF_A_COMPARISON = 2, 5
+# A comparison takes so many rounds for a slowdown that is three times the noise of a round.
+_USUAL_ROUNDS = 5
 
 
 def name_of(point: str) -> str:
     return short_name(point) if " " in point else point[:10]
 
 
-def likely_runs(probes: int, symptom: Symptom) -> int:
-    """Return how many runs the search and the verification will probably take."""
-    if symptom.kind == "speed":
-        return probes * (1 + 2 * _ROUNDS_A_PROBE) + 2 * _ROUNDS_OF_A_COMPARISON
-    return probes + (2 if symptom.has_size else 6)
+def _runs_for_a_slowdown(probes: int, rounds: int) -> int:
+    """Return the likely runs of the search and the verification, from the rounds that the two ends took.
+
+    In simulations the verification takes as many rounds as the ends, and each probe a third of that and a run alone.
+    """
+    return probes + 2 * (probes * math.ceil(rounds / 3) + rounds)
 
 
 def first_cost(probes: int, seconds: float | None) -> str:
     """Say what a bisection may cost, before it is known how the ends differ."""
-    wrong = 2 + likely_runs(probes, Symptom(kind="curve", failure="loss", name=""))
-    slow = 2 + 2 * _ROUNDS_OF_A_COMPARISON + likely_runs(probes, Symptom(kind="speed", failure="throughput", name=""))
+    slow = 2 + 2 * _USUAL_ROUNDS + _runs_for_a_slowdown(probes, _USUAL_ROUNDS)
     each = f", of up to {duration(seconds)} each" if seconds else ""
-    return f"likely cost: about {wrong} runs for a wrong result, or {slow} for a slowdown{each}"
+    return f"likely cost: about {probes + 4} runs for a wrong result, or {slow} for a slowdown{each}"
 
 
 def further_cost(probes: int, symptom: Symptom, speed: Decision | None, entries: Sequence[Entry]) -> str:
-    """Say how the ends differ, and what the rest will cost by the time that their runs took."""
-    good, latest = entries[0].trial.runs[:1], entries[-1].trial.runs
-    seconds = max((run.seconds for run in (latest if speed else good)), default=0.0) / (2 if speed else 1)
-    if symptom.until and good and good[0].last_step:
-        seconds *= (1 + symptom.until / good[0].last_step) / 2
-    runs, stop = likely_runs(probes, symptom), f" that stop at step {symptom.until}" if symptom.until else ""
-    what = _speed(speed) if speed else symptom.headline
+    """Say how the ends differ, and what the rest will cost by the time that the good end's run took."""
+    good, runs = entries[0].trial.runs[0], probes + (2 if symptom.has_size else 7)
+    if speed:
+        asked = (entry.question for entry in entries)
+        runs = _runs_for_a_slowdown(probes, sum(one.symptom == symptom and one.purpose == "confirm" for one in asked))
+    # A run's start takes as long however soon it is stopped. It is taken to be half of the run.
+    seconds = good.seconds * ((1 + symptom.until / good.last_step) / 2 if symptom.until and good.last_step else 1)
+    what, stop = (
+        _speed(speed) if speed else symptom.headline,
+        f" that stop at step {symptom.until}" * bool(symptom.until),
+    )
     return f"confirmed: {what}\nlikely cost from here: about {runs} runs{stop}, {duration(runs * seconds)}"
 
 

@@ -60,8 +60,7 @@ def _pool_request(arguments: Namespace) -> PoolRequest | None:
 
 def _slurm_resource() -> str:
     """Return what the project calls its devices in Slurm. Outside a Slurm job, no project is looked for."""
-    options = find_project().options if "SLURM_JOB_ID" in os.environ else None
-    return str((options or {}).get("fluxperf_slurm_resource", ""))
+    return find_project().text("fluxperf_slurm_resource") if "SLURM_JOB_ID" in os.environ else ""
 
 
 @contextmanager
