@@ -10,10 +10,11 @@ from harness import REPOSITORY, project
 
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
+from pytest_fluxperf.gate.paired import log_speed_ratio
 from pytest_fluxperf.launch.local import LocalExecutor
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease
-from pytest_fluxperf.runner.rounds import Rounds, log_speed_ratio, step_times
+from pytest_fluxperf.runner.rounds import Rounds, step_times
 from pytest_fluxperf.runner.turn_plan import SeenRun
 from pytest_fluxperf.runner.variant import prepare_variant
 
@@ -40,7 +41,7 @@ def recorded_rounds(name: str, count: int = 100) -> list[float]:
     """Return the values of a set of rounds. Rules are tuned on the set `tuning`, and reported on the set `report`."""
     if len(rounds := kept(f"rounds-{name}", 0, int)) < count:
         rounds = _record(f"rounds-{name}", count)
-    return [log_speed_ratio(ours, theirs) for ours, theirs in rounds]
+    return [log_speed_ratio(*times) for times in rounds]
 
 
 def _record(name: str, count: int) -> list[Any]:
@@ -49,12 +50,15 @@ def _record(name: str, count: int) -> list[Any]:
         (case,) = Loader("cpu").load(root / "cases" / "cases.yaml")
         variant = prepare_variant(case, "cpu", root / "cache", root, Observer())
         with hold_lease(executor, Observer(), case) as runner:
-            rounds = Rounds(runner, variant, variant, root, runner.run(variant, root, RunControl()))
+            alone = runner.run(variant, root, RunControl())
+            rounds = Rounds(runner, variant, variant, root, alone)
 
             def play(_: int) -> list[list[float]]:
                 played = rounds.play()
                 assert rounds.schedule, rounds.why
-                return [step_times(SeenRun.of(run), rounds.schedule) for run in (played.ours, played.theirs)]
+                return [
+                    step_times(SeenRun.of(run), rounds.schedule) for run in (played.ours, played.theirs, alone, alone)
+                ]
 
             return kept(name, count, play)
 

@@ -1,8 +1,10 @@
-"""Compares a run with a run of another variant in everything but time. `sequential` judges the times."""
+"""Compares a run with a run of another variant. For speed it gives one value a round, which `sequential` judges."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Tolerance
@@ -18,6 +20,8 @@ from pytest_fluxperf.gate.sequential import Decision
 from pytest_fluxperf.gate.verdict import Verdict
 from pytest_fluxperf.gate.weights import repeats
 from pytest_fluxperf.metrics.measurement import mean
+from pytest_fluxperf.metrics.readings import Series
+from pytest_fluxperf.metrics.speed import speed_of
 
 # The series that every run may have, and that are no figures of the script's own.
 _BUILT_IN_SERIES = {"loss", "seconds", "samples", "peak_memory_bytes"}
@@ -83,6 +87,26 @@ def reported_time(run: MeasuredRun, name: str) -> float | None:
     series = run.measurement.series.get(name)
     whole_run = run.end.seconds if name == "wall_seconds" else None
     return run.measurement.metrics.get(name, mean(series.values) if series else whole_run)
+
+
+def log_speed_ratio(
+    ours: Sequence[float], theirs: Sequence[float], ours_alone: Sequence[float], theirs_alone: Sequence[float]
+) -> float:
+    """Return the logarithm of our speed over theirs, from the times of the same steps in a round of turns.
+
+    A step in which the host stalled either side is left out on both. The times of each side's run alone show which
+    slow steps are the code's own.
+    """
+    stalls = _stalls_of_the_host(ours, ours_alone) | _stalls_of_the_host(theirs, theirs_alone)
+    here, there = (math.fsum(t for index, t in enumerate(times) if index not in stalls) for times in (ours, theirs))
+    return math.log(there / here)
+
+
+def _stalls_of_the_host(times: Sequence[float], alone: Sequence[float]) -> set[int]:
+    """Return the indexes of the steps that the gate would set aside, unless they were slow in the run alone too."""
+    speed = speed_of(Series(range(len(times)), times), 1, (0, len(times) - 1))
+    usual, usual_alone = median(times), median(alone)
+    return {at for at in (speed.set_aside if speed else ()) if alone[at] - usual_alone < (times[at] - usual) / 2}
 
 
 def speed_tolerance(run: MeasuredRun, name: str) -> float | None:

@@ -11,7 +11,7 @@ from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.paired import reported_time, reported_times
+from pytest_fluxperf.gate.paired import log_speed_ratio, reported_time, reported_times
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.following import create_for_nodes
@@ -191,8 +191,8 @@ class Rounds:
                 short = Fault("incomplete", f"ended at step {one.last_step} of {schedule.last}", one.run.log_tail)
                 raise SideFailed(side == 0, replace(one.run, faults=one.run.faults or (short,)))
         self._have_taken_turns = True
-        ours, theirs = (step_times(seen[side], schedule) for side in (0, 1))
-        value = log_speed_ratio(ours, theirs) + math.log(self._ratio_of_samples)
+        times = [step_times(run, schedule) for run in (seen[0], seen[1], *self._alone)]
+        value = log_speed_ratio(*times) + math.log(self._ratio_of_samples)
         return Round(seen[0].run, seen[1].run, {"throughput": value})
 
     def _player(self, side: int, launch: Launch, node: int) -> Player:
@@ -223,10 +223,6 @@ def step_times(seen: SeenRun, schedule: Schedule) -> list[float]:
     """Return the seconds of the steps that count in a round of turns."""
     seconds = seen.readings.series["seconds"]
     return [seconds.at(step) or 0.0 for step in schedule.timed_steps]
-
-
-def log_speed_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
-    return math.log(math.fsum(theirs) / math.fsum(ours))
 
 
 def _outcomes(end: Run, programs: Sequence[Launch]) -> list[Outcome]:

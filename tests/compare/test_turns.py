@@ -17,7 +17,10 @@ NOTE_STEPS = "in_turns and note(f'{os.environ[\"SIDE\"]} {step}')"
 
 def test_the_sides_take_turns_in_balanced_order_with_all_their_ranks(project):
     ranks = f"for r in 0 1; do RANK=$r WORLD_SIZE=2 {sys.executable} {SCRIPT} 12 & done; wait"
-    env = {"EACH": f"time.sleep(0.01 * rank); {NOTE_STEPS}", "BEFORE": "print(os.environ['MASTER_PORT'])"}
+    env = {
+        "EACH": f"time.sleep(0.01 * rank); {NOTE_STEPS}",
+        "BEFORE": "rank or print(os.environ['MASTER_PORT'], os.getenv('PYTHONHASHSEED'))",
+    }
     compared_case(project, command=["bash", "-c", ranks], devices=2, env=env, measure={"window": [3, 6]})
     compare(project, "--cpus", "2", *ONE_ROUND)
     first, second = dict.fromkeys(line[0] for line in notes(project))
@@ -25,8 +28,10 @@ def test_the_sides_take_turns_in_balanced_order_with_all_their_ranks(project):
     turns = [(line, len(list(ranks))) for line, ranks in groupby(notes(project)[8:24])]
     order = [(second, 3), (first, 3), (first, 4), (second, 4), (second, 5), (first, 5), (first, 6), (second, 6)]
     assert turns == [(f"{side} {step}", 2) for side, step in order]
-    logs = project.output.glob("*/round-1/*/train.log")
-    assert len({log.read_text()[:5] for log in logs}) == 2
+    ports, seeds = zip(
+        *(log.read_text().split()[:2] for log in project.output.glob("*/round-1/*/train.log")), strict=True
+    )
+    assert (len(set(ports)), len(set(seeds)), seeds[0].isdecimal()) == (2, 1, True)
 
 
 def test_the_waiting_sides_loader_is_stopped(project):

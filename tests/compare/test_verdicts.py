@@ -44,6 +44,13 @@ def test_one_slow_step_in_ten_counts(project):
     assert verdict(project)[:2] == (["throughput"], "slower")
 
 
+@pytest.mark.parametrize(("when", "expected"), [("step == 7", "slower"), ("in_turns and step == start", "same")])
+def test_one_stall_counts_if_it_is_the_codes_own_and_not_if_it_is_the_hosts(project, when, expected):
+    compared_case(project, env={"BEFORE": "start = note('')", "SECONDS": f"3 if ours and {when} else 0.5"})
+    compare(project)
+    assert verdict(project)[1:3] == (expected, 3)
+
+
 def test_half_the_batch_in_the_same_time_is_slower(project):
     compared_case(project, batch_size=4)
     project.run("--fluxperf-against-set", "batch_size=8")
