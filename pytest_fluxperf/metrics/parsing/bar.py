@@ -72,7 +72,10 @@ class Bar:
                 self._is_stale = postfix == self._postfix
                 if self.loss_first and not self._is_stale:
                     self._note_loss(postfix)
-                self.launch.add_step(self._step)
+                if self._step > (steps := self.launch.readings.steps)[-1]:
+                    steps.append(self._step)
+                else:
+                    self.launch.add_step(self._step)
                 if elapsed != self._elapsed:
                     self._elapsed = elapsed
                     if self._step >= self._timer.clock.next_step:

@@ -54,20 +54,14 @@ _FORMS = (
     _Form("loss value: ", r"validation loss at (?:(?!test)[^|])*\| lm loss value: (?P<val_loss>\S+)"),
     _Form("Final Train", r"Final Train(?:ing)? Accuracy[\w ]{0,20}?[:=](?P<final_train_accuracy>.*)"),
 )
-_PATTERNS = [re.compile(form.pattern) for form in _FORMS]
 # A key with one of these prefixes is a figure in any line, as in `val_loss=0.3`, `'eval_f1': 0.9` or `val loss 2.99`.
 # It must not be part of a checkpoint's name, or the best value so far.
-_AFTER_THE_PREFIX = (
-    rf"(?:[_/-][\w./@-]{{1,100}}|(?: \w{{1,20}}))['\"]?(?: *[:=│] *| +)['\"]?(?P<value>(?:[a-z][\w.]{{0,20}}\()?{_N})"
-    r"(?=[\s,;|'\"%)\]}]|\.\s)"
-)
+_NAME = r"(?:[_/-][\w./@-]{1,100}| \w{1,20})"
+_VALUE = rf"['\"]?(?: *[:=│] *| +)['\"]?((?:[a-z][\w.]{{0,20}}\()?{_N})(?=[\s,;|'\"%)\]}}]|\.\s)"
 _KEYS = {
-    word: re.compile(rf"{word}(?<![\w/.=-]{word})(?<![Bb]est {word}){ending}{_AFTER_THE_PREFIX}")
-    for word, ending in (
-        *((word, "(?:id|idation)?") for word in ("val", "Val")),
-        *((word, "(?:uation)?") for word in ("eval", "Eval")),
-        *((word, "") for word in ("test", "Test")),
-    )
+    word: rf"({word}(?<![\w/.=-]{word})(?<![Bb]est {word}){ending}{_NAME}){_VALUE}"
+    for stem, ending in (("val", "(?:id|idation)?"), ("eval", "(?:uation)?"), ("test", ""))
+    for word in (stem, stem.title())
 }
 _COPYPASTE = "copypaste: "
 _CLUES = tuple(dict.fromkeys((*_KEYS, *(form.clue for form in _FORMS), _COPYPASTE)))
@@ -87,30 +81,29 @@ class FigureFinder:
     def figures(self, text: str, clues: Sequence[str]) -> list[Figure]:
         """Return the figures in whole lines, in their order. One that a bar repeats comes only first and last."""
         found = [figure for clue in clues if clue in _KEYS for figure in self._by_key(text, _KEYS[clue])]
-        for form, pattern in zip(_FORMS, _PATTERNS, strict=True):
+        for form in _FORMS:
             for end, line in _lines_with(text, form.clue) if form.clue in clues else ():
-                if match := pattern.search(line):
+                if match := re.search(form.pattern, line):
                     found += (Figure(end, form.prefix + name, value) for name, value in self._named(match))
         for end, line in _lines_with(text, _COPYPASTE) if _COPYPASTE in clues else ():
             found += (Figure(end, name, value) for name, value in self._in_table(line.partition(_COPYPASTE)[2]))
         return sorted(found, key=lambda figure: figure.end)
 
-    def _by_key(self, text: str, pattern: re.Pattern[str]) -> Iterator[Figure]:
+    def _by_key(self, text: str, pattern: str) -> Iterator[Figure]:
         changes: list[re.Match[str]] = []
         latest: dict[str, re.Match[str]] = {}
-        for match in pattern.finditer(text):
-            key = text[match.start() : match.start("value")]
-            if key not in latest or latest[key]["value"] != match["value"]:
+        for match in re.finditer(pattern, text):
+            key, value = match.groups()
+            if key not in latest or latest[key][2] != value:
                 changes.append(match)
             latest[key] = match
         for match in sorted({*changes, *latest.values()}, key=re.Match.start):
-            name, end = figure_name(text[match.start() : match.start("value")]), text.find("\n", match.end()) + 1
-            # Settings have such keys too, as `eval_batch_size`. The Trainer's dictionary has only figures.
+            name, end = figure_name(match[1]), text.find("\n", match.end()) + 1
             line = _line_before(text, end)
             is_figure = names_a_figure(name) and (self._is_known(name) or "eval_runtime" in line)
             # wandb repeats the figures under other names, but only where it is turned on.
             if is_figure and not line.startswith("wandb:"):
-                yield Figure(end, name, number(match["value"]), may_be_a_setting=True)
+                yield Figure(end, name, number(match[2]), may_be_a_setting=True)
 
     def _named(self, match: re.Match[str]) -> Iterator[tuple[str, float | None]]:
         for name, text in match.groupdict().items():

@@ -1,10 +1,11 @@
 """Turns the pieces of a log into whole lines. Where the pieces were split makes no difference."""
 
 import re
-from functools import cache
 
 # Longer lines are cut, which bounds both the memory and what a pattern can spend on one line.
 LONGEST_LINE = 8192
+# Most clues have one of these bytes and a plain bar has none, so the last ones are looked for first.
+_TELLING = b"\"'@G_Emhcna"
 # The code for "cursor up" stays, since it is the only sign that a bar is nested in another.
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,40}[mKJGhl]")
 
@@ -40,15 +41,16 @@ class Block:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        # The search for one byte is many times quicker than that for a word, and a bar uses few letters.
-        self._has_byte = cache(data.__contains__)
         self._absent: set[int] = set()
+        self._present: set[int] = set()
 
     def has(self, clue: bytes) -> bool:
         if not self._absent.isdisjoint(clue):
             return False
-        for byte in clue:
-            if not self._has_byte(byte):
+        # The search for one byte is many times quicker than that for a word, and a bar uses few letters.
+        for byte in sorted(set(clue) - self._present, key=_TELLING.find, reverse=True):
+            if byte not in self.data:
                 self._absent.add(byte)
                 return False
+            self._present.add(byte)
         return clue in self.data

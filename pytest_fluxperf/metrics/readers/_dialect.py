@@ -15,6 +15,7 @@ from pytest_fluxperf.metrics.readers._base import Step
 from pytest_fluxperf.metrics.readers._built_in import BuiltInReader
 
 Values = dict[str, float | None]
+_EVALUATION_HEADING = re.compile(r"(?<![a-z])(?:e?val|valid|test)[a-z]*\W{0,3}$", re.IGNORECASE)
 _BYTES = {"bytes": 1, "megabytes": 2**20, "gigabytes": 2**30}
 _MEANINGS = ("seconds", "ms", "rate", "samples", *_BYTES)
 
@@ -23,7 +24,7 @@ _MEANINGS = ("seconds", "ms", "rate", "samples", *_BYTES)
 class Dialect:
     example: str
     clues: Sequence[str]
-    """Each line that is read contains one of these texts."""
+    """Each line that is read contains one of these texts. The quickest have a letter that a plain bar lacks."""
     lines: Sequence[str]
     """The patterns of its lines. A step has the groups `step` and `total`, or `epoch`, `epochs`, `batch` and `length`.
     Its `key: value` fields follow the match. A line with `total` alone announces the run's last step."""
@@ -74,6 +75,8 @@ class DialectReader(BuiltInReader):
         groups = {name: int(text.replace(",", "")) for name, text in found.groupdict().items() if text}
         if "step" not in groups and "batch" not in groups:
             self.total = groups.get("total")
+            return None
+        if "batch" in groups and _EVALUATION_HEADING.search(line, max(found.start() - 16, 0), found.start()):
             return None
         values = self.values_of(line[found.end() :])
         if seconds := values.get("seconds"):

@@ -32,6 +32,12 @@ class KerasReader(DialectReader):
         self._counts: list[int] = []
         self._length = self._count = 0
         self._has_epochs = self._counts_samples = False
+        self.reads_every_line = options.is_named
+
+    def read(self, line: str) -> Step | None:
+        # Lightning's frames have a clue too, and there may be millions of them.
+        is_possible = "%|" not in line and ("- loss: " in line or "Epoch " in line or "Train on " in line)
+        return super().read(line) if is_possible else None
 
     def step_on(self, line: str, found: re.Match[str]) -> Step | None:
         if "samples" in found.re.groupindex:
@@ -63,7 +69,7 @@ class KerasReader(DialectReader):
         if self._counts_samples or "==" in rest:
             self.refusal = _COUNTS_SAMPLES if self._counts_samples else _OVERWRITTEN
         self._epoch, self._length, self._count = (epoch, epochs), 0, 0
-        self._has_epochs, self._counts_samples = True, False
+        self._has_epochs, self._counts_samples, self.reads_every_line = True, False, True
 
     def _check(self, count: int, rest: str) -> None:
         if count < self._count < self._length:

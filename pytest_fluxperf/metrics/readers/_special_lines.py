@@ -133,8 +133,9 @@ class DeepSpeedReader(DialectReader):
         self._loss: float | None = None
 
     def read(self, line: str) -> Step | None:
-        self.reads_every_line = self.reads_every_line or any(clue in line for clue in self.clues)
-        step = super().read(line)
+        step = None
+        if any(map(line.__contains__, self.clues)):
+            step, self.reads_every_line = super().read(line), True
         if step is None:
             self._look_for_a_loss(line)
         elif self._loss is not None and "loss" not in step.values:

@@ -45,7 +45,7 @@ ROWS = {
     ),
     "mindspore": Dialect(
         "epoch: 1 step: 300, loss is 0.4530",
-        clues=(", loss is ", "per step time: ", "], loss:"),
+        clues=("poch:", "per step time: "),
         lines=(
             rf"[Ee]poch: ?(?P<epoch>{_N}),? step: ?{_STEP}(?=, loss is )",
             rf"[Ee]poch: ?{_EPOCH}, (?:step|batch): ?{_BATCH}\](?=, loss:)(?!.*per_step_time: )",
@@ -108,11 +108,11 @@ ROWS = {
     ),
     "metriclogger": Dialect(
         "Epoch: [0]  [  20/6924]  eta: 0:54:08  loss: 2.3420 (2.3465)  time: 0.3185  data: 0.0005",
-        clues=(" eta: ",),
+        clues=(" data: ",),
         lines=(
-            rf"(?i:(?<![a-z])(?<!val )(?<!valid )(?<!validation )(?<!test )epoch):? ?{_EPOCH}:?\s+{_BATCH}\]"
+            rf"[Ee]poch:? ?{_EPOCH}:?\s+{_BATCH}\]"
             r"(?=\s+eta: .* time: .* data: )",
-            rf"\bTraining:?\s+{_BATCH}\](?=\s+eta: .* time: .* data: )",
+            rf"Training:?\s+{_BATCH}\](?=\s+eta: .* time: .* data: )",
         ),
         keys=_METERS,
         counts_from=None,
@@ -123,8 +123,8 @@ ROWS = {
         "Epoch: [0][  10/5005]  Time  0.967 ( 1.118)  Data  0.045 ( 0.043)  Loss 2.0261e+00 (2.0790e+00)",
         clues=("Epoch: [", "Epoch:[", "Train: ["),
         lines=(
-            rf"(?i:(?<![a-z])(?<!val )(?<!valid )(?<!validation )(?<!test )(?:epoch|train)): ?{_EPOCH} ?{_BATCH}\]"
-            r"(?!\s+eta: .* data: )(?=.*(?i:loss)\w{0,20}:? +[^\s(]{1,30} ?\()",
+            rf"(?:Epoch|Train): ?{_EPOCH} ?{_BATCH}\]"
+            r"(?!\s+eta: .* data: )(?=.*\()(?=.*[Ll]oss\w{0,20}:? +[^\s(]{1,30} ?\()",
         ),
         keys=_METERS,
         counts_from=None,
@@ -164,7 +164,7 @@ ROWS = {
     ),
     "keras": Dialect(
         "Epoch 1/10, and then 1875/1875 [==========] - 7s 4ms/step - loss: 0.4830",
-        clues=(" loss: ", "Epoch ", "Train on "),
+        clues=("val_loss: ", "Epoch ", "Train on "),
         lines=(
             rf"(?:^|[\]:] )Epoch (?P<epoch>{_N})/(?P<epochs>{_N})(?=\s*$|=|\d{{4}}-\d\d-|WARNING)",
             rf"(?<![\w/.])(?P<batch>{_N})/(?P<length>{_N}) (?:\[[=>.]{{10,60}}\] -|(?:━){{10,60}}|-)"
@@ -188,7 +188,7 @@ ROWS = {
     ),
     "nanogpt": Dialect(
         "iter 10: loss 4.6810, time 52.57ms, mfu 7.09%",
-        clues=(": loss ", "| dt: "),
+        clues=(", time ", "| dt: "),
         lines=(
             rf"\biter {_STEP}(?:/{_N})?:(?= loss .*, time [\d.]{{1,20}} ?m?s\b)",
             rf"\bstep +{_STEP} \|(?= loss: .*\| dt: [\d.]{{1,20}} ?ms)",

@@ -35,6 +35,7 @@ class LogParser:
         self._options = replace(options or ReadOptions(), is_named=self._choice != ReaderChoice())
         self._lines, self._line, self._excerpt = Lines(), 0, Excerpt()
         self._launch: Launch | None = None
+        self._has_had_steps = False
         self._finder = FigureFinder(self._options.gated)
         self._figures: dict[str, tuple[float, float | None]] = {}
         """The last value of each evaluation figure, with the number of the line after it."""
@@ -108,7 +109,8 @@ class LogParser:
     def _read_lines(self, data: bytes) -> None:
         if not data:
             return
-        self._excerpt.add(data)
+        if not self._launch:
+            self._excerpt.add(data)
         block, followers = Block(data), self._followers.values()
         interested = [follower for follower in followers if follower.wants(block)]
         kinds = possible_kinds(block)
@@ -118,12 +120,20 @@ class LogParser:
             return
         text, start = data.decode(errors="replace"), 0
         events = [(end, partial(self._announce, kind, value)) for end, kind, value in announcements(text, kinds)]
-        events += [(figure.end, partial(self._note_figure, figure)) for figure in self._finder.figures(text, clues)]
+        figures, first_line = self._finder.figures(text, clues), self._line
+        # Splitting the text at each figure is slow, and needed only where it matters how far the steps are by then.
+        if self._options.stop_after or not self._has_had_steps:
+            events += [(figure.end, partial(self._note_figure_in_order, figure)) for figure in figures]
+            figures = []
         for end, event in sorted(events, key=itemgetter(0)):
             self._feed_followers(text[start:end], interested)
             start = end
             event()
         self._feed_followers(text[start:], interested)
+        start = 0
+        for figure in figures:
+            first_line, start = first_line + text.count("\n", start, figure.end), figure.end
+            self._note_figure(figure, first_line)
 
     def _feed_followers(self, text: str, followers: list[Follower]) -> None:
         for follower in followers if text else ():
@@ -134,15 +144,16 @@ class LogParser:
         for follower in self._followers.values():
             follower.note_announcement(kind, value)
 
-    def _note_figure(self, figure: Figure) -> None:
-        if self._options.stop_after:
+    def _note_figure_in_order(self, figure: Figure) -> None:
+        if self._options.stop_after or not self._has_had_steps:
             self._choose()
-            if comes_after_the_stop(self.readings.last_step, self.readings.total, self._options):
-                return
-        # A resumed run may evaluate before its first step. Only what an earlier launch has printed is out of date.
-        is_early = not figure.may_be_a_setting and not any(follower.launch for follower in self._followers.values())
+        if not comes_after_the_stop(self.readings.last_step, self.readings.total, self._options):
+            # A resumed run may evaluate before its first step. Only what an earlier launch printed is out of date.
+            self._note_figure(figure, self._line if self._has_had_steps or figure.may_be_a_setting else math.inf)
+
+    def _note_figure(self, figure: Figure, line: float) -> None:
         if figure.name in self._figures or len(self._figures) < _MOST_FIGURES:
-            self._figures[figure.name] = math.inf if is_early else self._line, figure.value
+            self._figures[figure.name] = line, figure.value
 
     def _choose(self) -> None:
         """Take the readings of the launch that is most likely the training."""
@@ -153,7 +164,7 @@ class LogParser:
             if self._launch.readings is not self.readings:
                 self._launch.readings.rewinds = rewinds
             self.readings = self._launch.readings
-            self.readings.reader = name
+            self.readings.reader, self._has_had_steps = name, True
         elif self.reader:
             self._launch, self.readings = None, Readings(rewinds=rewinds)
         for follower in self._followers.values():
