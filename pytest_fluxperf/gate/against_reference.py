@@ -7,7 +7,7 @@ from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.porting import Losses, compare_losses, percent
+from pytest_fluxperf.gate.porting import Losses, compare_losses, percent, stops_short
 from pytest_fluxperf.gate.verdict import Check, Verdict
 from pytest_fluxperf.metrics.readings import Series
 
@@ -44,6 +44,9 @@ def _losses(run: MeasuredRun, rule: Reference, figures: Figures) -> Verdict:
     if not measurement.reached(end := comparison.reference.steps[-1] - max(comparison.shift, 0)):
         headline = f"ends at step {measurement.last_step}, and its reference on {rule.platform} at step {end}"
         return _fault(headline, "Train both for as long, and record the reference again.")
+    if stops_short(comparison.measured, end):
+        headline = f"has no loss after step {comparison.measured.steps[-1]}, and its reference has one at step {end}"
+        return _fault(headline, "Let it report its loss to the end.")
     checks = comparison.checks(rule.first_loss, rule.mean_loss)
     named = (replace(c, headline=c.headline.replace("the reference's", f"that on {rule.platform}")) for c in checks)
     return Verdict(checks=tuple(named), warnings=tuple(comparison.warnings(rule.mean_loss)))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_fluxperf.gate.baselines.model import Figures
@@ -139,7 +140,15 @@ def compare_losses(reference: Losses, measured: Losses) -> LossComparison:
     return LossComparison(reference.series, ours, points, shift)
 
 
+def stops_short(losses: Series, last_step: int) -> bool:
+    """Return whether the losses end well before `last_step`: by a tenth of the run, and by twice their widest gap."""
+    widest = max(after - before for before, after in pairwise((0, *losses.steps)))
+    return last_step - losses.steps[-1] > max(2 * widest, last_step / 10)
+
+
 def percent(share: float) -> str:
+    if not math.isfinite(share):
+        return "not finite"
     return f"{share * 100:.3g}%" if share < 9.99 else f"{share:.0%}"
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from kit.project import REPOSITORY
 from pytest_fluxperf.cli import main
+from pytest_fluxperf.explain.model import Event, Fingerprint, Step, Trace
+from pytest_fluxperf.explain.trace import write_trace
 
 FALLING = [1 + 2 / (1 + step / 10) for step in range(1, 51)]
 CRASH = 'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\nRuntimeError: ACL stream failed\n'
@@ -76,6 +78,46 @@ def test_run_that_broke_does_not_pass_on_the_steps_that_agree(tmp_path, diff, lo
 def test_runs_with_no_loss_in_common_do_not_pass(tmp_path, diff, b):
     printed = diff(steps_file(tmp_path / "a", FALLING), steps_file(tmp_path / "b", **b), "--html", tmp_path / "d.html")
     assert (printed["passed"], printed["mean_loss_error"], printed["speed_ratio"]) == (False, None, 1)
+
+
+def test_run_whose_loss_stops_does_not_pass(tmp_path, diff):
+    printed = diff(steps_file(tmp_path / "a", FALLING), steps_file(tmp_path / "b", FALLING[:20] + [None] * 30))
+    assert printed["failures"] == ["B goes on to step 50, and has no loss after step 20"]
+
+
+def test_golden_values_of_two_clusters_agree_and_those_of_two_models_do_not(real_data, diff):
+    (first, second), (other, _) = (sorted(real_data.glob(f"series/{group}_*.json")) for group in ("g16", "g17"))
+    assert (diff(first, second)["passed"], diff(first, other)["passed"]) == (True, False)
+
+
+def trace(path, rate=0.1):
+    def step(number):
+        loss = Event("loss", None, "", 0, 0.0, (Fingerprint("float32", 1, *[2 / number] * 3),))
+        return Step(rank=0, number=number, settings={"AdamW:lr": rate}, events=(loss,))
+
+    write_trace(path, Trace(platform="cpu", precision="fp32", steps=(step(1), step(2))))
+    return path
+
+
+def test_traces_are_compared_by_all_their_numbers(tmp_path, diff):
+    a = trace(tmp_path / "a.json")
+    same = diff(a, a)
+    assert (same["passed"], same["steps_compared"], same["explanation"]["loss"]) == (True, 2, None)
+    other = diff(a, trace(tmp_path / "b.json", rate=0.2), "--html", tmp_path / "page.html")
+    assert (other["passed"], other["mean_loss_error"], other["explanation"]["loss"]["stage"]) == (False, 0, "settings")
+    assert "Where the numbers go wrong" in (tmp_path / "page.html").read_text()
+    with_a_log = diff(steps_file(tmp_path / "log", [2, 1, 0.5]), a)
+    assert (with_a_log["passed"], "explanation" in with_a_log) == (True, False)
+
+
+def test_damaged_trace_in_a_result_leaves_the_verdict(project, diff):
+    project.case()
+    project.record()
+    path = trace(project.output / "net_bs1_fp32_1p/trace.json")
+    assert "explanation" in diff(project.output, project.output)
+    path.write_text("{")
+    printed = diff(project.baselines[0], project.output)
+    assert (printed["passed"], "is damaged" in printed["warnings"][0]) == (True, True)
 
 
 def test_shorter_run_and_late_divergence_pass_with_a_warning(tmp_path, diff):

@@ -62,6 +62,20 @@ def test_reference_that_does_not_overlap_is_never_green(project, gpu, keys, head
     assert project.result["failures"] == ["reference"]
 
 
+def test_speed_below_the_share_fails_once_it_is_confirmed(project):
+    port(project, own={"SECONDS": 0.6}, reference={"platform": GPU, "throughput": "82%"})
+    assert project.run(SECONDS=0.6).ret == 0
+    assert (project.run(SECONDS="0.62 if run == 1 else 0.6").ret, project.starts) == (0, 3)
+    project.run(SECONDS=0.62).stdout.fnmatch_lines([f"*has less than 82% of its speed on {GPU}*"])
+    assert (project.result["failures"], project.starts) == (["reference"], 2)
+
+
+def test_run_whose_loss_stops_is_never_green(project):
+    silent = {"LOSS": "usual if step < 20 else None"}
+    port(project, own=silent, tolerance={"loss": "off"})
+    project.run(**silent).stdout.fnmatch_lines(["*has no loss after step 19, and its reference has one at step 50*"])
+
+
 def test_missing_damaged_or_stale_reference_is_never_green(project):
     port(project)
     path = project.path / f"baselines/{GPU}/net_bs1_fp32_1p.yaml"

@@ -14,13 +14,14 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.explain.trace import LARGEST_BYTES, TRACE_FILE, Trace, beside, read_trace
 from pytest_fluxperf.gate.baselines.file import read_baseline
 from pytest_fluxperf.gate.baselines.model import Figures
-from pytest_fluxperf.gate.porting import Losses
+from pytest_fluxperf.gate.porting import Losses, stops_short
+from pytest_fluxperf.gate.recording.golden import is_golden, read_golden
 from pytest_fluxperf.gate.recording.traces import stored_trace
 from pytest_fluxperf.launch.command import LOG, STEPS
-from pytest_fluxperf.metrics.measurement import measure
+from pytest_fluxperf.metrics.measurement import Measurement, measure
 from pytest_fluxperf.metrics.readings import Series
-from pytest_fluxperf.metrics.sources.saved import read_saved
-from pytest_fluxperf.report.files import RESULT, RESULTS, _read, _result
+from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
+from pytest_fluxperf.report.files import RESULT, RESULTS, read_result
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.text import main_attempt
 from pytest_fluxperf.wording import first_few
@@ -50,7 +51,7 @@ def read_stored_run(path: Path, choice: ReaderChoice) -> StoredRun:
     if path.name in (RESULT, RESULTS) and path.is_file():
         path = path.parent
     if path.is_dir() and (folder := _case_folder(path)):
-        run = _from_result(folder, _result(folder / RESULT, _read(folder / RESULT)))
+        run = _from_result(folder, read_result(folder / RESULT))
         return _with_trace(run, lambda: read_trace(folder / TRACE_FILE), folder / TRACE_FILE)
     if path.suffix.lower() in (".yaml", ".yml") and (baseline := read_baseline(path)):
         run = _from_figures(shown(path), "a baseline", baseline, baseline.settings)
@@ -99,11 +100,11 @@ def _case_folder(folder: Path) -> Path | None:
 
 
 def _from_log(path: Path, choice: ReaderChoice, last_step: int | None = None) -> StoredRun:
-    saved = read_saved(path, choice)
+    is_json = path.suffix == ".json" and choice == ReaderChoice()
+    saved = Saved("golden values", read_golden(path)) if is_json and is_golden(path) else read_saved(path, choice)
     measurement = measure(saved.readings, Measure(), 1, last_step)
     speed, total, bad = measurement.speed, measurement.total, measurement.non_finite_loss
     is_short = total and not measurement.reached(total)
-    crash = saved.crash and saved.crash.headline.removeprefix("exited with 0, but ")
     return StoredRun(
         name=shown(path),
         kind=f"read by '{saved.reader}'",
@@ -111,12 +112,21 @@ def _from_log(path: Path, choice: ReaderChoice, last_step: int | None = None) ->
         step_seconds=speed.step_seconds if speed else None,
         samples_per_step=speed.throughput * speed.step_seconds if speed and "samples" in measurement.series else None,
         non_finite=f"has a loss of {bad[1]} at step {bad[0]}" if bad else None,
-        broken=f"ends in a crash: {crash}"
-        if crash
-        else next((f"cannot be read whole: {p}" for p in measurement.problems), None),
+        broken=_how_it_broke(saved, measurement),
         unfinished=f"stops at step {measurement.last_step} of {total}" if is_short else None,
         warnings=tuple(measurement.warnings),
     )
+
+
+def _how_it_broke(saved: Saved, measurement: Measurement) -> str | None:
+    if saved.crash:
+        return f"ends in a crash: {saved.crash.headline.removeprefix('exited with 0, but ')}"
+    if measurement.problems:
+        return f"cannot be read whole: {measurement.problems[0]}"
+    loss = measurement.series.get("loss")
+    if loss and stops_short(loss, measurement.last_step or 0):
+        return f"goes on to step {measurement.last_step}, and has no loss after step {loss.steps[-1]}"
+    return None
 
 
 def _from_figures(name: str, kind: str, figures: Figures, settings: dict[str, Any]) -> StoredRun:
