@@ -93,7 +93,7 @@ def test_golden_values_of_two_clusters_agree_and_those_of_two_models_do_not(real
 def trace(path, rate=0.1):
     def step(number):
         loss = Event("loss", None, "", 0, 0.0, (Fingerprint("float32", 1, *[2 / number] * 3),))
-        return Step(rank=0, number=number, settings={"AdamW:lr": rate}, events=(loss,))
+        return Step(rank=0, number=number, settings={"optimizer: lr": rate}, events=(loss,))
 
     write_trace(path, Trace(platform="cpu", precision="fp32", steps=(step(1), step(2))))
     return path

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kit.project import REPOSITORY
 from pytest_fluxperf.cli import main
 from scripts.zoo import LOOP_OF_RANKS, ONE_TRAINER, case_of, convert, model, script
 
@@ -160,3 +161,12 @@ def test_file_that_is_no_script_is_named_and_the_others_are_converted(project, c
     assert main(["init", "--scripts", "models/**/train_*.sh"]) == 1
     assert "train_binary.sh is not a shell script" in capsys.readouterr().err
     assert len(list(project.path.glob("cases/*"))) == 1
+
+
+def test_example_of_the_docs(project):
+    trainer = "import torch\nargs.batch_size = int(args.batch_size / ngpus_per_node)\n"
+    model(project, script(network="ResNet50", batch=4096), "models/resnet50", trainer=trainer)
+    convert(project)
+    page = (REPOSITORY / "docs/from-shell-script.md").read_text(encoding="utf-8")
+    shown = page.partition("<!-- case -->\n```yaml\n")[2].partition("```")[0]
+    assert (project.path / "cases/ResNet50_bs512_fp16_8p.yaml").read_text() == shown
