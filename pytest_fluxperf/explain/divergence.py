@@ -155,16 +155,17 @@ class _Walk:
 
     def _take_step(self, step: int, pairs: Sequence[Pair]) -> None:
         by_event = {id(pair.before): pair for pair in pairs}
-        points, harmless = [], list[tuple[Pair, Pair]]()
+        points, harmless = list[Point](), list[tuple[Pair, Pair]]()
         level_in_step, steepest = 0.0, (0.0, pairs[0])
         for pair in pairs:
-            limit = self._limit(pair, level_in_step)
+            limit, count = self._limit(pair, level_in_step), len(points)
             if pair.before.kind != "enter" or pair.distance > limit:
                 points.append(Point(name=_title(pair), distance=pair.distance, limit=limit))
             if not pair.distance or self.found:
                 continue
             if pair.distance > _LEAST_HARMLESS and (witness := self._witness(pair, by_event, pairs)):
                 harmless.append((pair, witness))
+                del points[count:]
                 continue
             steepest = max(steepest, (pair.distance / max(self.level, self._rounding / 16), pair), key=lambda x: x[0])
             if pair.distance > limit:

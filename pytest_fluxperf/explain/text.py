@@ -22,10 +22,22 @@ def lines_of(explanation: Explanation, before: str = "before", after: str = "now
     if explanation.speed:
         lines += _table(explanation, before, after)
     if explanation.slower_host:
-        lines.append(f"The host is slower throughout: {explanation.slower_host}.")
+        lines.append(_host_sentence(explanation))
     elif explanation.split and not explanation.speed:
         lines.append("No operator has grown by more than the noise in the traced steps.")
     return [*lines, *explanation.notes]
+
+
+def cause_of(explanation: Explanation) -> str:
+    """Return the main finding as one sentence, or nothing if there is none."""
+    if explanation.loss:
+        return sentence_of(explanation.loss)
+    if explanation.speed:
+        first = explanation.speed[0]
+        what = f"{first.name} {place_of(first)}".strip()
+        before, after = milliseconds(first.seconds_before), milliseconds(first.seconds_after)
+        return f"Where the time went: {what}, from {before} to {after} a step."
+    return _host_sentence(explanation) if explanation.slower_host else ""
 
 
 def sentence_of(divergence: Divergence) -> str:
@@ -45,6 +57,10 @@ def place_of(growth: Growth) -> str:
 
 def milliseconds(seconds: float) -> str:
     return f"{1000 * seconds:.{2 if 0 < seconds < 0.001 else 1}f} ms"
+
+
+def _host_sentence(explanation: Explanation) -> str:
+    return f"The host is slower throughout: {explanation.slower_host}."
 
 
 def _table(explanation: Explanation, before: str, after: str) -> list[str]:

@@ -91,7 +91,8 @@ class CaseItem(pytest.Item):
         return result.outcome, excuse(result) if result.outcome == "xfailed" else result.headline
 
     def run(self) -> Result:
-        return (self.tester.paired or self.tester.gate).run(self.case, self.subject)
+        result = (self.tester.paired or self.tester.gate).run(self.case, self.subject)
+        return self.tester.explainer.with_trace(self.case, result) if self.tester.explainer else result
 
     def _bisect_command(self, result: Result) -> str:
         """Return the command that finds the cause of the failure, or nothing if a bisection cannot."""

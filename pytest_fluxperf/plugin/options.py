@@ -27,6 +27,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--fluxperf-resolve": {"metavar": "P", "help": "the smallest slowdown that a comparison must find (default: 2%%)"},
     "--fluxperf-budget": {"metavar": "N|TIME", "help": "the most rounds, or time, for one comparison (default: 20)"},
+    "--fluxperf-explain": {
+        "action": "store_true",
+        "help": "trace each case that fails, and say why; with an update, store a trace beside each baseline",
+    },
     "--fluxperf-confirm": {"metavar": "N", "type": int, "help": "further runs to confirm a speed failure (default: 2)"},
     "--fluxperf-no-early-stop": {"action": "store_true", "help": "let a diverged run finish"},
     "--fluxperf-keep": {"action": "store_true", "help": "keep the weights that passing cases wrote"},

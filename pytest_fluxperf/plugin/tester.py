@@ -10,6 +10,7 @@ from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver
 from pytest_fluxperf.plugin.settings.setup import Setup
+from pytest_fluxperf.runner.explaining import Explainer
 from pytest_fluxperf.runner.gated import Gate
 from pytest_fluxperf.runner.paired import PairedGate
 
@@ -19,6 +20,7 @@ class Tester:
         self._config, self.setup, self.exchange, self.observer = config, setup, exchange, observer
         self.gate = Gate(setup.executor, setup.options, observer)
         self.paired = PairedGate(self.gate, setup.against) if setup.against and setup.trains else None
+        self.explainer = Explainer(self.gate, setup.against) if setup.explains else None
         self._files: dict[Path, list[Case]] = {}
         self._by_id: dict[str, Case] = {}
         self._marks: set[str] = set()

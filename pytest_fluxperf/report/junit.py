@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.explain.text import cause_of
 from pytest_fluxperf.report import overview
 from pytest_fluxperf.report.overview import clipped, period
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
@@ -36,6 +37,8 @@ def properties(result: Result) -> list[tuple[str, str]]:
     }
     if result.comparison:
         values |= {f"comparison_{name}": getattr(result.comparison, name) for name in _OF_A_COMPARISON}
+    if result.explanation:
+        values["explanation"] = cause_of(result.explanation)
     for check in sorted(result.checks, key=lambda check: check.passed)[:_MOST_OTHER_METRICS]:
         values.setdefault(check.metric, check.measured)
         values[f"{check.metric}_baseline"] = check.baseline

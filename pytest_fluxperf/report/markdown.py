@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pytest_fluxperf.explain.text import cause_of
 from pytest_fluxperf.report import overview, scaling, terminal
 from pytest_fluxperf.report.history.findings import failing_text, shift_lines
 from pytest_fluxperf.report.history.trends import Trend
@@ -55,7 +56,8 @@ def _comparison_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
 def _failure(result: Result, output: Path, trend: Trend | None) -> str:
     text = clipped(explain(result, output).partition("\n\n")[2], 2500)
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    lines = [f"**{_escaped(first_line(result))}**", _escaped(failing_text(trend))]
+    cause = cause_of(result.explanation) if result.explanation else ""
+    lines = [f"**{_escaped(first_line(result))}**", _escaped(cause), _escaped(failing_text(trend))]
     details = f"<details><summary>details</summary>\n\n{fence}text\n{text}\n{fence}\n\n</details>" if text else ""
     return "\n\n".join(filter(None, [*lines, details])) + "\n"
 

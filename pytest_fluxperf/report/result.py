@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from pytest_fluxperf.cases.values import Accelerator, Direction
 from pytest_fluxperf.errors import Failure
+from pytest_fluxperf.explain.explanation import Explanation
 from pytest_fluxperf.gate.attempts import Purpose
 from pytest_fluxperf.gate.recording.candidate import Candidate
 from pytest_fluxperf.gate.verdict import Check
@@ -159,6 +160,8 @@ class Result(Subject):
     """How many items got each item status."""
     comparison: Comparison | None = None
     """How it compares with another variant. With this, `checks` have that variant's figures as their baseline."""
+    explanation: Explanation | None = None
+    """Why it failed, if `--fluxperf-explain` has traced it."""
     deleted_weights: list[str] = Field(default_factory=list)
     """The files of weights that were deleted from its folder, since it passed."""
     finished: float | None = None

@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import indent
 
 from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.explain.text import lines_of
 from pytest_fluxperf.gate.verdict import Check
 from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.wording import change, duration, number, size, table
@@ -75,11 +76,16 @@ def explain(result: Result, output: Path, record_command: str = "", bisect_comma
     details = [*result.details, *(check.detail for check in result.checks if check.detail and not check.passed)]
     blocks = [
         "\n".join(check_table(result)),
+        "\n".join(explanation_lines(result)),
         *details[:_MOST_ROWS],
         "\n".join(_attempt_lines(result)),
         "\n".join(_next_steps(result, output, record_command, bisect_command)),
     ]
     return "\n\n".join([first_line(result), *(indent(block, "  ") for block in blocks if block)])
+
+
+def explanation_lines(result: Result) -> list[str]:
+    return lines_of(result.explanation, result.compared_with) if result.explanation else []
 
 
 def can_be_accepted(result: Result) -> bool:
@@ -138,6 +144,8 @@ def _next_steps(result: Result, output: Path, record_command: str, bisect_comman
         for name, file in (("log", "train.log"), *further, ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
             if (folder / file).exists():
                 yield f"{name + ':':<7} {shown(folder / file)}"
+    if result.explanation and result.explanation.folder:
+        yield f"trace:  {shown(output / result.explanation.folder)}"
     if can_be_accepted(result):
         yield f"accept: {accept_command(result, output)}"
     # A run that was stopped early cannot be accepted.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gzip
 import json
+import os
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -30,7 +32,7 @@ class TorchProfiler:
     def __init__(self, torch: Any, stem: str, device: str) -> None:
         kinds = torch.profiler.ProfilerActivity
         activities = [kinds.CPU, kinds.CUDA] if device == "cuda" else [kinds.CPU]
-        self._path, self._profiler = f"{stem}.json.gz", torch.profiler.profile(activities=activities)
+        self._path, self._profiler = f"{stem}.json", torch.profiler.profile(activities=activities)
         self._marker = marker_class(torch)
         self._profiler.start()
 
@@ -42,8 +44,12 @@ class TorchProfiler:
 
     def spans(self) -> list[Span]:
         self._profiler.export_chrome_trace(self._path)
-        with gzip.open(self._path, "rt", errors="replace") as file:
+        with open(self._path, errors="replace") as file:
             events = read_events(file)
+        # The profiler could compress the file too, but at a level that takes longer than all the rest.
+        with open(self._path, "rb") as plain, gzip.open(f"{self._path}.gz", "wb", compresslevel=1) as packed:
+            shutil.copyfileobj(plain, packed)
+        os.unlink(self._path)
         kernels: Counter[int] = Counter()
         for event in events:
             if event.category in ("kernel", "gpu_memcpy", "gpu_memset"):

@@ -25,6 +25,9 @@ from .timing import Timing
 if TYPE_CHECKING:
     from ..hooks import Hook
 
+# The profiler writes 40 MB for each step of FLUX, which has 14,000 events.
+_EVENTS_OF_A_DEEP_MODEL, _TIME_STEPS_OF_A_DEEP_MODEL = 5000, 6
+
 
 class Plan(NamedTuple):
     folder: str
@@ -140,6 +143,8 @@ class Tracer:
         if step == 1:
             self._rank = self._access.rank()
             self._settings.update(self._observer.flags)
+            if len(self._numbers.events) > _EVENTS_OF_A_DEEP_MODEL:
+                plan = self._plan = plan._replace(time_steps=min(plan.time_steps, _TIME_STEPS_OF_A_DEEP_MODEL))
         if step <= plan.number_steps + 1 + plan.time_steps:
             self._write(step=step, settings=self._settings, events=self._numbers.events)
         self._settings = {}

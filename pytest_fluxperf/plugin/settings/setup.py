@@ -29,6 +29,7 @@ class Setup:
     options: Options
     against: Against | None
     """What the cases are compared with, in place of their baselines."""
+    explains: bool
     dry_run: bool
     trains: bool
     """Whether cases are trained. They are not in a listing, in a dry run or with --fluxperf-prepare-only."""
@@ -68,6 +69,7 @@ def setup_of(config: pytest.Config) -> Setup:
             prepare_only=prepare_only,
         ),
         against=against_of(config, cases, loader),
+        explains=bool(options.value(config, "--fluxperf-explain")),
         dry_run=dry_run,
         trains=not (dry_run or prepare_only or _only_lists(config)),
         summary_dir=options.ini_path(config, "fluxperf_summary_dir"),

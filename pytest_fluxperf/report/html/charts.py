@@ -4,11 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pytest_fluxperf.explain.explanation import Explanation
 from pytest_fluxperf.report.history.trends import Trend
 from pytest_fluxperf.report.html.rendering import anchor
 from pytest_fluxperf.report.overview import date_and_time
 from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.report.text import label
+
+_MOST_BARS = 8
 
 
 class Chart(NamedTuple):
@@ -39,6 +42,17 @@ def charts_of(result: Result, trend: Trend | None) -> Iterator[Chart]:
         for metric in [metric for metric in trend.metrics if metric in shifted] or list(trend.metrics)[:1]:
             caption = f"{label(metric, result.unit)} over the last {len(trend.times)} runs"
             yield _chart("trend", caption, _trend(result, trend, metric))
+
+
+def explanation_charts(explanation: Explanation, before: str, after: str = "this run") -> Iterator[Chart]:
+    """Yield the charts of what has grown, of the phases of a step, and of the distances between the tensors."""
+    grown = {one.name: (one.seconds_before, one.seconds_after) for one in explanation.speed[:_MOST_BARS]}
+    for caption, seconds in (("what has grown", grown), ("the phases of a traced step", explanation.split)):
+        if bars := [(name, 1000 * old, 1000 * new) for name, (old, new) in seconds.items() if old or new]:
+            yield _chart("bars", caption, {"bars": _columns(bars), "names": (before, after)})
+    if any(point.distance for point in explanation.distances):
+        points = _columns([(point.name, point.distance, point.limit) for point in explanation.distances])
+        yield _chart("distances", f"each tensor's distance from {before}, in the order of the training", points)
 
 
 def device_chart(result: Result) -> Chart | None:

@@ -102,6 +102,37 @@ function rounds({ verdict, change, low, high, resolve, changes }) {
   return [traces, { xaxis, yaxis: axis({ ticksuffix: "%", hoverformat: "+.2f" }) }];
 }
 
+function bars({ bars: [names, before, after], names: [other, own] }) {
+  const side = (name, x, color) => ({ type: "bar", orientation: "h", name: plain(name), x, y: names.map(plain), marker: { color } });
+  const xaxis = axis({ title: titled("milliseconds a step"), hoverformat: ".3~g" });
+  const yaxis = axis({ type: "category", autorange: "reversed", showgrid: false, ticksuffix: " " });
+  return [[side(other, before, colour("quiet")), side(own, after, colour("run"))], { xaxis, yaxis, hovermode: "y unified" }];
+}
+
+function distances([names, values, limits]) {
+  const x = names.map((_, at) => at + 1);
+  // Equal tensors have no place on a logarithmic axis, so they lie on a line of their own below the rest.
+  const y = values.map((value) => Math.max(value, 1e-9));
+  const first = values.findIndex((value, at) => value > limits[at]);
+  const hover = { text: names.map((name, at) => `${plain(name)}<br>${values[at] ? values[at].toPrecision(2) : "equal"}`), hoverinfo: "text" };
+  const colours = values.map((value, at) => colour(value > limits[at] ? "failed" : "run"));
+  const traces = [
+    line("limit for rounding", x, limits, { color: colour("quiet"), dash: "dash", width: 1, shape: "hvh" }, { hoverinfo: "skip" }),
+    dots("distance", x, y, { color: colours, size: 5 }, { ...hover, showlegend: false }),
+  ];
+  const ticks = { tickvals: [1e-9, 1e-6, 1e-4, 1e-2, 1], ticktext: ["equal", "1e-6", "1e-4", "1%", "100%"] };
+  const layout = { xaxis: axis({ showticklabels: false, showgrid: false }), yaxis: axis({ type: "log", range: [-9.5, 1.5], ...ticks }), hovermode: "closest" };
+  if (first >= 0) {
+    const late = first > x.length / 2;
+    layout.shapes = [upright(x[first], colour("failed"))];
+    layout.annotations = [{
+      text: plain(names[first]), x: x[first], yref: "paper", y: 1, showarrow: false, bgcolor: colour("paper"),
+      xanchor: late ? "right" : "left", xshift: late ? -3 : 3, yanchor: "top", font: { color: colour("failed") },
+    }];
+  }
+  return [traces, layout];
+}
+
 const DEVICE_COLOURS = ["#3b82f6", "#10a37f", "#8b5cf6", "#0ea5c6", "#d16ba5", "#7f9c2a", "#a47551", "#7c8796"];
 
 function devices(all) {
@@ -190,7 +221,7 @@ function timeline({ lanes, bars }) {
 }
 
 async function draw(element) {
-  const [traces, layout] = { curve, steps, rounds, devices, trend, timeline }[element.dataset.kind](JSON.parse(element.dataset.values));
+  const [traces, layout] = { curve, steps, rounds, bars, distances, devices, trend, timeline }[element.dataset.kind](JSON.parse(element.dataset.values));
   const common = {
     height: 270, margin: { l: 44, r: 10, t: 26, b: 34 }, paper_bgcolor: colour("paper"), plot_bgcolor: colour("paper"),
     font: { color: colour("quiet"), size: 11, family: getComputedStyle(document.body).fontFamily },

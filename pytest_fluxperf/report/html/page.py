@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fluxperf.explain.text import cause_of
 from pytest_fluxperf.launch.command import LOG
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.report import overview, scaling
 from pytest_fluxperf.report.history.findings import failing_text, recent_shifts
 from pytest_fluxperf.report.history.trends import Trend
-from pytest_fluxperf.report.html.charts import charts_of, device_chart, timeline
+from pytest_fluxperf.report.html.charts import charts_of, device_chart, explanation_charts, timeline
 from pytest_fluxperf.report.html.library import Library
 from pytest_fluxperf.report.html.rendering import render
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
@@ -62,6 +63,7 @@ def page_text(output: Path, results: Sequence[Result], trends: Mapping[str, Tren
         result_row=result_row,
         charts_of=charts_of,
         device_chart=device_chart,
+        explanation_charts=explanation_charts,
         since_the_baseline=_since_the_baseline,
         log_of=lambda result: _log_of(result, output),
     )
@@ -82,6 +84,7 @@ def _failure_columns(failed: Sequence[Result], trends: Mapping[str, Trend]) -> d
     """Return the cells of the table of failures by column, without the columns that would be empty."""
     columns = {
         "what broke": [overview.clipped(first_line(r).removeprefix(r.id).partition(": ")[2], 400) for r in failed],
+        "why": [cause_of(result.explanation) if result.explanation else "" for result in failed],
         "since when": [failing_text(trends.get(result.id)) for result in failed],
         "changed since the baseline": [_since_the_baseline(result) for result in failed],
     }

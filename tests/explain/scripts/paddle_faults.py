@@ -1,5 +1,7 @@
 """Small Paddle trainings, into which faults can be planted by name."""
 
+import os
+import sys
 import time
 
 import numpy
@@ -8,7 +10,7 @@ from forking import run_all
 from paddle import nn
 from paddle.nn import functional
 
-FAULTS = set()
+FAULTS, STATE = set(), {"step": 0}
 
 
 class Halved(paddle.autograd.PyLayer):
@@ -27,7 +29,7 @@ class Activation(nn.Layer):
         self.faults = faults
 
     def forward(self, value):
-        if "nan" in self.faults:
+        if "nan" in self.faults and STATE["step"] == 19:
             value = value.log()
         if "sort" in self.faults:
             paddle.arange(40_000.0).sin().sort()
@@ -71,7 +73,7 @@ def plain(*faults):
     net, losses = Net(), []
     optimizer = paddle.optimizer.AdamW(2e-3 if "rate" in FAULTS else 1e-3, parameters=net.parameters())
     model = paddle.jit.to_static(net, full_graph=True, backend=None) if "static" in FAULTS else net
-    for _, (inputs, targets) in zip(range(17), paddle.io.DataLoader(Rows(), batch_size=4), strict=False):
+    for STATE["step"], (inputs, targets) in zip(range(1, 25), paddle.io.DataLoader(Rows(), batch_size=4), strict=False):
         loss = functional.mse_loss(model(inputs), targets)
         loss.backward()
         optimizer.step()
@@ -80,4 +82,5 @@ def plain(*faults):
     return losses
 
 
-run_all({"plain": plain})
+# As a case's command it has no arguments, and takes its faults from a variable.
+run_all({"plain": plain}) if sys.argv[1:] else plain(*os.environ.get("FAULT", "").split())
