@@ -104,7 +104,7 @@ class LossComparison:
     def warnings(self, mean_loss: float) -> Iterator[str]:
         """Yield what the two checks do not show."""
         first, last = self.points[0].step, self.points[-1].step
-        if first > max(self.reference.steps[0], 1):
+        if first > max(min(self.reference.steps[0], self.measured.steps[0] + self.shift), 1):
             yield f"the first step that both have is {first}, so that is taken for the first loss"
         if (end := self.measured.steps[-1] + self.shift) > self.reference.steps[-1] * 1.1:
             yield f"the reference ends at step {self.reference.steps[-1]}, so the steps up to {end} are not compared"

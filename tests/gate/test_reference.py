@@ -1,6 +1,10 @@
 """`reference` judges a run by another platform's baseline, beside its own."""
 
+import json
+
 import pytest
+
+from pytest_fluxperf.cli import main
 
 GPU = "gpu-lab"
 ON_THE_GPU = f"--baseline-platform={GPU}"
@@ -113,6 +117,16 @@ def test_shortened_run_is_judged_by_the_first_steps_of_its_reference(project):
     wrong = {"LOSS": "usual * (1.05 if step > 30 else 1)"}
     port(project, own=wrong)
     assert [project.run("--fluxperf-set", f"stop_after={last}", **wrong).ret for last in (20, 45)] == [0, 1]
+
+
+def test_long_log_of_another_platform_is_imported_as_the_reference(project):
+    project.case(reference="nvidia-h100", steps=1000, accelerator="cpu")
+    steps = ({"step": step, "loss": 1 + 2 / (1 + step / 10), "seconds": 0.25} for step in range(1, 1001))
+    project.write("gpu.jsonl", "".join(f"{json.dumps(step)}\n" for step in steps))
+    assert main(["baselines", "import", "gpu.jsonl", "net_bs1_fp32_1p", "--baseline-platform", "nvidia-h100"]) == 0
+    wrong_start = {"LOSS": "usual * (1.01 if step == 1 else 1)"}
+    project.record(**wrong_start)
+    assert [project.run(**variables).ret for variables in ({}, wrong_start)] == [0, 1]
 
 
 def test_platform_that_is_a_path_is_refused(project):
