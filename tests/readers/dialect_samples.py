@@ -47,11 +47,9 @@ LINES = {
         "timing_s/gen:2.0 - timing_s/step:4.0"
     ),
     "deepspeed": lambda epoch, index, step, loss: (
-        f"[{stamp(0)}] [INFO] [Rank 0] DeepSpeed info: version=0.16.0\n"
-        * (step == 1)
-        + f"Epoch {epoch}, Rank: 0, Loss: {loss}\nEpoch {epoch}, Rank: 1, Loss: 7.0\n"
         f"[{stamp(step)}] [INFO] epoch=0/micro_step={2 * step}/global_step={step}, RunningAvgSamplesPerSec=0.5, "
-        "CurrSamplesPerSec=0.5, MemAllocated=1.0GB, MaxMemAllocated=2.0GB"
+        "CurrSamplesPerSec=0.5, MemAllocated=1.0GB, MaxMemAllocated=2.0GB\n"
+        f"Epoch {epoch}, Rank: 1, Loss: 7.0\nEpoch {epoch}, Rank: 0, Loss: {loss}"
     ),
     "nemo": lambda epoch, index, step, loss: (
         f"Training epoch {epoch}, iteration {index}/19 | lr: 1e-05 | global_batch_size: 8 | global_step: {step - 1} | "

@@ -72,6 +72,8 @@ def test_log_that_starts_in_a_later_epoch_has_the_steps_of_the_whole_run(dialect
         ),
         ("| epoch 001:    7 / 400 loss=1.500, ppl=2.83, wps=8, ups=4, wpb=2, num_updates=7", ("fairseq", 7, 0.25)),
         ("step     7 | loss: 1.500000 | lr 6.0e-04 | norm: 0.9 | dt: 250.00ms | tok/sec: 9.0", ("nanogpt", 7, 0.25)),
+        ("Epoch: [0][10/200]\tLoss 1.5000\t", ("imagenet", 11, None)),
+        ("  Epoch 2/2\n  9/9 [============] - 2s 250ms/step - loss: 1.5 - val_loss: 2.5", ("keras", 18, 0.25)),
         ("step:7 - train/loss:1.5 - train/lr(1e-3):0.01 - train/time(s):0.25", ("verl", 7, 0.25)),
         ("step:7 - actor/pg_loss:1.5 - timing_s/gen:0.2 - timing_s/testing:9 - timing_s/step:9.25", ("verl", 7, 0.25)),
         (
@@ -182,9 +184,11 @@ def test_deepspeed_run_that_was_stopped_keeps_the_loss_of_its_last_step():
     [
         ("Train on 600 samples\n" + log_in("keras"), "counts samples"),
         ("Epoch 1/2\n600/600 [============] - 5s 80us/sample - loss: 0.5\n", "counts samples"),
+        ("Epoch 1/2\n600/600 [============] - 5s 700us/step - loss: 0.5 - acc: 0.5\n", "counts samples"),
+        ("9/9 [============] - 5s 600ms/step - loss: 0.5 - val_loss: 0.5\n" * 2, "no lines such as `Epoch 2/10`"),
         (log_in("keras", steps=range(1, 8)) + log_in("keras", steps=range(12, 15)), "overwritten each other"),
     ],
-    ids=["announced", "unit", "overwritten"],
+    ids=["announced", "unit", "old", "no headings", "overwritten"],
 )
 def test_keras_log_that_cannot_be_read_rightly_is_refused(log, words):
     reading = in_pieces(log.encode(), range(0, len(log), 50))

@@ -51,6 +51,9 @@ _FORMS = (
     _Form("cur metric", r"cur metric,(?P<fields>.*)", "eval_"),
     _Form("' subset |", r"valid on '\w+' subset \|(?P<fields>.*)", "valid_"),
     _Form("result: ", r"(?:Eval result: epoch \d+, metrics|\bresult): \{(?P<fields>[^}]*)", "eval_"),
+    _Form("Metrics: {", r"Metrics: \{(?P<fields>[^}]*)", "eval_"),
+    _Form("{'Accuracy'", r"^\s*\{(?P<fields>'Accuracy': [^}]*)", "eval_"),
+    _Form("{'acc'", r"^\s*\{(?P<fields>'acc': [^}]*)", "eval_"),
     _Form("loss value: ", r"validation loss at (?:(?!test)[^|])*\| lm loss value: (?P<val_loss>\S+)"),
     _Form("Final Train", r"Final Train(?:ing)? Accuracy[\w ]{0,20}?[:=](?P<final_train_accuracy>.*)"),
 )

@@ -91,6 +91,9 @@ def _groups(columns: Sequence[_Column]) -> dict[str, _Column]:
     epoch = epoch or next((one for one in counters if one.index < step.index and one.rising_share == 1), None)
     if epoch and step.rising_share < 1:
         groups["epoch"] = epoch
+        # With the epoch's length, the steps after its last line are counted too.
+        length = next((one for one in columns if one.index == step.index + 2 and one.before.strip() == "/"), None)
+        groups |= {"total": length} if length and length.is_whole and not length.changes else {}
     others = [column for column in columns if column not in groups.values() and not _NOT_TRAINING.search(column.label)]
     times = {column.index: kind for column in others if (kind := _kind_of_time(column))}
     # A time with a label is more often the step's own, and one with only a unit a running mean.
@@ -119,10 +122,8 @@ def _patterns(groups: dict[str, _Column], parts: Sequence[str]) -> Iterator[str]
     """Yield a short pattern that finds each number by its label, and then one that spells out the line."""
     names = {column.index: name for name, column in groups.items()}
     ordered = sorted(groups.values(), key=lambda column: column.index)
-    if all(column.label for column in ordered):
-        labels = [column.before[column.before.rfind(column.label) :] for column in ordered]
-        starts = [(r"\b" if label[0].isascii() else "") + _literal(label) for label in labels]
-        yield ".*?".join(start + _group(names[one.index]) for start, one in zip(starts, ordered, strict=True))
+    if all(column.label or column.index - 2 in names for column in ordered):
+        yield "".join(_lead_in(column) + _group(names[column.index]) for column in ordered).removeprefix(".*?")
     pieces = (
         _literal(part) if index % 2 == 0 else _group(names[index]) if index in names else r"[-+.\w]+"
         for index, part in enumerate(parts[: ordered[-1].index + 1])
@@ -130,8 +131,16 @@ def _patterns(groups: dict[str, _Column], parts: Sequence[str]) -> Iterator[str]
     yield r"^\s*" + "".join(pieces).removeprefix(r"\s*")
 
 
+def _lead_in(column: _Column) -> str:
+    """Return a pattern for all between the group before and this column. One without a label follows it at once."""
+    if not column.label:
+        return _literal(column.before)
+    boundary = r"\b" if column.label[0].isascii() else ""
+    return f".*?{boundary}{_literal(column.before[column.before.rfind(column.label) :])}"
+
+
 def _group(name: str) -> str:
-    return rf"(?P<{name}>\d+)" if name in ("step", "epoch") else rf"(?P<{name}>[-+.\w]+)"
+    return rf"(?P<{name}>\d+)" if name in ("step", "epoch", "total") else rf"(?P<{name}>[-+.\w]+)"
 
 
 def _literal(text: str) -> str:

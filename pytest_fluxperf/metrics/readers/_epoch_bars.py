@@ -16,8 +16,10 @@ _EPOCH_TIME = re.compile(r"(?<![\w:])(\d{1,9})s\b(?!/)")
 _STEP_TIME = re.compile(r"\b(\d{1,9})(s|ms|us)/step")
 _COUNTS_SAMPLES = "this Keras counts samples and not steps; give `fit` a data set or `steps_per_epoch`"
 _OVERWRITTEN = "the frames of Keras's bar have overwritten each other; read the run's own output, or use verbose=2"
+_NO_HEADINGS = "it has the bars of several epochs, but no lines such as `Epoch 2/10`; keep those in the log"
 # A bar whose first counts are all multiples of a number this large counts samples.
 _SMALLEST_BATCH, _FRAMES_TO_DECIDE = 8, 6
+_QUICKEST_MICROSECONDS = 200
 # A clock of whole seconds times at least this long a stretch of steps.
 _SHORTEST_INTERVAL = 10
 
@@ -50,6 +52,8 @@ class KerasReader(DialectReader):
         # With one epoch, `fit` prints no heading, and its bar looks like that of `evaluate`.
         if not (self._has_epochs or self._epoch) and (self.options.is_named or " val_loss: " in rest):
             self._begin(1, 1)
+        elif not self._epoch and " val_loss: " in rest and self.last and self.last.total == length:
+            self.refusal = _NO_HEADINGS
         if not self._epoch or not 0 < count <= length or length != (self._length or length):
             return None
         self._check(count, rest)
@@ -77,7 +81,10 @@ class KerasReader(DialectReader):
         if len(self._counts) < _FRAMES_TO_DECIDE and count != self._length and ("ETA" in rest):
             self._counts.append(count)
         is_in_batches = len(self._counts) == _FRAMES_TO_DECIDE and math.gcd(*self._counts) >= _SMALLEST_BATCH
-        if "s/sample" in rest or (is_in_batches and self._counts[0] == math.gcd(*self._counts)):
+        # Keras 2.2 and older call a sample a step. They also shorten `accuracy`, and no real step is that quick.
+        quick = re.search(r"\b(\d{1,3})us/step", rest)
+        is_a_sample = "s/sample" in rest or (quick and (int(quick[1]) < _QUICKEST_MICROSECONDS or " - acc: " in rest))
+        if is_a_sample or (is_in_batches and self._counts[0] == math.gcd(*self._counts)):
             self.refusal = _COUNTS_SAMPLES
 
     def _seconds(self, rest: str, length: int) -> float | None:

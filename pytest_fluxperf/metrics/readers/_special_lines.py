@@ -124,34 +124,39 @@ class NemoReader(DialectReader):
 
 
 class DeepSpeedReader(DialectReader):
-    """The engine prints no loss. A step gets the last loss that the script itself printed before the engine's line."""
+    """The engine prints no loss. A step gets the first loss that the script itself prints after the engine's line."""
 
     is_last_resort = True
 
     def __init__(self, dialect: Dialect, options: ReadOptions) -> None:
         super().__init__(dialect, options)
-        self._loss: float | None = None
+        self._has_loss = False
+        self._latest: float | None = None
+        """The last loss that the script has printed since the engine's line."""
 
     def read(self, line: str) -> Step | None:
-        step = None
         if any(map(line.__contains__, self.clues)):
-            step, self.reads_every_line = super().read(line), True
-        if step is None:
-            self._look_for_a_loss(line)
-        elif self._loss is not None and "loss" not in step.values:
-            step, self._loss = replace(step, values={**step.values, "loss": self._loss}), None
-        return step
+            before, self.reads_every_line = self.last, True
+            step = super().read(line)
+            if step and not (before and before.number == step.number):
+                self._has_loss, self._latest = "loss" in step.values, None
+            return step
+        if self.last is None or (loss := _loss_in(line)) is None:
+            return None
+        self._latest, is_first = loss, not self._has_loss
+        self._has_loss = True
+        return Step(self.last.number, {"loss": loss}) if is_first or not math.isfinite(loss) else None
 
     def finish(self, cut_short: bool) -> Step | None:
-        # How many more losses a stopped run prints is chance.
-        if self.last is None or self._loss is None or (cut_short and math.isfinite(self._loss)):
+        # The run's last loss goes to its last step. How many more losses a stopped run prints is chance.
+        if self.last is None or self._latest is None or cut_short:
             return None
-        return Step(self.last.number, {"loss": self._loss})
+        return Step(self.last.number, {"loss": self._latest})
 
-    def _look_for_a_loss(self, line: str) -> None:
-        # A bar or a dictionary with a loss has a reader of its own.
-        if "oss" not in line or "%|" in line or "{" in line or not math.isfinite(self._loss or 0):
-            return
-        loss = None if mentions_evaluation(line) else series_of(loose_fields(line)).get("loss")
-        if loss is not None and not (math.isfinite(loss) and _OTHER_RANK.search(line)):
-            self._loss = loss
+
+def _loss_in(line: str) -> float | None:
+    """Return the training loss of the first rank, or a loss of any rank that is not finite."""
+    if "oss" not in line or "%|" in line or "train_runtime" in line or mentions_evaluation(line):
+        return None
+    loss = series_of(loose_fields(line)).get("loss")
+    return None if loss is not None and math.isfinite(loss) and _OTHER_RANK.search(line) else loss

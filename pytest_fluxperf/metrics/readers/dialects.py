@@ -81,7 +81,7 @@ ROWS = {
     ),
     "deepspeed": Dialect(
         "[2025-04-09 01:39:21,828] [INFO] epoch=0/micro_step=10/global_step=10, RunningAvgSamplesPerSec=0.57, ...",
-        clues=("RunningAvgSamplesPerSec=", ", skipped=", "iter time (s): ", "DeepSpeed info: "),
+        clues=("RunningAvgSamplesPerSec=", ", skipped=", "iter time (s): "),
         lines=(
             rf"/global_step={_STEP}(?=, RunningAvgSamplesPerSec=)",
             rf"\] step={_STEP}(?=, skipped=)",
@@ -125,6 +125,8 @@ ROWS = {
         lines=(
             rf"(?:Epoch|Train): ?{_EPOCH} ?{_BATCH}\]"
             r"(?!\s+eta: .* data: )(?=.*\()(?=.*[Ll]oss\w{0,20}:? +[^\s(]{1,30} ?\()",
+            # Without the mean in brackets, it is not known what a time on the line stands for.
+            rf"Epoch: ?{_EPOCH} ?{_BATCH}\](?=\s+Loss:? [^\s(]{{1,30}}(?:\s*$|\s+[^\s(]))(?!.*(?i:time|cost))",
         ),
         keys=_METERS,
         counts_from=None,
@@ -166,7 +168,7 @@ ROWS = {
         "Epoch 1/10, and then 1875/1875 [==========] - 7s 4ms/step - loss: 0.4830",
         clues=("val_loss: ", "Epoch ", "Train on "),
         lines=(
-            rf"(?:^|[\]:] )Epoch (?P<epoch>{_N})/(?P<epochs>{_N})(?=\s*$|=|\d{{4}}-\d\d-|WARNING)",
+            rf"Epoch(?<![\w-]Epoch) (?P<epoch>{_N})/(?P<epochs>{_N})(?=\s*$|=|\d{{4}}-\d\d-|WARNING)",
             rf"(?<![\w/.])(?P<batch>{_N})/(?P<length>{_N}) (?:\[[=>.]{{10,60}}\] -|(?:━){{10,60}}|-)"
             r"(?= (?:ETA: |\d{1,9}s\b|\d{1,4}:\d\d).*- loss: )",
             rf"Train on (?P<samples>{_N}) samples",

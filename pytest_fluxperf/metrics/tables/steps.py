@@ -161,7 +161,8 @@ class _Reading:
         """Return whether a row without a loss numbers its step as the training's rows do."""
         reached = self.steps.launch.readings.steps[-1] if self.steps.launch else last.number
         if self._table.kind != TENSORBOARD:
-            return step >= reached
+            # Lightning numbers a test one step after the training's last.
+            return step == reached or (step > reached and not any(key.startswith("test") for key in row))
         # Each tag may count something else, such as epochs. The Trainer's tags all count steps.
         return step == reached or (step > reached and any(key.endswith(("/epoch", _RUNTIME)) for key in row))
 
