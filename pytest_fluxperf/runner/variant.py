@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from pytest_fluxperf.cases.schema import Case
@@ -10,7 +11,7 @@ from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.cases.workload import refuse_missing_imports
 from pytest_fluxperf.errors import CaseError, FluxperfError
 from pytest_fluxperf.launch import environment
-from pytest_fluxperf.launch.command import launches_for, request_for
+from pytest_fluxperf.launch.command import after_launches, launches_for, request_for
 from pytest_fluxperf.launch.executor import Executor, Launch, Lease
 from pytest_fluxperf.launch.repro import shell_lines
 from pytest_fluxperf.launch.versions import Interpreter
@@ -21,6 +22,7 @@ from pytest_fluxperf.prepare.stages import stages_of
 from pytest_fluxperf.revisions import loaded_code
 from pytest_fluxperf.revisions.checkout import Checkout
 from pytest_fluxperf.revisions.variables import STARTUP, variables_in
+from pytest_fluxperf.revisions.workload_command import command_in, workload_differs
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,11 @@ class Variant:
 
     def launches(self, lease: Lease, folder: Path) -> list[Launch]:
         """Return what each node of the lease runs, with its output going to `folder`."""
+        command_of, workload = None, self.case.workload
+        if self.checkout and workload and workload_differs(workload, self.checkout):
+            command_of = partial(command_in, self.checkout, workload, folder / loaded_code.file_name(0))
         try:
-            launches = launches_for(self.case, lease, self.stages, folder, self.cache)
+            launches = launches_for(self.case, lease, self.stages, folder, self.cache, command_of)
         except FluxperfError as error:
             raise CaseError("prepare", str(error)) from error
         if is_instrumented(self.case):
@@ -101,10 +106,12 @@ def dry_run(case: Case, executor: Executor, cache: Path, folder: Path) -> str:
     _refuse_unset_variables(case)
     stages = stages_of(case, executor.accelerator, cache)
     variant = Variant(case, {stage.name: stage.folder for stage in stages}, cache)
-    launches = variant.launches(executor.sample(request_for(case)), folder)
+    lease = executor.sample(request_for(case))
+    launches, after = variant.launches(lease, folder), after_launches(case, lease, variant.stages, folder, cache)
     blocks = [
         *((f"prepare {stage.name}", stage.launch) for stage in stages),
         *((f"run, node {rank}" if case.nodes > 1 else "run", launch) for rank, launch in enumerate(launches)),
+        *((f"after {name}", launch) for name, launch in after.items()),
     ]
     return "\n".join(line for title, launch in blocks for line in (f"# {title}", *shell_lines(launch)))
 

@@ -12,6 +12,7 @@ import yaml
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.revisions.checkout import checkout
+from pytest_fluxperf.revisions.environments import Environment
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease
 from pytest_fluxperf.runner.sides import other_side, own_side, prepare_side, shared_code
@@ -49,12 +50,35 @@ class Repo:
     def checkout(self, revision="HEAD"):
         return checkout(Repository.at(self.path), revision, self.path / "cache")
 
-    def environment(self, path=None):
-        """Make an empty virtual environment, and return its interpreter and its site-packages."""
-        path = path or self.path / ".venv"
+    def environment(self):
+        """Make an empty virtual environment in the project, and return its interpreter and its site-packages."""
+        venv = Venv(self.path / ".venv")
+        (venv.path / ".gitignore").write_text("*\n")
+        return venv.path / "bin" / "python", venv.site
+
+
+class Venv:
+    def __init__(self, path):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", path], check=True)
-        (path / ".gitignore").write_text("*\n")
-        return path / "bin" / "python", next(path.glob("lib/*/site-packages"))
+        self.path, self.site = path, next(path.glob("lib/*/site-packages"))
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.site / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.site / name).write_text(text)
+
+    def install(self, name, version, *requires, files=None):
+        """Install a distribution as pip would. By default it is a package that knows its version."""
+        module = name.replace("-", "_")
+        files, info = files or {f"{module}/__init__.py": f"V = '{version}'"}, f"{module}-{version}.dist-info"
+        metadata = "".join([f"Name: {name}\nVersion: {version}\n", *(f"Requires-Dist: {one}\n" for one in requires)])
+        self.write({**files, f"{info}/METADATA": metadata, f"{info}/RECORD": "".join(f"{file},,\n" for file in files)})
+
+    def read(self):
+        return Environment.of(str(self.path / "bin/python"))
+
+    def state(self):
+        return {path: path.lstat().st_ctime_ns for path in self.path.rglob("*")}
 
 
 def case_text(**keys):

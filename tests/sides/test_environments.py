@@ -2,37 +2,13 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 
+from kit.revisions import Venv
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.revisions.environments import Environment, differences, mixed
-
-
-class Venv:
-    def __init__(self, path):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", path], check=True)
-        self.path, self.site = path, next(path.glob("lib/*/site-packages"))
-
-    def write(self, files):
-        for name, text in files.items():
-            (self.site / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.site / name).write_text(text)
-
-    def install(self, name, version, *requires, files=None):
-        """Install a distribution as pip would. By default it is a package that knows its version."""
-        module = name.replace("-", "_")
-        files, info = files or {f"{module}/__init__.py": f"V = '{version}'"}, f"{module}-{version}.dist-info"
-        metadata = "".join([f"Name: {name}\nVersion: {version}\n", *(f"Requires-Dist: {one}\n" for one in requires)])
-        self.write({**files, f"{info}/METADATA": metadata, f"{info}/RECORD": "".join(f"{file},,\n" for file in files)})
-
-    def read(self):
-        return Environment.of(str(self.path / "bin/python"))
-
-    def state(self):
-        return {path: path.lstat().st_ctime_ns for path in self.path.rglob("*")}
 
 
 @pytest.fixture

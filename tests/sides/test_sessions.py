@@ -1,6 +1,7 @@
 """`--fluxperf-against REV` through real pytest sessions."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -13,6 +14,18 @@ TRAINING = """
     with open(os.environ["FLUXPERF_STEPS"], "a") as steps:
         for step in range(1, 13):
             print(json.dumps({"step": step, "seconds": SECONDS, "loss": 1 / step}), file=steps)
+"""
+WORKLOAD = """
+    import pydantic
+    from pytest_fluxperf.workloads import Workload
+
+    class Params(pydantic.BaseModel):
+        seconds: float = 0.5
+
+    def command(settings):
+        return ["python", "-c", "import pkg.model as m; m.SECONDS = %s; import train" % settings.params.seconds]
+
+    workload = Workload(params=Params, command=command)
 """
 
 
@@ -48,3 +61,13 @@ def test_installed_copy_is_undecided_only_if_its_code_differs(project, repo, tmp
     done = project.run("--fluxperf-against", "HEAD", PYTHONPATH=site)
     assert verdict(project)[:2] == (["undecided"], "undecided")
     done.stdout.fnmatch_lines(["*both sides loaded one copy of src/pkg/model.py*", "*pip install -e*"])
+
+
+def test_workload_of_the_project_has_its_own_defaults_on_each_side(project, repo):
+    entry = {"src/mine-1.dist-info/entry_points.txt": "[fluxperf.workloads]\nmine = pkg.light:workload\n"}
+    entry["src/mine-1.dist-info/METADATA"] = "Name: mine\nVersion: 1\n"
+    case = case_text(command=None, workload="mine", python=sys.executable)
+    repo.commit({**entry, "src/pkg/light.py": WORKLOAD, "cases/net.yaml": case})
+    repo.write({"src/pkg/light.py": WORKLOAD.replace("0.5", "0.625")})
+    project.run("--fluxperf-against", "HEAD", subprocess=True)
+    assert verdict(project)[:2] == (["throughput"], "slower")
