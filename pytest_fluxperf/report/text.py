@@ -115,6 +115,8 @@ def check_table(result: Result) -> list[str]:
 def check_cells(check: Check, unit: str) -> tuple[str, ...]:
     values = (figure(check.metric, check.measured), figure(check.metric, check.baseline))
     compared = (*values, change(check.measured, check.baseline)) if check.baseline is not None else ("", "", "")
+    if check.metric == "reference_mean_loss" and check.measured is not None:
+        compared = (f"{check.measured:.2%}", "", "")
     status = "ok" if check.passed else "FAIL" if check.step is None else f"FAIL at step {check.step}"
     return (label(check.metric, unit)[:100], *compared, check.allowed, status)
 

@@ -82,8 +82,7 @@ class LeaseRunner:
         """Run the variant once, with its output going to `folder`, and then its `after` commands."""
         self._wait_for_devices()
         case, launches = variant.case, variant.launches(self.lease, folder)
-        placeholders = placeholders_for(case, self.lease.accelerator, variant.stages, folder)
-        files = RunFiles(case, folder, control.method, placeholders)
+        files = self.files_of(variant, folder, control.method)
         with closing(PathLocks()) as path_locks:
             process, versions = self.start(variant, launches)
             end = self.follow(case, process, files, control, path_locks=path_locks)
@@ -94,6 +93,11 @@ class LeaseRunner:
             if clashes := path_locks.clashes:
                 return replace(run, faults=(_clash(clashes),))
         return self._run_after_commands(variant, run, control) if case.after else run
+
+    def files_of(self, variant: Variant, folder: Path, method: Method = CURRENT) -> RunFiles:
+        """Return the files of a run that is about to start."""
+        placeholders = placeholders_for(variant.case, self.lease.accelerator, variant.stages, folder)
+        return RunFiles(variant.case, folder, method, placeholders)
 
     def run_program(self, launches: Sequence[Launch], title: str, cooldown: float) -> Run:
         """Run a program of fluxperf's own on the lease, and return how it ended. Nothing is measured."""

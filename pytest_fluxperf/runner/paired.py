@@ -1,12 +1,14 @@
 """The policy that compares a case in the working tree with another variant of it, on one lease."""
 
 import math
+import os
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.document import Table, shown
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.schema import Case
@@ -72,9 +74,9 @@ class PairedGate:
                 comparing = _Comparing(self.gate, self.against, case, subject, alone=True)
                 result = comparing.result()
         except _OtherSideCannotRun as error:
-            return self.by_baseline(
-                self.gate.run(case, subject), f"{self.against.name} {error.fault.headline}", error.fault.detail
-            )
+            with _kept_as_a_subfolder(options.output / case.id, "comparison"):
+                result = self.gate.run(case, subject)
+            return self.by_baseline(result, f"{self.against.name} {error.fault.headline}", error.fault.detail)
         if result.outcome == "passed" and not options.keep:
             return result.model_copy(update={"deleted_weights": remove_weights(options.output / case.id)})
         return result
@@ -151,6 +153,9 @@ class _Comparing:
             return
         theirs = _with_steps_from_the_instrument(theirs, ours.case.instrument)
         other = self._run_theirs(runner, theirs, first)
+        # A loss that turns 0 or goes missing may do so after the steps that the two sides are compared over.
+        if other.sound and not first.sound:
+            return
         if fault := shared_code(our_side, first, their_side, other):
             self._update(why="the sides may have run the same code")
             raise CaseError("undecided", f"{fault.headline}\n{fault.detail}")
@@ -178,7 +183,7 @@ class _Comparing:
             return side, self._prepare(side, made_folder(self._folder / "theirs"))
         except FluxperfError as error:
             fault = Fault.of(error, "prepare")
-            if fault.failure == "interrupted":
+            if fault.failure in ("interrupted", "undecided"):
                 raise
             raise _OtherSideCannotRun(replace(fault, headline=f"cannot run: {fault.headline}")) from None
 
@@ -255,7 +260,7 @@ class _Comparing:
                 faults.append(Fault("undecided", f"nothing was checked: {comparison.sentence}"))
             else:
                 warnings.append(
-                    comparison.sentence + ("; no slowdown beyond its tolerance is left" if has_bound else "")
+                    comparison.sentence + ("; that excludes a slowdown beyond its tolerance" if has_bound else "")
                 )
         return replace(verdict, faults=(*faults, *verdict.faults), warnings=(*warnings, *verdict.warnings))
 
@@ -281,6 +286,19 @@ class _Comparing:
                 "baseline_digest": None,
             }
         )
+
+
+@contextmanager
+def _kept_as_a_subfolder(folder: Path, name: str) -> Iterator[None]:
+    """Keep the files of a comparison out of the way while the gate clears and fills their folder."""
+    aside = folder.with_name(f".{folder.name}-{os.urandom(3).hex()}")
+    with writing(folder):
+        folder.rename(aside)
+    try:
+        yield
+    finally:
+        with writing(folder):
+            aside.rename(made_folder(folder) / name)
 
 
 def _with_steps_from_the_instrument(variant: Variant, is_on: bool) -> Variant:

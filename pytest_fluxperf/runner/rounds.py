@@ -17,7 +17,6 @@ from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.following import create_for_nodes
 from pytest_fluxperf.launch.turns import Orders, Outcome, Player, Schedule, read_outcome
 from pytest_fluxperf.metrics.measurement import mean
-from pytest_fluxperf.metrics.sources.run_files import RunFiles
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.report.comparison import Mode
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
@@ -56,7 +55,7 @@ class Rounds:
     """The rounds between two instrumented variants. They take turns if they can, and otherwise run one after the other.
 
     `first` is a sound run of ours, alone on the lease, and `other` one of theirs. They show how the rounds can be
-    played. Without `other`, theirs is taken to be like ours.
+    played. Without `other`, theirs is taken to be like ours, with files of its own.
     """
 
     def __init__(
@@ -69,7 +68,7 @@ class Rounds:
         other: MeasuredRun | None = None,
     ) -> None:
         self._runner, self._variants, self._folder = runner, (ours, theirs), folder
-        self._alone = SeenRun.of(first), SeenRun.of(other or first)
+        self._alone = SeenRun.of(first), SeenRun.of(other or replace(first, output_files=()))
         self._plan = plan_turns(*self._alone)
         self._played = 0
         self._have_taken_turns = False
@@ -164,7 +163,7 @@ class Rounds:
         launches = [
             self._variants[side].launches(leases[side], made_folder(folder / _FOLDERS[side])) for side in (0, 1)
         ]
-        files = [RunFiles(cases[side], folder / _FOLDERS[side]) for side in (0, 1)]
+        files = [self._runner.files_of(self._variants[side], folder / _FOLDERS[side]) for side in (0, 1)]
         addresses, programs = tuple(node.address for node in lease.nodes), []
         for rank in range(len(addresses)):
             first, second = (self._player(side, launches[side][rank], rank) for side in order)
@@ -196,11 +195,11 @@ class Rounds:
         return Round(seen[0].run, seen[1].run, {"throughput": value})
 
     def _player(self, side: int, launch: Launch, node: int) -> Player:
-        for path in (launch.log, *launch.watched):
+        for path in (launch.log, *launch.watched, *([launch.outputs.index] if launch.outputs else [])):
             create_for_nodes(path)
         alone = self._alone[side]
         longest = min(alone.run.end.seconds * _HANG_FACTOR + _HANG_SECONDS, launch.timeout or math.inf)
-        return Player(launch, alone.trainers_on(node), longest)
+        return Player(launch, alone.trainers_on(node), longest, self._variants[side].case.stall_timeout)
 
     @property
     def _ratio_of_samples(self) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.paired import reported_times
 from pytest_fluxperf.launch.turns import Schedule
@@ -97,6 +98,8 @@ def _obstacles(ours: SeenRun, theirs: SeenRun) -> Iterator[str]:
         yield f"the case gates {first_few(names)}, which would include the waiting"
     if not (ours.has_one_training and theirs.has_one_training):
         yield "the script runs several trainings"
+    if common := set(ours.run.output_files) & set(theirs.run.output_files):
+        yield f"both sides write the file {shown(min(common))}"
     needed, held = ours.peak_memory_bytes + theirs.peak_memory_bytes, ours.trainers[0].memory_bytes
     if held and needed * _MEMORY_MARGIN > held:
         yield f"the two sides need {size(needed)} of {size(held)} of memory, which leaves too little"

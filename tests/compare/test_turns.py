@@ -115,6 +115,16 @@ def test_sides_that_cannot_take_turns_run_one_after_the_other(project, npus, key
     done.stdout.fnmatch_lines([f"*in 3 rounds of whole runs; the sides did not take turns, since *{why}*"])
 
 
+@pytest.mark.parametrize(("log", "mode"), [("{output_dir}/rank.log", "turns"), ("rank.log", "runs")])
+def test_a_launch_script_that_redirects_its_trainer_and_returns_is_compared(project, log, mode):
+    script = f"nohup {sys.executable} {SCRIPT} 12 > {log} 2>&1 &"
+    # Launchers print a traceback when they are stopped.
+    before = "import signal; signal.signal(signal.SIGTERM, lambda *_: 1 / 0)"
+    compared_case(project, command=["bash", "-c", script], env={"BEFORE": before, "SECONDS": "0.6 if ours else 0.5"})
+    compare(project)
+    assert verdict(project) == (["throughput"], "slower", 3, mode)
+
+
 def test_a_script_that_the_instrument_cannot_see_is_compared_by_its_own_times_in_balanced_runs(project):
     before = "open('order', 'a').write(os.environ['SIDE'])"
     project.case(env={"SIDE": "a", "BEFORE": before, "SECONDS": "0.5 + (run % 3) / 10"})

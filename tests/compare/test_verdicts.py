@@ -76,6 +76,7 @@ def test_a_budget_of_time_gives_at_least_one_round(project):
     [
         ({"EACH": "loss *= 1.1 if ours else 1"}, "loss", "the final loss differs from itself with env.SIDE=b"),
         ({"BEFORE": "os.environ['MEMORY'] = '2e9' if ours else '1e9'"}, "memory", "uses more memory than itself"),
+        ({"EACH": "loss *= not (ours and step > 8)"}, "non-finite", "exactly 0 from step 9"),
         ({"AT_THE_END": "assert not ours"}, "crash", "crashed"),
         ({"EACH": "if ours and step == 12: sys.exit()"}, "incomplete", "ended at step 11 of 12"),
         ({"EACH": "loss = float('nan') if ours and step == 11 else loss"}, "non-finite", "at step 11"),
@@ -111,6 +112,7 @@ def test_if_only_the_other_side_cannot_run_the_baseline_judges_or_else_it_is_und
         ["*could not be compared: itself with env.SIDE=b crashed*", "*old and broken*"]
     )
     assert verdict(project) == (["undecided"], "undecided", 0, None)
+    assert "old and broken" in next(project.output.glob("*/comparison/theirs/train.log")).read_text()
     project.record()
     assert compare(project).ret == 0
     assert "it is judged by its baseline" in project.result["warnings"][0]

@@ -47,6 +47,7 @@ class Player:
     """How many of its processes on this node train."""
     longest_seconds: float
     """How long all its turns together may take."""
+    stall_timeout: float | None
 
 
 @dataclass(frozen=True)

@@ -121,8 +121,7 @@ class Side:
                     return False
             if ready:
                 continue
-            launch = self._player.launch
-            stalls = stalls or StallDetector(sorted(launch.log.parent.rglob("*")), launch.stall_timeout)
+            stalls = stalls or StallDetector(list(self._launch.log.parent.rglob("*")), self._player.stall_timeout)
             if time.monotonic() > deadline:
                 process.stop("timeout")
             elif stalls.has_stalled():
