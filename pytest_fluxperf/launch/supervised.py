@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,11 @@ _COMMAND = (sys.executable, "-I", "-S", str(Path(supervisor.__file__).with_name(
 def _orders(launch: Launch, mark: int) -> dict[str, Any]:
     """Return the settings of the run, which the supervisor reads as its first line."""
     own = replace(launch, variables={**launch.variables, orphans.VARIABLE: str(mark)}, files={}, sampling=None)
-    return {**asdict(own), "sys_path": [os.path.abspath(folder) for folder in sys.path]}
+    return {
+        **vars(own),
+        "outputs": own.outputs and vars(own.outputs),
+        "sys_path": [os.path.abspath(folder) for folder in sys.path],
+    }
 
 
 class Supervised:

@@ -1,9 +1,11 @@
 """Finds a crash in the files that a run's output was redirected to. A script seldom passes on its trainer's status."""
 
 import re
+import signal
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.launch.crashes.diagnosis import count_in, diagnose, hidden_crash, last_error, last_words
@@ -44,7 +46,8 @@ class OutputCrashes:
         if self._end.ended_by in ("interrupted", "error", "lost"):
             return None
         found = [crash for log in self._to_search() if (crash := self._crash_in(log))]
-        return min(found, key=lost_its_peer, default=None) or self._killed_trainer() or next(self._short_ranks(), None)
+        crash = min(found, key=lost_its_peer, default=None)
+        return crash or self._killed_trainer() or next(chain(self._failed_trainers(), self._short_ranks()), None)
 
     def _to_search(self) -> Iterator[Log]:
         logs = self._logs
@@ -145,6 +148,20 @@ class OutputCrashes:
             if any(one.pid == int(found["pid"]) or f"{one.program} " in f"{found['command']} " for one in writers):
                 return Fault("crash", f"exited with 0, but a signal ended a trainer: {found['how']}", found.string)
         return None
+
+    def _failed_trainers(self) -> Iterator[Fault]:
+        """Yield a fault for each trainer that is known to have ended with a failing status."""
+        logs = self._logs
+        if logs.options.is_first_release or self._stop_at or not self._end.succeeded:
+            return
+        for trainer in self._trainers:
+            # The script may have ended it on purpose, or started it again.
+            is_meant = trainer.status in (None, 0, -signal.SIGTERM, -signal.SIGPIPE)
+            later = (one for one in self._trainers if one.since >= trainer.ended and one.program == trainer.program)
+            own = [log for log in (*logs.copies, *logs.own) if log.name in trainer.outputs]
+            if not is_meant and own and not any(one.outputs == trainer.outputs for one in later):
+                crash = diagnose(own[0].path, trainer.status or 1)
+                yield replace(crash, headline=f"its trainer {crash.headline} (in {own[0].label})")
 
     def _short_ranks(self) -> Iterator[Fault]:
         """Yield a fault for each rank that has ended without a word, well before the others."""

@@ -31,8 +31,10 @@ class TrainerWatch:
         self._progress: tuple[int | None, int] = (None, 0)
         self._last_activity = self._last_step_at = time.monotonic()
         self._longest_pause = 0.0
-        self._returned_at: float | None = None
+        self._returned_at = self._program_seen_at = 0.0
         self._was_done_at_the_return = False
+        # The stall timeout comes first, unless a process goes on writing without a step.
+        self._longest_wait = 2 * (case.stall_timeout or math.inf)
 
     def reason_to_end(self, readings: Readings) -> Literal["stall", "exit"] | None:
         index, now = self._logs.index, time.monotonic()
@@ -77,38 +79,43 @@ class TrainerWatch:
         """Return whether one of the processes that the script has left behind is a trainer at work."""
         last_step = self._case.last_step or readings.total or self._usual_last_step
         is_done = bool(last_step and readings.steps and _reached(readings, last_step))
-        if self._returned_at is None:
+        if not self._returned_at:
             self._returned_at, self._was_done_at_the_return = now, is_done and not self._has_written_since_the_return()
         if self._was_done_at_the_return:
             return False
         if not readings.steps:
-            return self._may_yet_start(readings, bool(last_step), now - self._returned_at)
+            return self._may_yet_start(readings, bool(last_step), now)
         silence = now - max(self._last_step_at, self._returned_at)
         own = {log.name for log in self._logs.own}
         # Anything may write to the run's own output, so that alone does not show a process to be the trainer.
         sure = [one for one in trainers if one.reports or one.outputs - own or is_named_like_a_trainer(one)]
         has_crashed = self._logs.main.name in self._logs.index.tracebacks
-        if any(one.is_alive for one in sure) or (not sure and last_step and not is_done and not has_crashed):
-            # The stall timeout comes first, unless a process goes on writing without a step.
-            could_train = sure or likely_trainers(self._logs.index.living.values())
-            if could_train:
-                return silence < 2 * (self._case.stall_timeout or math.inf)
-        if sure and (is_done or not last_step or has_crashed):
+        is_short = last_step and not (is_done or has_crashed)
+        candidates = sure or (likely_trainers(self._logs.index.living.values()) if is_short else [])
+        if any(one.is_alive for one in candidates):
+            return silence < self._longest_wait
+        if sure and not is_short:
             return False
         return silence < max(_SHORTEST_PATIENCE, self._longest_pause * _USUAL_PAUSES)
 
-    def _may_yet_start(self, readings: Readings, has_last_step: bool, waited: float) -> bool:
+    def _may_yet_start(self, readings: Readings, has_last_step: bool, now: float) -> bool:
         """Return whether a run that has shown no step so far may still do so."""
         case, index = self._case, self._logs.index
         other_work = readings.metrics or readings.outputs or readings.checks or readings.item_statuses
         if not required_reports(case).steps or (other_work and not (has_last_step or case.instrument)):
             return False
-        every = {one for writers in index.writers_of.values() for one in writers} | set(index.living.values())
-        likely = likely_trainers(every)
-        if index.tracebacks and not any(one.is_alive and is_named_like_a_trainer(one) for one in likely):
-            return False
+        living = likely_trainers(index.living.values())
+        ended = [one for one in index.programs if not one.is_alive]
+        # If the trainer has come and gone, then what lives on is something else.
+        for one in ended if not any(map(is_named_like_a_trainer, living)) else ():
+            signs = (is_named_like_a_trainer(one), not one.outputs.isdisjoint(index.tracebacks))
+            if all(signs) or (any(signs) and any(one.ran_beside(other) for other in living)):
+                return False
         # A summary is printed by the script, which is over.
-        return not case.reader.is_summary and (any(one.is_alive for one in likely) or waited < _SHELL_SECONDS)
+        if case.reader.is_summary or now - self._returned_at > self._longest_wait:
+            return False
+        self._program_seen_at = now if living else self._program_seen_at
+        return now - max(self._program_seen_at, self._returned_at) < _SHELL_SECONDS
 
     def _has_written_since_the_return(self) -> bool:
         """Return whether the steps' file has grown since, so that the last step may have come after the return."""

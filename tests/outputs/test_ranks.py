@@ -1,5 +1,8 @@
 """With a file for each rank, a crash or a NaN in any of them counts, though the script exits with 0."""
 
+import os
+import re
+
 import pytest
 
 from kit.scripted import RANKS, UNCLEAR, scripted
@@ -11,6 +14,7 @@ try:
 except ImportError:
     traceback.print_exc()
 """
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 SILENT = "prints = not rank\n"
 ONE_FILE = RANKS.replace("train_$rank", "train")
 
@@ -54,6 +58,13 @@ def test_rank_that_is_gone_between_two_scans_is_found_beside_the_others(project,
     scripted(project, f"here={UNCLEAR}\n{crash}\npython train.py > $here/train_0.log", devices=2, env={"PAUSE": "0.02"})
     project.run("--update-baselines", "--npus", "2")
     assert project.result["headline"].endswith("OSError: gone (in cases/train_1.log)")
+
+
+@pytest.mark.skipif(KERNEL < (6, 15), reason="an older Linux tells only a parent the exit status")
+def test_exit_status_of_a_silent_rank_counts(project):
+    scripted(project, RANKS, env={"BEFORE": SILENT, "PAUSE": "0.02", "AFTER": "os._exit(rank * 3)"})
+    project.run("--update-baselines")
+    assert project.result["headline"] == "its trainer crashed with exit status 3 (in cases/train_1.log)"
 
 
 def test_crash_of_a_rank_is_named_when_the_others_hang(project):

@@ -41,6 +41,14 @@ def test_leftover_is_not_waited_for_once_the_trainer_has_died(project, ending):
     assert project.result["failures"] == ["crash" if "raise" in ending else "incomplete"]
 
 
+def test_trainer_is_waited_for_after_a_helper_and_its_exit_status_counts(project):
+    project.write("cases/make_train_list.py", "import time; time.sleep(0.1)")
+    script = "python make_train_list.py; cp train.py main.py; python main.py > out.log 2>&1 &"
+    scripted(project, script, env={"BEFORE": "time.sleep(0.5)", "AFTER": "sys.exit('cannot save')"})
+    project.run("--update-baselines")
+    assert project.result["headline"] == "its trainer crashed with exit status 1 (in cases/out.log)"
+
+
 def test_leftover_is_not_waited_for_where_the_last_step_is_unknown(project):
     project.write("cases/main.py", "import time\nfor n in range(1, 9): print(f'it {n} cost {1 / n}'); time.sleep(0.03)")
     reader = {"pattern": r"it (?P<step>\d+) cost (?P<loss>\S+)"}

@@ -45,6 +45,8 @@ class Writer:
     program: str
     since: float
     ended: float = math.inf
+    status: int | None = None
+    """Its exit status, where the kernel has told it."""
     outputs: set[str] = field(default_factory=set)
     reports: bool = False
     """It has the steps file or the instrument's file open."""
@@ -88,6 +90,11 @@ class OutputIndex:
         """By path, text from before the run that the run's own output has shown."""
 
     @property
+    def programs(self) -> set[Writer]:
+        """All programs whose output went to a log, ended ones too."""
+        return {writer for writers in self.writers_of.values() for writer in writers}
+
+    @property
     def has_returned(self) -> bool:
         return len(self.returns) == len(self.paths)
 
@@ -114,7 +121,8 @@ class OutputIndex:
                     record["cut"],
                 )
             case {"pid": pid, "ended": moment}:
-                self.living.pop((node, pid)).ended = moment
+                writer = self.living.pop((node, pid))
+                writer.ended, writer.status = moment, record["status"]
             case {"pid": pid}:
                 self._take_writer(node, pid, record)
             case {"traceback": name}:

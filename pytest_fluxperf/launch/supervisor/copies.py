@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import zlib
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 
 from pytest_fluxperf.launch.supervisor.earlier import TAIL, tail_at
 from pytest_fluxperf.launch.supervisor.output import Log, has_traceback
@@ -39,15 +40,13 @@ class Copy:
     def poll(self, to_the_end: bool = False) -> None:
         """Copy what is new. The file stays open while it has writers, since the script may delete it after them."""
         if self._file is not None:
-            self._read(self._file, to_the_end)
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            with _unless_gone():
+                self._read(self._file, to_the_end)
+        with _unless_gone():
             current = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
-            if self._file is not None and os.path.sameopenfile(current, self._file):
-                os.close(current)
-            else:
-                self._close_file()
-                self._file = current
-                self._read(current, to_the_end)
+            self._close_file()
+            self._file = current
+            self._read(current, to_the_end)
         # On NFS, a folder cannot be removed while a file in it is open.
         if not self.writers:
             self._close_file()
@@ -103,3 +102,13 @@ class Copy:
         if self._file is not None:
             os.close(self._file)
             self._file = None
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Pass over the errors which mean that the followed file is no longer there. A full disk is still an error."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ESTALE):
+            raise

@@ -23,6 +23,7 @@ from pytest_fluxperf.launch.supervisor.copies import Copy
 from pytest_fluxperf.launch.supervisor.earlier import TAIL, EarlierFiles
 from pytest_fluxperf.launch.supervisor.output import Redaction
 from pytest_fluxperf.launch.supervisor.processes import Process, ProcessTable
+from pytest_fluxperf.launch.supervisor.statuses import Statuses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +31,11 @@ if TYPE_CHECKING:
 
 # Scans come quickly while the script is starting programs, and take no more than a small share of a core.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_COST = 0.003, 0.3, 10
+# This is the pause of a run that has no output file and no shell that could open one.
+_LONGEST_QUIET_PAUSE = 2.0
 _LONGEST_SWEEP_PAUSE, _LONGEST_BEAT = 2.0, 30.0
+# One scan proves little: a process may fork and exit between being listed and being looked at.
+_SCANS_TO_BE_SURE = 3
 # A shell holds a file for a moment for each `echo >> FILE`. It writes its output there only if it keeps the file.
 _SHELL_KEEPS = 0.05
 # The times of files come from a clock that may be this far behind.
@@ -47,16 +52,18 @@ _SHOWN = 200
 
 
 class Finder:
-    def __init__(self, orders: dict[str, Any], others: Iterable[str], own_pipe: str) -> None:
+    def __init__(self, orders: dict[str, Any], others: Iterable[str], own_pipe: str, reaped: dict[int, int]) -> None:
         """`others` lists /proc as it was before the run. If there are globs, make it before the run starts."""
         self._orders, self._search, self._own_pipe = orders, orders["outputs"], own_pipe
-        self._table = ProcessTable(others)
+        self._table, self._statuses = ProcessTable(others), Statuses(reaped)
         self._watched = {os.path.realpath(path) for path in orders["watched"]}
+        self._own_log = os.path.realpath(orders["log"])
         self._folder = os.path.dirname(self._search["index"])
         self._redact = Redaction(orders["secrets"])
         self._copies: dict[str, Copy] = {}
         self._copied = 0
-        self._is_stopped = False
+        self._is_stopped = self._has_returned = False
+        self._scans_without_writers = 0
         self._named: set[str] = set()
         self._siblings: set[str] = set()
         self._foreign: set[str] = set()
@@ -75,8 +82,8 @@ class Finder:
 
     @property
     def has_writers(self) -> bool:
-        """Whether a process still lives that may be a trainer."""
-        return bool(self._writers)
+        """Whether a process may still live that is a trainer, or is about to become one."""
+        return self._scans_without_writers < _SCANS_TO_BE_SURE
 
     def scan(self, everything: bool = False) -> None:
         """Look at the processes, and copy what is new. With `everything`, leave nothing for a later scan."""
@@ -97,13 +104,14 @@ class Finder:
         self._show_growth(now)
         self._write_index()
         pause = max((now - self._last_change) / 10, (now - self._start) / 1000, _SHORTEST_PAUSE)
-        self.next_scan = now + max(min(pause, _LONGEST_PAUSE), (time.process_time() - cost) * _PAUSE_PER_COST)
+        is_quiet = not self._copies and all(writer["kind"] != "shell" for writer in self._writers.values())
+        longest = _LONGEST_QUIET_PAUSE if is_quiet else _LONGEST_PAUSE
+        self.next_scan = now + max(min(pause, longest), (time.process_time() - cost) * _PAUSE_PER_COST)
 
     def note_return(self) -> None:
         """Note that the command has returned, while other processes of the run live on."""
-        self._last_change = time.monotonic()
+        self._has_returned, self._scans_without_writers, self._last_change = True, 0, time.monotonic()
         self.scan(everything=True)
-        self._has_index |= self.has_writers
         self._unwritten.append({"returned": time.time(), "sizes": self._sizes()})
         self._write_index()
 
@@ -143,7 +151,7 @@ class Finder:
         heads: dict[int, dict[str, Any]] = {}
         for process in self._table.processes.values():
             parent = process.parent if process.parent and process.parent.pid in heads else None
-            if process.kind == "tool" or not process.program:
+            if process.kind == "tool":
                 continue
             is_inner = parent and parent.kind != "shell"
             if parent and is_inner and process.targets == parent.targets:
@@ -185,11 +193,14 @@ class Finder:
         for pid, writer in self._writers.items():
             if pid not in writers:
                 self.last_program_end = now if writer["kind"] in ("python", "other") else self.last_program_end
-                self._unwritten.append({"pid": pid, "ended": time.time()})
+                self._unwritten.append({"pid": pid, "ended": time.time(), "status": self._statuses.take(pid)})
         for pid, writer in writers.items():
             if writer != self._writers.get(pid):
+                self._statuses.watch(pid)
                 self._unwritten.append({**writer, "at": time.time()})
         self._writers = writers
+        self._scans_without_writers = 0 if writers else self._scans_without_writers + 1
+        self._has_index |= self._has_returned and bool(writers)
 
     def _outputs_of(self, process: Process, now: float) -> Iterator[str]:
         for holder, descriptor, path in self._table.destinations(process):
@@ -236,7 +247,8 @@ class Finder:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 if (start := self._start_by_name(path)) is None:
                     continue
-                if self._table.is_written_by_another(path):
+                # The user may have named a file that a container writes for the run.
+                if self._table.is_written_by_another(path, only_by_older=path in self._named):
                     self._foreign.add(path)
                 else:
                     self._follow(path, start, is_log=False)
@@ -306,10 +318,10 @@ class Finder:
 
     def _may_be_output(self, path: str) -> bool:
         """Return whether the path is neither a device nor one of fluxperf's own files, of this run or another."""
-        if not path.startswith("/") or path in self._watched or path.startswith(self._skipped):
+        if not path.startswith("/") or path in self._watched or path == self._own_log or path.startswith(self._skipped):
             return False
         folder, name = os.path.split(path)
-        if _OWN_FILE.fullmatch(name) and os.path.exists(os.path.join(folder, "repro.sh")):
+        if _OWN_FILE.fullmatch(name) and _is_a_runs(folder):
             return False
         return not _IN_COPIES.search(folder)
 
@@ -332,3 +344,10 @@ class Finder:
             with open(self._search["index"], "a", encoding="ascii") as index:
                 index.write("".join(json.dumps(record) + "\n" for record in self._unwritten))
             self._unwritten = []
+
+
+def _is_a_runs(folder: str) -> bool:
+    """Return whether this is the folder of a run, by the script that fluxperf has left in it."""
+    with suppress(OSError), open(os.path.join(folder, "repro.sh"), "rb") as script:
+        return b"\n# Repeats " in script.read(100)
+    return False

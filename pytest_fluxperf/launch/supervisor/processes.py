@@ -23,6 +23,7 @@ class Process:
     def __init__(self, pid: int, parent: Process | None, now: float) -> None:
         self.pid, self.parent = pid, parent
         self.kind, self.program = "shell", ""
+        """A process in the middle of an `exec` shows no command line. Like a shell, it may become anything."""
         self.stdin = ""
         self.targets: dict[int, str] = {}
         """Where its output goes, by descriptor: a path, or a name such as `pipe:[7]`."""
@@ -73,7 +74,7 @@ class ProcessTable:
 
     def __init__(self, others: Iterable[str]) -> None:
         """`others` lists /proc as it was before the run started."""
-        self._listed = set(others)
+        self._older = self._listed = set(others)
         self.processes: dict[int, Process] = {}
         """The living processes by their ids. A parent comes before its children."""
 
@@ -112,9 +113,9 @@ class ProcessTable:
                     if reader.stdin == target and reader is not process:
                         yield from self.destinations(reader, depth - 1)
 
-    def is_written_by_another(self, path: str) -> bool:
-        """Return whether a process that is not the run's sends its output to the file."""
-        others = (int(name) for name in os.listdir("/proc") if name.isdecimal())
+    def is_written_by_another(self, path: str, only_by_older: bool) -> bool:
+        """Return whether a process that is not the run's, and perhaps older than it, sends its output to the file."""
+        others = (int(name) for name in (self._older if only_by_older else os.listdir("/proc")) if name.isdecimal())
         return any(path in _links(pid, (1, 2)).values() and _is_another(pid) for pid in others)
 
 

@@ -31,7 +31,7 @@ _SETTLE_SECONDS = 0.5
 _GATHER_SECONDS = 0.1
 _PIECE = 1 << 16
 # A command that is over in this time is spared the search for its output files, unless its text names some.
-_FIRST_SCAN = 0.004
+_FIRST_SCAN = 0.01
 
 
 def main() -> None:
@@ -70,6 +70,7 @@ class _Supervisor:
         self._child = 0
         self._exit_code: int | None = None
         self._childless = False
+        self._reaped: dict[int, int] = {}
         self._sizes = dict.fromkeys(orders["watched"], 0)
         self._last_activity = time.monotonic()
         self._output, self._output_end = os.pipe()
@@ -164,7 +165,7 @@ class _Supervisor:
         """Let the finder of output files do something. It is imported only when it is first needed."""
         from pytest_fluxperf.launch.supervisor.finder import Finder
 
-        self._finder = finder = self._finder or Finder(self._orders, self._others, self._own_pipe)
+        self._finder = finder = self._finder or Finder(self._orders, self._others, self._own_pipe, self._reaped)
         try:
             action(finder)
         except OSError as error:
@@ -257,6 +258,8 @@ class _Supervisor:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._child:
                     self._exit_code = os.waitstatus_to_exitcode(ended[1])
+                elif self._finder:
+                    self._reaped[ended[0]] = ended[1]
         except ChildProcessError:
             self._childless = True
 

@@ -96,8 +96,8 @@ class RunFiles(Source):
 
     @property
     def prefers_own_output(self) -> bool:
-        """Whether the steps are from the run's own output, although one of its files shows steps too."""
-        return self._steps_are_the_logs and not self.logs.main.file and any(o.readings.steps for o in self.logs.copies)
+        """Whether the steps are from the run's own output, although one of its files shows other steps."""
+        return self._steps_are_the_logs and self.logs.has_other_steps_in_a_file
 
     def went_on(self, after_traceback: str, log: Log, is_trainers: bool = True) -> bool:
         """Return whether the run carried on after a traceback in a log, given what that log holds after it."""

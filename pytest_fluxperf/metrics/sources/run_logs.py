@@ -2,6 +2,7 @@
 
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pytest_fluxperf.launch.command import log_name
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.launch.outputs.index import OutputFile, OutputIndex, Writer
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
-from pytest_fluxperf.metrics.readings import Readings
+from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources import FileSource
 from pytest_fluxperf.metrics.sources.log import LogParser
 from pytest_fluxperf.wording import first_few
@@ -176,16 +177,15 @@ class RunLogs:
         self.main = chosen
 
     def _is_excerpt(self, own: Log, copy: Log) -> bool:
-        """Return whether the own output shows only the end of the file, as after `tail train.log`."""
-        if self.options.is_first_release or self.options.method.own_output:
-            return False
-        ours, theirs = own.readings, copy.readings
-        is_same_end = (ours.reader, ours.last_step, ours.last_loss) == (
-            theirs.reader,
-            theirs.last_step,
-            theirs.last_loss,
-        )
-        return is_same_end and ours.steps[0] > theirs.steps[0]
+        """Return whether the own output shows only a stretch of the file, as `tail` does."""
+        is_shorter = len(own.readings.steps) < len(copy.readings.steps)
+        return is_shorter and not self.options.is_first_release and _is_a_stretch(own.readings, copy.readings)
+
+    @property
+    def has_other_steps_in_a_file(self) -> bool:
+        """Whether the own output gives the steps, and a file shows those of another training."""
+        copy = None if self.main.file else self._first_rank([log for log in self.copies if log.readings.steps])
+        return bool(copy and self.main.readings.steps and not _is_a_stretch(self.main.readings, copy.readings))
 
     def _first_rank(self, logs: Sequence[Log]) -> Log | None:
         """Return the first rank's log of the first training. The choice must not depend on which rank is quicker."""
@@ -238,6 +238,14 @@ def is_named_like_a_trainer(writer: Writer) -> bool:
 
 def is_monitor(writer: Writer) -> bool:
     return bool(_LIKE_A_MONITOR.search(writer.program))
+
+
+def _is_a_stretch(part: Readings, whole: Readings) -> bool:
+    """Return whether the first readings have the very steps and losses that the second have between the same steps."""
+    first, last = part.steps[0], part.steps[-1]
+    steps = whole.steps[bisect_left(whole.steps, first) : bisect_right(whole.steps, last)]
+    ours, theirs = (one.series.get("loss", Series()) for one in (part, whole))
+    return part.reader == whole.reader and len(steps) == len(part.steps) and ours.at(last) == theirs.at(last)
 
 
 def _in_natural_order(log: Log) -> list[tuple[int, str]]:
