@@ -49,6 +49,8 @@ class Comparison(BaseModel):
             ends = [f"{bound:.1%}" for bound in sorted(map(abs, bounds))]
         else:
             opening = "as fast as" if self.verdict == "same" else "undecided against"
+            if self.verdict == "undecided" and bounds and min(bounds) * max(bounds) > 0:
+                opening = f"undecided, but probably {'slower' if self.change < 0 else 'faster'} than"
             text, ends = f"{opening} {self.against}{what}: {self.change:+.1%}", [f"{bound:+.1%}" for bound in bounds]
         interval = f" (between {ends[0]} and {ends[1]})" if ends else ""
         return f"{text}{interval}, in {counted(self.rounds, 'round')} of {_MODES[self.mode]}"

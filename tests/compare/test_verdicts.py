@@ -1,11 +1,14 @@
 """What a comparison says, through real pytest sessions."""
 
+import math
 import sqlite3
 from xml.etree import ElementTree
 
 import pytest
 
 from kit.compared import compare, compared_case, verdict
+from pytest_fluxperf.gate.sequential import decide
+from pytest_fluxperf.report.comparison import Comparison
 
 # The other side is steady. Ours is 3% slower and quicker in turn, so three rounds decide nothing.
 NOISY = {"BEFORE": "start = note('') if ours else 0", "SECONDS": "0.5 * (1 + 0.03 * (-1) ** start) if ours else 0.5"}
@@ -141,3 +144,9 @@ def test_bad_flags_are_refused_before_anything_runs(project, arguments, error):
     done = project.run(*arguments)
     assert done.ret == pytest.ExitCode.USAGE_ERROR
     done.stderr.fnmatch_lines([error])
+
+
+def test_an_interval_below_zero_that_is_not_yet_significant_is_called_probably_slower():
+    decision = decide([math.log1p(change) for change in (-0.028, -0.033, -0.03)], 0.02)
+    comparison = Comparison(**vars(decision), rounds=3, mode="turns", against="main", resolve=0.02)
+    assert comparison.sentence.startswith("undecided, but probably slower than main: -3.0% (between -4.0% and -2.0%)")
