@@ -13,6 +13,7 @@ from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.revisions.copies import Copies
 from pytest_fluxperf.revisions.paths import is_environment
+from pytest_fluxperf.revisions.reach import without_comments
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.revisions.tree import BUILD_FILES, COMPILED_SOURCES, HEADERS, Tree, content_of, is_documentation
 
@@ -20,12 +21,12 @@ _LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
 _COMPILER_FLAG = re.compile(rb"(?<![\w-])-[ODfm]\w[\w=+.-]*|\b(?:Release|RelWithDebInfo|Debug)\b|opt-level.*")
 # The ways in which a command, or a script that it runs, starts Python without the instrument.
 _ESCAPE = re.compile(
-    r"""^[^#\n]*?(
+    r"""(
         (?:python[\d.]*\}?|sys\.executable)["',]*\s+["']?(?:-[uBbOqs]+["',]*\s+["']?)*-[uBbOqs]*[IES][uBbOqsIES]*\b
-        | (?<![\w\[.])PYTHONPATH=(?![^\n#]*PYTHONPATH)\S*
+        | (?<![\w\[.])PYTHONPATH=(?!.*PYTHONPATH)\S*
         | (?:unset|env\s+-u)\s+PYTHONPATH | \benv\s+-i\b
     )""",
-    re.MULTILINE | re.VERBOSE,
+    re.VERBOSE,
 )
 _KEEP_THE_INSTRUMENT = """\
 fluxperf follows imports through PYTHONPATH. Start Python 3.8 or later without -I, -E or -S, and not through a
@@ -116,32 +117,39 @@ class _Check:
                 )
 
     def absolute_paths(self) -> Iterator[Fault]:
-        """Find a script that names a changed file of the working tree by its absolute path, as it may a config file."""
+        """Find a script whose absolute path leads to a changed file of the working tree, such as a config file."""
         side, root = self._side, self._repository.root
         if side.tree.root == root:
             return
-        loaded = filter(None, map(side.tree.name_of, side.loaded))
-        texts = [*side.scripts, *((name, os.fsdecode(side.tree.read(name) or b"")) for name in loaded)]
-        for script, text in texts:
-            for name in re.findall(rf"(?m)^[^#\n]*?{re.escape(str(root))}/([\w./+-]+)", text):
-                is_own = side.tree.read(name) == content_of(root / name)
-                if not is_own and not is_documentation(name) and self._differs(name):
-                    yield Fault(
-                        "undecided",
-                        f"{side.name} may have used the working tree's {name}, which differs between the sides",
-                        f"{script} names it as {root / name}\nWrite that path relative to the script.",
-                    )
+        trees = (side.tree, Tree(root, side.tree.files))
+        loaded = {name for tree in trees for path in side.loaded if (name := tree.name_of(path))}
+        scripts = [*side.scripts, *((name, os.fsdecode(side.tree.read(name) or b"")) for name in sorted(loaded))]
+        texts = {script: without_comments(text) for script, text in scripts}
+        all_text = "\n".join(texts.values())
+        for script, text in texts.items():
+            for path in re.findall(rf"{re.escape(str(root))}(?:/[\w./+-]*|(?![\w.+-]))", text):
+                # In a folder, the files count that a script names. Its modules would be among the loaded files.
+                below = [name for name in trees[1].below(Path(path)) if not name.endswith(".py")]
+                for name in (trees[1].name_of(Path(path)), *(name for name in below if Path(name).name in all_text)):
+                    is_foreign = name and not is_documentation(name) and side.tree.read(name) != trees[1].read(name)
+                    if name and is_foreign and self._differs(name):
+                        yield Fault(
+                            "undecided",
+                            f"{side.name} may have used the working tree's {name}, which differs between the sides",
+                            f"{script} names {path}\nWrite that path relative to the script.",
+                        )
 
     def unfollowed(self) -> Iterator[Fault]:
         """Find out whether the training may have run in a process whose imports were not followed."""
         side = self._side
         if side.is_followed:
             return
-        escapes = [f"{name} has: {found[1]}" for name, text in side.scripts if (found := _ESCAPE.search(text))]
+        found = {name: _ESCAPE.search(without_comments(text)) for name, text in side.scripts}
+        escapes = [f"{name} has: {match[1]}" for name, match in found.items() if match]
         # Such a line may be in a branch that is not taken. It does no harm if all the scripts were seen to run.
         loaded = {path.name for path in side.loaded}
         followed = {name: Path(name).name in loaded for name, _ in side.scripts if name.endswith(".py")}
-        if followed and all(followed.values()) and not any(_ESCAPE.search(dict(side.scripts)[one]) for one in followed):
+        if followed and all(followed.values()) and not any(map(found.get, followed)):
             return
         if not escapes and (any(followed.values()) if followed else side.loaded):
             return

@@ -5,13 +5,14 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
 from pytest_fluxperf.revisions.tree import BUILD_FILES, COMPILED_SOURCES, HEADERS, Tree, is_documentation
 
 _WORD = re.compile(r"[\w./+-]+")
-_COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
+_COMMENT = re.compile(r"(?m)(?:^|[ \t])#.*")
 _COMPILERS = {"setup.py", "make", "cmake", "ninja", "meson", "cargo", "maturin", "cythonize"}
 _COMPILERS |= {"cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "bisheng"}
 _INSTALLERS = {"install", "wheel", "build", "bdist_wheel", "cp", "rsync"}
@@ -29,17 +30,20 @@ def reached_files(argv: Sequence[str], cwd: Path, tree: Tree, *, imports: bool =
             continue
         found[name] = None
         if name.endswith((".sh", ".bash")):
-            pending += _named([_COMMENT.sub("", os.fsdecode(tree.read(name) or b""))], cwd, tree)
+            pending += _named([without_comments(os.fsdecode(tree.read(name) or b""))], cwd, tree)
         elif name.endswith(".py") and imports:
             pending += _imported(name, tree)
     return sorted(found)
 
 
+def without_comments(script: str) -> str:
+    return _COMMENT.sub("", script)
+
+
 def words_of(texts: Sequence[str]) -> list[str]:
     """Return all that may be a path in the words of a command, or in the text of a shell script."""
-    return [word for text in texts for word in dict.fromkeys([text]) if not _WORD.fullmatch(word)] + [
-        word for text in texts for word in _WORD.findall(text)
-    ]
+    whole = [text for text in texts if not _WORD.fullmatch(text)]
+    return [*whole, *(word for text in texts for word in _WORD.findall(text))]
 
 
 def _named(texts: Sequence[str], cwd: Path, tree: Tree) -> Iterator[str]:
@@ -75,22 +79,25 @@ def _modules(module: str, tree: Tree) -> Iterator[str]:
 
 
 def _imported(name: str, tree: Tree) -> Iterator[str]:
+    for level, module in _imports_in(tree.read(name) or b""):
+        parts = module.split(".")
+        folder = os.path.join(os.path.dirname(name), "../" * max(level - 1, 0))
+        beside = (os.path.normpath(os.path.join(folder, *parts[: end + 1])) for end in range(len(parts)))
+        yield from (one for path in beside for one in (f"{path}.py", f"{path}/__init__.py") if one in tree.files)
+        yield from () if level else _modules(module, tree)
+
+
+@lru_cache(maxsize=4096)
+def _imports_in(source: bytes) -> set[tuple[int, str]]:
+    """Return the number of leading dots and the name of all that a module imports, which may be a function too."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            nodes = ast.walk(ast.parse(tree.read(name) or b""))
+            nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
-        return
+        return set()
+    found = {(0, alias.name) for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     for node in nodes:
-        if isinstance(node, ast.Import):
-            level, modules = 0, [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            level, modules = node.level, [".".join(filter(None, (node.module, alias.name))) for alias in node.names]
-        else:
-            continue
-        folder = Path(os.path.normpath(Path(name).parent / ("../" * max(level - 1, 0))))
-        for module in modules:
-            parts = module.split(".")
-            beside = (folder.joinpath(*parts[: end + 1]) for end in range(len(parts)))
-            yield from (one for path in beside for one in (f"{path}.py", f"{path}/__init__.py") if one in tree.files)
-            yield from () if level else _modules(module, tree)
+        if isinstance(node, ast.ImportFrom):
+            found |= {(node.level, ".".join(filter(None, (node.module, alias.name)))) for alias in node.names}
+    return found

@@ -152,7 +152,16 @@ def test_absolute_path_is_undecided_between_two_commits(repo, compare):
 def test_absolute_path_to_a_config_file_is_undecided(repo, compare):
     repo.commit({"loss.txt": "1", "model.py": f"LOSS = open('{repo.path}/loss.txt').read()\n"})
     repo.write({"loss.txt": "2"})
-    assert_undecided(compare(repo), "loss.txt", "model.py names it")
+    assert_undecided(compare(repo), "loss.txt", "model.py names /")
+
+
+def test_script_that_changes_to_the_working_tree_is_undecided_if_a_file_that_it_names_differs(repo, compare):
+    files = {"run.sh": f"cd '{repo.path}'\npython train.py", "model.py": "LOSS = open('conf/loss.txt').read()"}
+    repo.commit({**files, "cases/net.yaml": case_text(command="bash run.sh"), "conf/loss.txt": "1", "unused.txt": "1"})
+    repo.write({"unused.txt": "2"})
+    assert compare(repo).fault is None
+    repo.write({"conf/loss.txt": "2"})
+    assert_undecided(compare(repo), "conf/loss.txt", "run.sh names /")
 
 
 @pytest.mark.parametrize(
