@@ -90,7 +90,7 @@ class LeaseRunner:
             run = self.measure(case, end, files, versions, control)
             path_locks.take(files.output_files)
             remember(case, files.output_files)
-            if clashes := path_locks.clashes:
+            if clashes := list(filter(files.depends_on, path_locks.clashes)):
                 return replace(run, faults=(_clash(clashes),))
         return self._run_after_commands(variant, run, control) if case.after else run
 

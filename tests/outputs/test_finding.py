@@ -51,14 +51,15 @@ def test_file_that_a_python_launcher_opens_is_found(project):
         ("python train.py >> out.log", {}),
         ("python train.py >> out.log; cat out.log", {}),
         ("python train.py >> out.log; grep loss out.log > losses.log", {}),
+        ("python train.py >> out.log; sed -i s/^/./ out.log", {}),
         ("touch out.log; cat out.log > /dev/null", {"logs": "*.log"}),
         ("mv out.log moved.log", {"logs": "*.log"}),
         ("echo start >> out.log", {"logs": "*.log"}),
     ],
-    ids=["appended", "shown", "filtered", "touched", "moved", "named"],
+    ids=["appended", "shown", "filtered", "edited", "touched", "moved", "named"],
 )
 def test_yesterdays_file_never_passes_a_case(project, script, keys):
-    scripted(project, script, env={"BEFORE": "sys.exit()"}, **keys)
+    scripted(project, script, env={"BEFORE": "time.sleep(0.1); sys.exit()"}, **keys)
     old = project.write("cases/out.log", steps_text())
     subprocess.run(["touch", "-d", "yesterday", old], check=True)
     project.run("--update-baselines")

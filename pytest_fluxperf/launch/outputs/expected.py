@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from pytest_fluxperf.launch.supervisor.programs import SHELLS, is_tool
+from pytest_fluxperf.launch.supervisor.finding.programs import SHELLS, is_tool
 from pytest_fluxperf.shell.shell import follow, unwrapped
 from pytest_fluxperf.shell.syntax import Script, parse, source_of
 from pytest_fluxperf.shell.words import UNKNOWN, Scope

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pytest_fluxperf.launch.supervisor.finder import Finder
+    from pytest_fluxperf.launch.supervisor.finding.finder import Finder
 
 _PR_SET_CHILD_SUBREAPER = 36
 _INPUT = 0
@@ -163,7 +163,7 @@ class _Supervisor:
 
     def _find(self, action: Callable[[Finder], None]) -> Finder:
         """Let the finder of output files do something. It is imported only when it is first needed."""
-        from pytest_fluxperf.launch.supervisor.finder import Finder
+        from pytest_fluxperf.launch.supervisor.finding.finder import Finder
 
         self._finder = finder = self._finder or Finder(self._orders, self._others, self._own_pipe, self._reaped)
         try:

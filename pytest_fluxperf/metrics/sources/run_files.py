@@ -62,6 +62,11 @@ class RunFiles(Source):
         own_folder = f"{self.folder.resolve()}/" if paths else ""
         return sorted({path for path in paths if not path.startswith(own_folder)})
 
+    def depends_on(self, path: str) -> bool:
+        """Return whether one of the output files holds the table, or the output of a trainer."""
+        log = next((log for log in self.logs.copies if log.file and log.file.path == path), None)
+        return not log or log is self.logs.likeliest or self.logs.is_a_trainers(log, self.logs.trainers())
+
     def poll(self) -> Readings:
         self.steps_file.poll()
         inside = self.instrument.poll()

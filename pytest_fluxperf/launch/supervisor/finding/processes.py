@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from pytest_fluxperf.launch.supervisor.programs import identify
+from pytest_fluxperf.launch.supervisor.finding.programs import identify
 
 # A process that has not changed for a while is looked at less often, but at least this often.
 _LONGEST_PAUSE = 10.0

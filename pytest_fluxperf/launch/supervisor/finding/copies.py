@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
-from pytest_fluxperf.launch.supervisor.earlier import TAIL, tail_at
+from pytest_fluxperf.launch.supervisor.finding.earlier import TAIL, tail_at
 from pytest_fluxperf.launch.supervisor.output import Log, has_traceback
 
 _PIECE = 1 << 20
@@ -87,6 +87,9 @@ class Copy:
             self._tail = tail_at(file, self._offset)
         is_shared = self.most_writers > 1
         if size < self._offset or (not is_shared and tail_at(file, self._offset) != self._tail):
+            if self.start and self.most_writers and not self.writers:
+                # `sed -i` has rewritten it after the trainer, and so it holds the earlier runs' text again.
+                return
             self._restart()
         end = size if to_the_end else min(size, self._offset + _PIECE * _PIECES_A_POLL)
         while self._offset < end and not (self.most and self.copied > self.most):
