@@ -113,7 +113,9 @@ class Difference:
 
     @property
     def advice(self) -> list[str]:
-        return [check.detail for check in self.checks[:1] if check.detail]
+        """Where to look if the first loss differs, unless the traces have found the place."""
+        is_found = self.explanation and self.explanation.loss
+        return [check.detail for check in self.checks[:1] if check.detail and not is_found]
 
     def lines(self) -> Iterator[str]:
         yield from (f"{name}: {described(run)}" for name, run in (("A", self.a), ("B", self.b)))

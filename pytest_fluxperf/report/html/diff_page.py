@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_fluxperf.gate.porting import Point
 from pytest_fluxperf.report.diff.difference import Difference, described
-from pytest_fluxperf.report.html.charts import Chart
+from pytest_fluxperf.report.html.charts import Chart, explanation_charts
 from pytest_fluxperf.report.html.library import Library
 from pytest_fluxperf.report.html.rendering import render
 
@@ -24,6 +24,7 @@ def diff_page_text(difference: Difference, library: Library | None) -> str:
         described=described,
         outcome="failed" if difference.failures else "passed",
         chart=_loss_chart(difference),
+        trace_charts=list(explanation_charts(difference.explanation, "A", "B")) if difference.explanation else [],
         library=library,
         style=style,
         script=script,
