@@ -31,6 +31,8 @@ HOSTILE = {
     "open dictionaries": b"{'loss': {'" * 500 + b"}",
     "keys without values": b"iter: 1/2 batch_cost " + b"a." * 3000 + b"\n",
     "a launch a line": b"\rSteps:  0%| | 0/9 [00:00<?, ?it/s]\rSteps: 11%| | 1/9 [00:01<00:08,  1.00it/s, loss=1]",
+    "meters that never end": b"Epoch: [1] [1/2]  eta: time: Loss " * 200 + b" data: \n",
+    "evaluations": b"val_loss=1 val_acc: " * 300 + b"* Acc@1 1 Test: [1/1]   all  \n",
     "announcements": b"Num processes: 1 Traceback (most recent call last) ",
 }
 

@@ -134,6 +134,12 @@ def test_run_is_complete_although_its_last_steps_get_no_line():
     assert (whole.reached(whole.total), short.reached(short.total)) == (True, False)
 
 
+def test_first_line_in_epoch_1_is_the_runs_start_unless_the_script_has_resumed():
+    log = log_in("imagenet", steps=range(11, 21))
+    assert figures(log).first_step == 1
+    assert figures("=> loaded checkpoint 'last.pth' (epoch 1)\n" + log).first_step == 11
+
+
 def test_epochs_may_differ_in_length():
     log = "Epoch: [0][9/10]\tTime 1 (1)\tLoss 2 (2)\nEpoch: [1][4/5]\tTime 1 (1)\tLoss 1 (2)\n"
     assert series(log) == {10: 2, 15: 1}

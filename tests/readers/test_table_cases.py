@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -114,6 +115,8 @@ trainer.save_state()
 
 @pytest.mark.framework
 def test_files_of_lightning_and_the_trainer_give_the_same_training(tmp_path):
+    if not find_spec("lightning"):
+        pytest.skip("Lightning is not installed")
     subprocess.run([sys.executable, "-c", TRAINERS], cwd=tmp_path, check=True, capture_output=True)
     for name in ("csv/lightning_logs/version_0/metrics.csv", "events", "hf/trainer_state.json", "hf/runs"):
         found = fluxperf("read", tmp_path / name, "--json").json

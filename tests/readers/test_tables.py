@@ -119,6 +119,7 @@ def test_columns_may_be_named(read):
         ("step,val_loss\n1,3\n2,2\n", "no column is known to have the loss"),
         ("step,loss\n0.5,3\n", "no row has both a whole step number and a loss"),
         ("step,loss\n", "it has no rows"),
+        (json.dumps(STATE, indent=1)[:-20], "the file is no valid JSON here"),
     ],
 )
 def test_table_that_does_not_show_its_steps_or_its_loss_is_refused(read, table, words):

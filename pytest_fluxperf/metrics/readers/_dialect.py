@@ -72,6 +72,9 @@ class DialectReader(BuiltInReader):
 
     def step_on(self, line: str, found: re.Match[str]) -> Step | None:
         """Return the step on a line that one of the dialect's patterns has matched."""
+        if "resumed" in found.re.groupindex:
+            self.epochs = self.epochs if self.last else Epochs(0, self.batches_per_step)
+            return None
         groups = {name: int(text.replace(",", "")) for name, text in found.groupdict().items() if text}
         if "step" not in groups and "batch" not in groups:
             self.total = groups.get("total")

@@ -14,6 +14,8 @@ _N = r"\d{1,12}"
 _STEP, _TOTAL = rf"(?P<step>{_N})", rf"(?P<total>{_N})"
 _EPOCH = rf"\[ *(?P<epoch>{_N})(?: ?/ *(?P<epochs>{_N}))?\]"
 _BATCH = rf"\[ *(?P<batch>{_N}) ?/ *(?P<length>{_N})"
+# A script that says this before its first step counts its epochs from 0, even if it starts in epoch 1.
+_RESUMED = r"(?P<resumed>loaded checkpoint .{0,400}\(epoch |Resume checkpoint |checkpoint at epoch 0\b)"
 # In a meter's line, the accuracy is that of a training batch. The plain names are those of the evaluation.
 _METERS = {
     **{key: f"train_acc@{top}" for top in "15" for key in (f"acc@{top}", f"prec@{top}", f"acc{top}")},
@@ -108,11 +110,12 @@ ROWS = {
     ),
     "metriclogger": Dialect(
         "Epoch: [0]  [  20/6924]  eta: 0:54:08  loss: 2.3420 (2.3465)  time: 0.3185  data: 0.0005",
-        clues=(" data: ",),
+        clues=(" data: ", " checkpoint "),
         lines=(
             rf"[Ee]poch:? ?{_EPOCH}:?\s+{_BATCH}\]"
             r"(?=\s+eta: .* time: .* data: )",
             rf"Training:?\s+{_BATCH}\](?=\s+eta: .* time: .* data: )",
+            _RESUMED,
         ),
         keys=_METERS,
         counts_from=None,
@@ -121,12 +124,13 @@ ROWS = {
     ),
     "imagenet": Dialect(
         "Epoch: [0][  10/5005]  Time  0.967 ( 1.118)  Data  0.045 ( 0.043)  Loss 2.0261e+00 (2.0790e+00)",
-        clues=("Epoch: [", "Epoch:[", "Train: ["),
+        clues=("Epoch: [", "Epoch:[", "Train: [", " checkpoint "),
         lines=(
             rf"(?:Epoch|Train): ?{_EPOCH} ?{_BATCH}\]"
             r"(?!\s+eta: .* data: )(?=.*\()(?=.*[Ll]oss\w{0,20}:? +[^\s(]{1,30} ?\()",
             # Without the mean in brackets, it is not known what a time on the line stands for.
             rf"Epoch: ?{_EPOCH} ?{_BATCH}\](?=\s+Loss:? [^\s(]{{1,30}}(?:\s*$|\s+[^\s(]))(?!.*(?i:time|cost))",
+            _RESUMED,
         ),
         keys=_METERS,
         counts_from=None,
@@ -181,8 +185,8 @@ ROWS = {
         "epoch 001:   100 / 4000 loss=8.1, wps=58162.7, ups=0.5, wpb=116133, num_updates=100, lr=7e-05",
         clues=('"num_updates": ', " num_updates="),
         lines=(
-            rf'\{{(?="epoch": .*"loss": .*"num_updates": "?{_STEP}\b(?![.]))(?=.*"ups": )',
-            rf"\bepoch {_N}: (?=.*\bloss=.* num_updates={_STEP}\b(?![.]))",
+            rf'\{{(?="epoch": [^{{]*"loss": )(?=.*"num_updates": "?{_STEP}\b(?![.]))(?=.*"ups": )',
+            rf"\bepoch {_N}: (?=[^=]*\bloss=)(?=.* num_updates={_STEP}\b(?![.]))",
         ),
         keys={"ups": "rate", **dict.fromkeys(("num_updates", "update", "wall", "train_wall"), "")},
         times_run_on=True,

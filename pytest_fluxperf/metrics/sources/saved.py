@@ -86,7 +86,8 @@ def _from_tables(tables: list[Table], choice: ReaderChoice, options: ReadOptions
     try:
         readings = merged(tables, choice.columns, options)
     except ValueError as error:
-        raise FluxperfError(f"{error}\nTo name a column: fluxperf read FILE --column loss=NAME") from error
+        how = "\nTo name a column: fluxperf read FILE --column loss=NAME" * (" as '" in str(error))
+        raise FluxperfError(f"{error}{how}") from error
     return Saved(readings.reader or "", readings)
 
 

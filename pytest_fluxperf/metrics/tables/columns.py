@@ -38,9 +38,9 @@ _TIMES = ("seconds", "ms", "rate", "elapsed")
 _OF_A_STEP = {*_USUAL, *_TIMES, "samples_per_device", "rank", "world_size"}
 _NO_SERIES = re.compile(r"percentage|remaining_time|eta_seconds|hp_metric|total_flos|runtime|.*_per_second")
 # ultralytics names the figures for boxes `metrics/mAP50(B)`, and those for masks and poses (M) and (P).
-_ULTRALYTICS = re.compile(r"metrics/(.+?)(?:\(([BMP])\))?")
+_ULTRALYTICS = re.compile(r"metrics/(.+?)(?:\(([BMP])\))?", re.IGNORECASE)
 _YOLO_NAMES = {"map_0.5": "map50", "map_0.5_0.95": "map50_95", "accuracy_top1": "top1_acc", "accuracy_top5": "top5_acc"}
-_LOSS_PART = re.compile(r"train/(?:box|obj|cls|dfl|seg|sem|pose|kobj|rle|angle|giou|l1|\w+_o[om])(?:_loss)?")
+_LOSS_PART = re.compile(r"train/(?:box|obj|cls|dfl|seg|sem|pose|kobj|rle|angle|giou|l1|\w+_o[om])(?:_loss)?", re.I)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,9 @@ def _figure(column: str) -> str | None:
     """Return the name of the evaluation figure that a column has, if it has one."""
     if found := _ULTRALYTICS.fullmatch(column):
         name = figure_name(found[1])
-        prefix = {"M": "mask_", "P": "pose_"}.get(found[2], "box_" if name in ("precision", "recall") else "")
+        prefix = {"M": "mask_", "P": "pose_"}.get(
+            (found[2] or "").upper(), "box_" if name in ("precision", "recall") else ""
+        )
         return prefix + _YOLO_NAMES.get(name, name)
     # detectron2 writes `bbox/AP50`, and MMEngine `coco/bbox_mAP` and `accuracy/top1`.
     is_known = re.fullmatch(r"(?:bbox|segm|keypoints)/AP(?:\d*|[sml])|coco/\w+|accuracy/top\d|m(?:IoU|Acc)", column)

@@ -53,12 +53,13 @@ def read_table(path: Path, label: str, start: int = 0, is_whole: bool = True) ->
         file.seek(0)
         data = file.read()
     text, old_lines = decode(data), data.count(b"\n", 0, start)
-    if not start and (table_or_none := _document(text, label)):
-        return table_or_none
+    if not start and (document := _document(text, label)):
+        return document
     lines = io.StringIO(text, newline=None).readlines()
     if lines and not (is_whole or lines[-1].endswith("\n")):
         lines.pop()
-    return (_json_lines if text.lstrip().startswith(("{", "[")) else _csv)(lines, old_lines, label)
+    is_json = any(line.lstrip().startswith(("{", "[")) for line in islice(filter(str.strip, lines), 2))
+    return (_json_lines if is_json else _csv)(lines, old_lines, label)
 
 
 def looks_like_a_table(start: bytes) -> bool:
@@ -76,7 +77,14 @@ def looks_like_a_table(start: bytes) -> bool:
 
 def _document(text: str, label: str) -> Table | None:
     """Return the rows of a file that is one JSON value: the Trainer's state, or a list of rows."""
-    tree = _parsed(text) if text.lstrip().startswith(("{", "[")) else None
+    try:
+        tree = json.loads(text) if text.lstrip().startswith(("{", "[")) else None
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().partition("\n")[0].strip() not in ("{", "["):
+            return None
+        table = Table(TRAINER_STATE, label)
+        table.report(getattr(error, "lineno", 1), "the file is no valid JSON here; let it be written to its end")
+        return table
     # ms-swift ends its JSON Lines with such an object, but then the file is not one value.
     if isinstance(tree, dict) and isinstance(history := tree.get("log_history"), list):
         rows = [_cells(entry) for entry in history if isinstance(entry, dict)]
