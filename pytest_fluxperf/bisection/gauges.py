@@ -6,8 +6,9 @@ A gauge places each point on a scale: its level is 0 if it does as the good end 
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, variance
+from statistics import fmean
 
 from pytest_fluxperf.bisection.trials import Lab, Purpose, Question, Step, Symptom, Trial, Undecided, Unsteady
 from pytest_fluxperf.gate.sequential import Decision, decide
@@ -195,7 +196,10 @@ class Comparison:
         verdict = self.decision(resolve).verdict
         if verdict != "slower":
             return verdict != "undecided"
-        return variance(self.values) / len(self.values) <= (_LEVEL_ERROR * fmean(self.values)) ** 2
+        return (
+            _squares(self.values) / (len(self.values) - 1) / len(self.values)
+            <= (_LEVEL_ERROR * fmean(self.values)) ** 2
+        )
 
 
 class SpeedGauge(Gauge):
@@ -262,7 +266,7 @@ class SpeedGauge(Gauge):
     def _noise(self) -> float:
         """The standard deviation of one round's level, from all the comparisons that have several rounds."""
         groups = [values for values in (*self._rounds.values(), *self._verifications) if len(values) > 1]
-        pooled = sum(variance(one) * (len(one) - 1) for one in groups) / sum(len(one) - 1 for one in groups)
+        pooled = sum(map(_squares, groups)) / sum(len(one) - 1 for one in groups)
         # A few rounds may agree by chance, and the commits between the ends are never quite alike.
         return max(math.sqrt(pooled) / abs(self._whole), 0.05)
 
@@ -272,3 +276,9 @@ class SpeedGauge(Gauge):
         low, high = self._sought
         if levels and abs((middle := fmean(levels)) - (low + high) / 2) < (high - low) / 4:
             self._sought = (low, middle) if middle - low >= high - middle else (middle, high)
+
+
+def _squares(values: Sequence[float]) -> float:
+    """Return the sum of the squared distances from the mean."""
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values)

@@ -1,13 +1,12 @@
 """The policy of `fluxperf bisect`: makes the runs and the rounds that the search in `bisection/` asks for."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.bisection.symptoms import Ran, Reference, fault_of, signature
 from pytest_fluxperf.bisection.trials import Finding, MadeRun, Question, Symptom, Trial
 from pytest_fluxperf.cases.document import shown
@@ -23,47 +22,19 @@ from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.metrics.sources.instrument import InstrumentSource
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.report.files import remove_weights
-from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl, hold_lease
-from pytest_fluxperf.runner.rounds import Rounds, SideFailed
-from pytest_fluxperf.runner.sides import Side, prepare_side, shared_code
+from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
+from pytest_fluxperf.runner.points import BrokenPoint, OpenPoint, OpenPoints, Points
+from pytest_fluxperf.runner.renewed_lease import RenewedLease
+from pytest_fluxperf.runner.rounds import Rounds, SideFailed, made_folder
+from pytest_fluxperf.runner.sides import shared_code
 from pytest_fluxperf.runner.traced import take_trace
 from pytest_fluxperf.runner.variant import Variant
 from pytest_fluxperf.runner.warm_program import WarmProgram
 from pytest_fluxperf.wording import printable
 
-# A lease is kept for so many runs. That spares a cluster's queue, and still lets a job's time limit be worked out.
-_RUNS_A_LEASE = 12
 # Two traced runs take about as long as this many others.
 _TRACED_RUNS = 5
-_MOST_OPEN_SIDES = 4
 _SHUTDOWN_SECONDS = 5.0
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Points:
-    """How the points of a bisection are run."""
-
-    open: Callable[[str], AbstractContextManager[Side]]
-    """Gives the side of a point, with a checkout or an environment that lasts as long as the block."""
-    stages_from: Callable[[str], str] = lambda point: point
-    """Gives the point whose `prepare` stages a point uses."""
-
-
-@dataclass
-class _Ready:
-    """A point that is checked out and prepared."""
-
-    side: Side
-    variant: Variant
-    cleanup: ExitStack
-    rounds: dict[str, Rounds] = field(default_factory=dict)
-    """Its rounds on the present lease, by their reference."""
-
-
-class _NotReady(Exception):
-    def __init__(self, point: str, fault: Fault) -> None:
-        self.point, self.fault = point, fault
 
 
 class DeviceLab:
@@ -79,13 +50,10 @@ class DeviceLab:
         output: Path,
         cache: Path,
     ) -> None:
-        self._case, self._part, self._points = case, part, points
-        self._executor, self._observer, self._output, self._cache = executor, observer, output, cache
-        self._ready: dict[str, _Ready] = {}
-        """The points that are open, with the one that was used last at the end."""
-        self._lease, self._runs_left, self._alone = ExitStack(), 0, False
-        self._runner: LeaseRunner | None = None
-        self._platform: str | None = None
+        self._case, self._part, self._observer, self._output = case, part, observer, output
+        self._points = OpenPoints(points, executor.accelerator, observer, output / "prepare", cache)
+        self._lease = RenewedLease(executor, observer, case)
+        self._rounds: dict[tuple[LeaseRunner, OpenPoint, OpenPoint], Rounds] = {}
         self._sound: dict[tuple[str, int | None], MeasuredRun] = {}
         """A sound run of each reference, and of each point that plays rounds, by the step at which it was stopped."""
         self._repeats: dict[str, MeasuredRun] = {}
@@ -97,7 +65,7 @@ class DeviceLab:
         self._made = []
         try:
             trial = self._answer(question)
-        except _NotReady as error:
+        except BrokenPoint as error:
             trial = Trial(broken=error.point, remark=error.fault.headline)
         # The signal may have ended a run or a git command, and that must not be held against the point.
         self._observer.wait_for("the next run")
@@ -118,26 +86,23 @@ class DeviceLab:
             return None
 
         def trace(point: str, **options: Any) -> Trace:
-            ready = self._open(point)
+            ready = self._points.get(point)
             folder = self._new_folder(f"{ready.side.name}-traced")
-            return self._on_lease(lambda runner: take_trace(runner, ready.variant, folder, **options), _TRACED_RUNS)
+            return self._lease.use(lambda runner: take_trace(runner, ready.variant, folder, **options), _TRACED_RUNS)
 
         try:
             # One pair of runs was enough only if the numbers repeat, and then there is no noise to measure.
             good = trace(before, runs=1 if step.repeats == 1 else 2)
             bad = trace(after, until_step=last.last_step if symptom.failure == "non-finite" else None)
-        except _NotReady as error:
+        except BrokenPoint as error:
             return Explanation(problem=error.fault.headline)
         except FluxperfError as error:
             return Explanation(problem=str(error))
         return explain(good, bad, [symptom.failure], is_paired=True)
 
     def close(self) -> None:
-        with ExitStack() as stack:
-            for ready in self._ready.values():
-                stack.enter_context(ready.cleanup)
-            self._give_back_lease()
-        self._ready.clear()
+        with closing(self._points):
+            self._lease.close()
 
     def _answer(self, question: Question) -> Trial:
         point, symptom = question.point, question.symptom
@@ -152,6 +117,8 @@ class DeviceLab:
     def _survey(self, question: Question) -> Trial:
         """Run both ends, and return how they differ."""
         good, bad = question.reference, question.point
+        for end in (good, bad):
+            self._points.require(end)
         first = self._sound.get((good, None)) or self._run(good, RunControl())
         if fault := fault_of(first):
             return self._without_a_good_end(question, first, fault)
@@ -186,7 +153,9 @@ class DeviceLab:
         """Return why the two ends may have run the same code, or an empty string."""
         if isinstance(ours, Fault) or isinstance(theirs, Fault):
             return ""
-        fault = shared_code(self._open(question.point).side, ours, self._open(question.reference).side, theirs)
+        fault = shared_code(
+            self._points.get(question.point).side, ours, self._points.get(question.reference).side, theirs
+        )
         return f"The ends cannot be told apart: {fault.headline}\n{fault.detail}".strip() if fault else ""
 
     def _round(self, question: Question, symptom: Symptom, reference: Reference) -> Trial:
@@ -196,12 +165,12 @@ class DeviceLab:
             return Trial(broken=point, remark=remark)
 
         def play(runner: LeaseRunner) -> Trial:
-            theirs, ours = self._open(other), self._open(point)
-            if other not in ours.rounds:
+            theirs, ours = self._points.get(other), self._points.get(point)
+            if (key := (runner, ours, theirs)) not in self._rounds:
                 folder = self._new_folder(f"{ours.side.name}-beside-{theirs.side.name}")
-                ours.rounds[other] = Rounds(runner, ours.variant, theirs.variant, folder, alone, reference.run)
+                self._rounds[key] = Rounds(runner, ours.variant, theirs.variant, folder, alone, reference.run)
             try:
-                played = ours.rounds[other].play(f"{ours.side.name}: ")
+                played = self._rounds[key].play(f"{ours.side.name}: ")
             except SideFailed as failure:
                 self._note(point if failure.is_ours else other, failure.run)
                 return Trial(broken=point if failure.is_ours else other, remark=str(failure))
@@ -212,8 +181,8 @@ class DeviceLab:
             return Trial(size=value, clock_error=played.clock_error)
 
         # Both have run soundly before, so a failure may be a chance one.
-        trial = self._on_lease(play, 2)
-        return self._on_lease(play, 2) if trial.broken else trial
+        trial = self._lease.use(play, 2)
+        return self._lease.use(play, 2) if trial.broken else trial
 
     def _stop_for(self, symptom: Symptom) -> int | None:
         window = self._case.measure.window
@@ -238,14 +207,14 @@ class DeviceLab:
     @staticmethod
     def _checked(point: str, ran: Ran) -> MeasuredRun:
         if fault := fault_of(ran):
-            raise _NotReady(point, fault)
+            raise BrokenPoint(point, fault)
         assert isinstance(ran, MeasuredRun)
         return ran
 
     def _run(self, point: str, control: RunControl) -> Ran:
         try:
-            ready = self._open(point)
-        except _NotReady as error:
+            ready = self._points.get(point)
+        except BrokenPoint as error:
             return error.fault
         control = replace(control, steps_only=control.window_end is not None, title=f"{ready.side.name}: ")
 
@@ -255,11 +224,10 @@ class DeviceLab:
             return run
 
         try:
-            run = self._on_lease(once, 1)
-            if any(fault.transient for fault in run.faults) and not self._alone:
-                self._alone = True
-                self._give_back_lease()
-                run = self._on_lease(once, 1)
+            run = self._lease.use(once, 1)
+            if any(fault.transient for fault in run.faults) and not self._lease.is_alone:
+                self._lease.keep_the_host_alone()
+                run = self._lease.use(once, 1)
         except CaseError as error:
             if error.failure != "prepare":
                 raise
@@ -291,65 +259,7 @@ class DeviceLab:
         if run.end.ended_by == "timeout" and run.end.detail:
             raise CaseError("no-devices", run.end.detail)
 
-    def _on_lease(self, work: Callable[[LeaseRunner], T], runs: int) -> T:
-        """Do work that makes so many runs. If it loses its devices, do it once more on a new lease."""
-        try:
-            return work(self._runner_for(runs))
-        except CaseError as error:
-            if error.failure != "no-devices" or self._runner is None:
-                raise
-        self._give_back_lease()
-        return work(self._runner_for(runs))
-
-    def _runner_for(self, runs: int) -> LeaseRunner:
-        self._observer.wait_for("the next run")
-        if self._runner is None or self._runs_left < runs:
-            self._give_back_lease()
-            lease = hold_lease(self._executor, self._observer, *[self._case] * _RUNS_A_LEASE, alone=self._alone)
-            self._runner, self._runs_left = self._lease.enter_context(lease), _RUNS_A_LEASE
-            first, now = self._platform or self._runner.lease.platform, self._runner.lease.platform
-            if first != now:
-                raise FluxperfError(f"the first runs were on {first}, and the next was given {now}; keep to one model")
-            self._platform = now
-        self._runs_left -= runs
-        return self._runner
-
-    def _give_back_lease(self) -> None:
-        self._runner = None
-        for ready in self._ready.values():
-            ready.rounds.clear()
-        self._lease.close()
-
-    def _open(self, point: str) -> _Ready:
-        if point in self._ready:
-            self._ready[point] = self._ready.pop(point)
-            return self._ready[point]
-        lender = None if (other := self._points.stages_from(point)) == point else self._open(other)
-        if len(self._ready) == _MOST_OPEN_SIDES:
-            oldest = next(iter(self._ready))
-            self._ready.pop(oldest).cleanup.close()
-            for ready in self._ready.values():
-                ready.rounds.pop(oldest, None)
-        with ExitStack() as cleanup:
-            try:
-                side = cleanup.enter_context(self._points.open(point))
-                variant = replace(lender.variant, case=side.case).instrumented() if lender else self._prepare(side)
-            except FluxperfError as error:
-                raise _NotReady(point, Fault.of(error, "prepare")) from None
-            self._ready[point] = _Ready(side, variant, cleanup.pop_all())
-        return self._ready[point]
-
-    def _prepare(self, side: Side) -> Variant:
-        if side.has_broken_case_file:
-            raise CaseError("prepare", "its case file does not load")
-        folder = self._output / "prepare" / side.name
-        with writing(folder):
-            (folder if side.case.prepare else self._output).mkdir(parents=True, exist_ok=True)
-        return prepare_side(side, self._executor.accelerator, self._cache, folder, self._observer)
-
     def _new_folder(self, name: str) -> Path:
         taken = {path.name.partition("-")[0] for path in self._output.glob("*-*")}
-        folder = self._output / f"{next(text for n in count(1) if (text := f'{n:03}') not in taken)}-{name}"
-        with writing(folder):
-            folder.mkdir(parents=True)
-        return folder
+        number = next(text for n in count(1) if (text := f"{n:03}") not in taken)
+        return made_folder(self._output / f"{number}-{name}")
