@@ -1,7 +1,7 @@
 """`fluxperf bisect` beside `git bisect run` with one run for each commit and a threshold at half of the change.
 
-Name `loss`, `crash`, `cost`, `resampled` or `slowdown` to measure only those rows, or `tuning` to resample the rounds
-on which the search may be tuned. The live bisections are kept one by one.
+Name `loss`, `crash`, `cost`, `resampled` or `slowdown` to measure only those rows.
+The live bisections are kept one by one.
 """
 
 import json
@@ -153,9 +153,9 @@ def resampled_with_git(seconds: list[float], count: int, change: float, seed: in
     return "right" if change and bad == culprit else "wrong", 0
 
 
-def resampled_rows(name: str) -> Iterator[Row]:
-    noise = recorded_rounds(name, 100 if name == "report" else 40)
-    seconds = [sum(steps) for sides in kept(f"rounds-{name}", 0, int) for steps in sides]
+def resampled_rows() -> Iterator[Row]:
+    noise = recorded_rounds("report")
+    seconds = [sum(steps) for sides in kept("rounds-report", 0, int) for steps in sides[:2]]
 
     def shares(one: Callable[[int], tuple[str, int]], count: int) -> tuple[Counter[str], float]:
         ends = list(map(one, range(count)))
@@ -180,8 +180,8 @@ def resampled_rows(name: str) -> Iterator[Row]:
 
 def rows(names: list[str]) -> Iterator[Row]:
     for name in names or ("loss", "crash", "cost", "resampled", "slowdown"):
-        if name in ("resampled", "tuning"):
-            yield from resampled_rows("report" if name == "resampled" else name)
+        if name == "resampled":
+            yield from resampled_rows()
         else:
             yield cost_row() if name == "cost" else live_row(name)
 
