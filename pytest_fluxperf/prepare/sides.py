@@ -82,43 +82,33 @@ class SideStages:
         return not is_done(home) or content_of(home / _TIED) in (None, self._states[name].encode())
 
     def _run(self, stage: Stage, folder: Path, observer: Observer) -> None:
-        checkout = self._checkout
-        before = _change_times(checkout.root) if checkout else {}
+        if self._checkout:
+            self._run_in(self._checkout, stage, folder, observer)
+            return
+        # The working tree may be too large to look through. A stage that builds in it leaves no output.
+        prepare([stage], folder, observer, lambda stage: self._mark(stage, is_tied=not any(stage.folder.iterdir())))
+
+    def _run_in(self, checkout: Checkout, stage: Stage, folder: Path, observer: Observer) -> None:
+        before, lists = _change_times(checkout.root), checkout.home / "loaded" / stage.home.name
+        lists.mkdir(parents=True, exist_ok=True)
+        variables = {**stage.launch.variables, "FLUXPERF_LOADED_FILES": str(lists / file_name(0))}
+        launch = replace(stage.launch, variables=variables_in(checkout, variables, self._cache))
 
         def finish(stage: Stage) -> None:
-            if checkout:
-                _refuse_foreign_code(stage, checkout, self._working_tree)
-                home = os.fsencode(checkout.home)
-                is_tied = _change_times(checkout.root) != before or any(
-                    _mentions(path, home) for path in _files(stage.folder)
-                )
-            else:
-                # The working tree may be too large to look through. A stage that builds in it leaves no output.
-                is_tied = not any(stage.folder.iterdir())
-            (stage.home / _TIED).unlink(missing_ok=True)
-            if is_tied:
-                write_atomically(stage.home / _TIED, self._states[stage.name])
+            _refuse_foreign_code(stage, read_loaded_files(lists, 1), checkout, self._working_tree)
+            mentions = (_mentions(path, os.fsencode(checkout.home)) for path in _files(stage.folder))
+            self._mark(stage, is_tied=_change_times(checkout.root) != before or any(mentions))
 
-        if checkout:
-            variables = {
-                **stage.launch.variables,
-                "FLUXPERF_LOADED_FILES": str(_list_of(stage, checkout) / file_name(0)),
-            }
-            _list_of(stage, checkout).mkdir(parents=True, exist_ok=True)
-            stage = replace(
-                stage, launch=replace(stage.launch, variables=variables_in(checkout, variables, self._cache))
-            )
-        prepare([stage], folder, observer, finish)
+        prepare([replace(stage, launch=launch)], folder, observer, finish)
+
+    def _mark(self, stage: Stage, *, is_tied: bool) -> None:
+        (stage.home / _TIED).unlink(missing_ok=True)
+        if is_tied:
+            write_atomically(stage.home / _TIED, self._states[stage.name])
 
 
-def _list_of(stage: Stage, checkout: Checkout) -> Path:
-    """Return the folder in which a stage lists the files that it loads."""
-    return checkout.home / "loaded" / stage.home.name
-
-
-def _refuse_foreign_code(stage: Stage, checkout: Checkout, working_tree: Tree) -> None:
+def _refuse_foreign_code(stage: Stage, loaded: dict[Path, str], checkout: Checkout, working_tree: Tree) -> None:
     """Keep a stage out of the cache if it has run another copy of the code for which it was run again."""
-    loaded = read_loaded_files(_list_of(stage, checkout), 1)
     foreign = {path: module for path, module in loaded.items() if not path.is_relative_to(checkout.root)}
     ours = SideRun("the working tree", working_tree, foreign)
     theirs = SideRun(f"the prepare stage '{stage.name}' of {checkout.commit[:10]}", checkout.tree, loaded)
