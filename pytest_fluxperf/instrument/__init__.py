@@ -3,7 +3,7 @@
 This package runs in the training's interpreter, where fluxperf may not be installed. So it uses the standard library
 alone, runs on Python 3.8 and later, and imports its own modules by relative names.
 
-`with_torch`, `with_paddle` and `with_deepspeed` turn a framework's calls into events. `recorder` makes steps of them.
+`with_torch`, `with_paddle` and the like turn a framework's calls into events. `recorder` makes steps of them.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from . import with_deepspeed
+from . import with_apex, with_deepspeed
 from .hooks import RAISED
 from .recorder import Recorder, rank_from_variables
 from .report import Number
@@ -150,6 +150,7 @@ class _TorchHooks:
         hooks.wrap(iterator, "__next__", self._next_batch)
         hooks.when_imported("torch._dynamo", self._hide_from_dynamo)
         with_deepspeed.attach(recorder, self._read_losses)
+        with_apex.attach(recorder, self._keep_unscaled)
 
     def _hide_from_dynamo(self, dynamo: Any) -> None:
         """Keep Dynamo from compiling the hooks, while it still compiles the functions that they are around."""
@@ -193,11 +194,13 @@ class _TorchHooks:
         self._hooks.wrap(module.GradScaler, "step", self._scaler_step)
 
     def _scale(self, scaler: Any, outputs: Any = None) -> Hook:
+        self._keep_unscaled(outputs, (yield))
+
+    def _keep_unscaled(self, loss: Any, scaled: Any) -> None:
         """Keep the loss with its scaled copy, which may overflow."""
-        scaled = yield
         is_scalar = isinstance(scaled, self._torch.Tensor) and scaled.numel() == 1
-        if is_scalar and scaled is not outputs and not self._device.is_capturing():
-            scaled._fluxperf_unscaled = self._device.read(outputs)
+        if is_scalar and scaled is not loss and not self._device.is_capturing():
+            scaled._fluxperf_unscaled = self._device.read(loss)
 
     def _scaler_step(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Hook | None:
         if not scaler.is_enabled() or self._device.is_capturing():

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("instrument-torch")
 
 LOOPS = [
     *("plain", "accumulation", "subclass", "checkpointing", "closure", "scaler", "scaled_then_divided", "gan"),
-    *("compiled", "scripted"),
+    *("compiled", "scripted", "apex"),
 ]
 LIGHTNING = pytest.param("lightning", marks=pytest.mark.skipif(not find_spec("lightning"), reason="needs lightning"))
 TRAINERS = ["accelerate_with_accumulation", "hugging_face", LIGHTNING]
@@ -42,8 +42,9 @@ def test_a_trainer_with_accumulation_gives_its_own_loss_and_samples(trainings, n
     assert set(trainings.series(name, "samples")) == {12}
 
 
-def test_the_scaler_has_skipped_steps_that_are_counted(trainings):
-    assert 0 < trainings.returned("scaler")["updates"] < len(trainings.series("scaler", "loss"))
+@pytest.mark.parametrize("name", ["scaler", "apex"])
+def test_the_scaler_has_skipped_steps_that_are_counted(trainings, name):
+    assert 0 < trainings.returned(name)["updates"] < len(trainings.series(name, "loss"))
 
 
 def test_samples_follow_the_loader_and_are_absent_without_one(trainings):

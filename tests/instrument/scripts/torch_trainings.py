@@ -117,6 +117,21 @@ def scaled_then_divided():
     return scaler(divisor=2)
 
 
+def apex():
+    from apex import amp
+
+    model, optimizer = setup()
+    losses = []
+    for _ in range(8):
+        loss = loss_of(model) * 64
+        optimizer.zero_grad()
+        with amp.scale_loss(loss, optimizer) as scaled:
+            scaled.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return {"losses": losses, "updates": int(optimizer.state[model[0].weight]["step"])}
+
+
 def gan():
     (critic, for_critic), (generator, for_generator) = setup(), setup()
     losses = []
@@ -314,7 +329,7 @@ def lightning():
 run_all(
     [
         *(plain, accumulation, subclass, checkpointing, closure, scaler, scaled_then_divided, gan, compiled, scripted),
-        *(evaluation, evaluation_after_epochs, spawned, broken_instrument, broken_tracker),
+        *(apex, evaluation, evaluation_after_epochs, spawned, broken_instrument, broken_tracker),
         *(accelerate_with_accumulation, hugging_face, lightning),
     ]
 )
