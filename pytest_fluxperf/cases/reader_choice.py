@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, model_validator
 
 from pytest_fluxperf import registry
 from pytest_fluxperf.cases import values
@@ -15,7 +15,7 @@ DIALECTS = (
     *("deepspeed", "detectron2", "fairseq", "imagenet", "keras", "metriclogger", "mindformers", "mindspore"),
     *("nanogpt", "nemo", "paddlenlp", "timm", "ultralytics", "verl"),
 )
-"""The names of the rows in `metrics.readers.dialects`. They need no entry point."""
+"""The names of the rows in `metrics.readers.dialects.table`. They need no entry point."""
 
 
 def reader_names() -> list[str]:
@@ -24,7 +24,17 @@ def reader_names() -> list[str]:
 
 
 def _as_patterns(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    """Return one pattern or several as a list, and refuse any that is wrong or names nothing to read."""
+    patterns = [value] if isinstance(value, str) else value
+    if not (isinstance(patterns, list | tuple) and all(isinstance(pattern, str) for pattern in patterns)):
+        return patterns
+    try:
+        groups = [re.compile(pattern).groupindex for pattern in patterns]
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"correct the regular expression ({error})") from error
+    if not (groups and all(groups)):
+        raise ValueError(r"name what to read, such as (?P<step>\d+) and (?P<loss>\S+)")
+    return patterns
 
 
 class ReaderChoice(Model):
@@ -55,17 +65,6 @@ class ReaderChoice(Model):
     def reads_the_log(self) -> bool:
         """Return whether the steps come from the lines of a log, and not from a table or a summary."""
         return not (self.file or self.is_summary)
-
-    @field_validator("pattern")
-    @classmethod
-    def _has_groups(cls, patterns: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        try:
-            groups = [re.compile(pattern).groupindex for pattern in patterns or ()]
-        except (re.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"correct the regular expression ({error})") from error
-        if patterns is not None and not (groups and all(groups)):
-            raise ValueError(r"name what to read, such as (?P<step>\d+) and (?P<loss>\S+)")
-        return patterns
 
     @model_validator(mode="after")
     def _is_one_choice(self) -> "ReaderChoice":

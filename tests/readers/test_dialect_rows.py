@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_fluxperf.cases.reader_choice import DIALECTS
 from pytest_fluxperf.metrics.method import FIRST_RELEASE, Method
-from pytest_fluxperf.metrics.readers.dialects import ROWS
+from pytest_fluxperf.metrics.readers.dialects.table import ROWS
 from readers.dialect_samples import LINES, falling, log_in, stamp, yolo_frame
 from readers.samples import TRACEBACK, diffusers, figures, in_pieces, megatron, read, series, state
 

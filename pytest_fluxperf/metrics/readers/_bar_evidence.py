@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from pytest_fluxperf.metrics.parsing.frames import Label
+from pytest_fluxperf.metrics.parsing.bars.frames import Label
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 
 _EVALUATION = re.compile(r"\b(?:val\b|valid|eval|test|sanity|predict|infer)")

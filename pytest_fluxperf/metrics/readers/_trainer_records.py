@@ -3,7 +3,7 @@
 import math
 import re
 
-from pytest_fluxperf.metrics.parsing.bar import Bar
+from pytest_fluxperf.metrics.parsing.bars.bar import Bar
 from pytest_fluxperf.metrics.parsing.fields import number, series_of
 from pytest_fluxperf.metrics.parsing.launch import Launch
 

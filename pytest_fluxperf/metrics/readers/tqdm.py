@@ -2,11 +2,11 @@
 
 import re
 
-from pytest_fluxperf.metrics.parsing import frames
+from pytest_fluxperf.metrics.parsing.bars import frames
 from pytest_fluxperf.metrics.parsing.announcements import TOTAL
-from pytest_fluxperf.metrics.parsing.bar import NO_STEP, Bar
-from pytest_fluxperf.metrics.parsing.batches import MID_STEP, ValidationBatches, in_steps
-from pytest_fluxperf.metrics.parsing.frames import Frame, FrameGroup
+from pytest_fluxperf.metrics.parsing.bars.bar import NO_STEP, Bar
+from pytest_fluxperf.metrics.parsing.bars.batches import MID_STEP, ValidationBatches, in_steps
+from pytest_fluxperf.metrics.parsing.bars.frames import Frame, FrameGroup
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Block
 from pytest_fluxperf.metrics.readers import _bar_evidence as evidence

@@ -14,7 +14,7 @@ from pytest_fluxperf.metrics.parsing.figure_names import add_metrics, as_metrics
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Block, Lines
 from pytest_fluxperf.metrics.readers import Reader
-from pytest_fluxperf.metrics.readers.dialects import ROWS
+from pytest_fluxperf.metrics.readers.dialects.table import ROWS
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources.advice import Excerpt, advice_on_pattern, advice_on_readers
 from pytest_fluxperf.metrics.sources.line_follower import LineFollower

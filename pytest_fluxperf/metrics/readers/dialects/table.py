@@ -1,8 +1,8 @@
-"""The dialects that need no entry point: a row for each. A new one is a row here, and its name in `DIALECTS`."""
+"""A row for each dialect. A new dialect is a row here, and its name in `DIALECTS` in `cases/reader_choice.py`."""
 
-from pytest_fluxperf.metrics.readers._dialect import Dialect, Values
-from pytest_fluxperf.metrics.readers._epoch_bars import KerasReader, UltralyticsReader
-from pytest_fluxperf.metrics.readers._special_lines import (
+from pytest_fluxperf.metrics.readers.dialects.row import Dialect, Values
+from pytest_fluxperf.metrics.readers.dialects.epoch_bars import KerasReader, UltralyticsReader
+from pytest_fluxperf.metrics.readers.dialects.special_lines import (
     DeepSpeedReader,
     Detectron2Reader,
     MindSporeReader,

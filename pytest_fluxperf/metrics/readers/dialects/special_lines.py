@@ -10,7 +10,7 @@ from pytest_fluxperf.metrics.parsing.fields import loose_fields, number, series_
 from pytest_fluxperf.metrics.parsing.figure_names import mentions_evaluation
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.readers._base import Step
-from pytest_fluxperf.metrics.readers._dialect import Dialect, DialectReader
+from pytest_fluxperf.metrics.readers.dialects.row import Dialect, DialectReader
 
 _OTHER_RANK = re.compile(r"(?i)\brank[ :=]{0,3}0*[1-9]|\[default0*[1-9]")
 

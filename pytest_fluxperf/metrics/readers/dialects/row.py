@@ -1,4 +1,4 @@
-"""Reads the lines of a dialect that is described by a row of the table in `dialects`."""
+"""Reads the lines of a dialect that is described by a row of the table."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
