@@ -142,6 +142,11 @@ def test_steps_that_start_again_in_each_epoch_count_on(read):
     assert read("epoch,step,loss\n1,1,4\n1,2,3\n2,1,2\n2,2,1\n")["last_step"] == 4
 
 
+def test_one_row_of_a_trainer_keeps_its_step(read):
+    state = {"global_step": 29, "max_steps": 29, "log_history": [{"step": 29, "loss": 1}]}
+    assert read(json.dumps(state))["last_step"] == 29
+
+
 def test_last_launch_counts_and_keeps_an_earlier_nan(read):
     found = read("step,loss,val_acc\n1,4,\n2,nan,0.9\n3,3,\n1,2,\n2,1,\n")
     assert (found["last_step"], found["first_non_finite"], found["metrics"]) == (2, 2, {})

@@ -1,7 +1,7 @@
 """Reads numbers and `key: value` fields as logs print them, and names their series."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 _NUMBER = re.compile(
@@ -39,6 +39,12 @@ def number(text: str) -> float | None:
     except ValueError:
         found = _NUMBER.match(text)
         return float(found[1].replace(",", "")) if found else None
+
+
+def total_of(texts: Sequence[str]) -> float | None:
+    """Return the sum of printed numbers, or None if one of them is no number."""
+    values = [number(text) for text in texts]
+    return None if None in values else sum(filter(None, values), 0.0)
 
 
 def fields(text: str) -> dict[str, str]:

@@ -3,11 +3,11 @@
 import math
 from itertools import dropwhile
 
-from pytest_fluxperf.metrics.parsing.bars import frames
 from pytest_fluxperf.metrics.parsing.announcements import TOTAL
+from pytest_fluxperf.metrics.parsing.bars import frames
 from pytest_fluxperf.metrics.parsing.bars.bar import NO_STEP, Bar
-from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.parsing.bars.frames import Frame, FrameGroup, is_opening
+from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Block
 from pytest_fluxperf.metrics.readers._trainer_records import Records, record_in

@@ -2,8 +2,8 @@
 
 import re
 
-from pytest_fluxperf.metrics.parsing.bars import frames
 from pytest_fluxperf.metrics.parsing.announcements import TOTAL
+from pytest_fluxperf.metrics.parsing.bars import frames
 from pytest_fluxperf.metrics.parsing.bars.bar import NO_STEP, Bar
 from pytest_fluxperf.metrics.parsing.bars.batches import MID_STEP, ValidationBatches, in_steps
 from pytest_fluxperf.metrics.parsing.bars.frames import Frame, FrameGroup

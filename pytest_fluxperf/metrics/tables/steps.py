@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 
 from pytest_fluxperf.metrics.parsing.epochs import RestartingSteps
-from pytest_fluxperf.metrics.parsing.fields import number
+from pytest_fluxperf.metrics.parsing.fields import number, total_of
 from pytest_fluxperf.metrics.parsing.figure_names import (
     add_metrics,
     as_metrics,
@@ -92,47 +92,45 @@ class _Reading:
         if self._table.is_resumed or not (0 < runtime < math.inf and steps[-1]):
             return
         launch.put(steps[-1], {"seconds": runtime / steps[-1]})
-        if any("eval_runtime" in row for row in rows[: max(i for i, row in enumerate(rows) if _RUNTIME in row)]):
+        if any("eval_runtime" in row for row in takewhile(lambda row: _RUNTIME not in row, rows)):
             launch.warn("the speed is from the Trainer's train_runtime, which includes its evaluations")
 
     def _numbered(self, rows: Sequence[Row]) -> Iterator[tuple[Row, Step | None]]:
         """Yield each row with its step, or with None if it does not say how far the training is."""
-        groups, counting, last = self._columns.groups, RestartingSteps(), None
-        shift = self._shift(rows)
-        for row in rows:
+        groups, counting, shift = self._columns.groups, RestartingSteps(), self._shift(rows)
+        epochs = [number(row.get(groups.get("epoch", ""), "")) or 0.0 for row in rows]
+        # Fractions of an epoch stand beside steps that never start again.
+        may_restart = not self._has_only_epochs and all(map(float.is_integer, epochs))
+        last, offset = None, 0
+        for row, epoch in zip(rows, epochs, strict=True):
             texts = {name: row[column] for name, column in groups.items() if column in row}
             printed, total = self._position(row)
-            is_training = any(column in row for column in self._columns.of_training)
-            if printed is None:
-                yield row, None
-            elif is_training:
-                epoch = 0 if self._has_only_epochs else number(texts.get("epoch", "")) or 0
-                # A fraction of an epoch is counted beside steps that never start again.
-                offset = counting.offset(epoch, printed, total) if float(epoch).is_integer() else 0
-                last = self._step(offset + printed + shift, total and offset + total, row, texts), offset
-                yield row, last[0]
-            elif last and self._is_on_the_same_axis(row, last[1] + printed + shift, last[0]):
+            if printed is not None and any(column in row for column in self._columns.of_training):
+                offset = counting.offset(epoch, printed, total) if may_restart else 0
+                last = self._step(offset + printed + shift, total and offset + total, row, texts)
+                yield row, last
+            elif printed is not None and last and self._is_on_the_same_axis(row, offset + printed + shift, last):
                 # Such a row has an evaluation, a further series, or the last step of the run.
-                values = {name: number(row[column]) for name, column in self._columns.series.items() if column in row}
                 timing = {name: text for name, text in texts.items() if name in ("seconds", "ms", "rate")}
-                number_ = last[1] + printed + shift
-                values |= {} if any(map(names_evaluation, row)) else values_in(timing)
-                yield row, replace(last[0], number=number_, values=values, clock=None)
+                values = self._further(row) | ({} if any(map(names_evaluation, row)) else values_in(timing))
+                yield row, replace(last, number=offset + printed + shift, values=values, clock=None)
             else:
                 yield row, None
+
+    def _further(self, row: Row) -> dict[str, float | None]:
+        return {name: number(row[column]) for name, column in self._columns.series.items() if column in row}
 
     def _step(self, step: int, total: int | None, row: Row, texts: Mapping[str, str]) -> Step:
         values = values_in({name: text for name, text in texts.items() if name not in ("step", "epoch", "total")})
         rank, world_size = (whole_number(values.pop(name, None)) for name in ("rank", "world_size"))
-        further = {name: number(row[column]) for name, column in self._columns.series.items() if column in row}
-        if parts := [number(row.get(column, "")) for column in self._columns.loss_parts]:
-            values["loss"] = None if None in parts else sum(filter(None, parts), 0.0)
+        if self._columns.loss_parts:
+            values["loss"] = total_of([row.get(column, "") for column in self._columns.loss_parts])
         clock = None if "seconds" in values else clock_seconds(texts.get("elapsed"))
         if self._has_only_epochs:
             self._epoch_clocks += [] if clock is None else [clock]
             values.pop("seconds", None)
             clock = None
-        return Step(step, further | values, total=total, clock=clock, rank=rank, world_size=world_size)
+        return Step(step, self._further(row) | values, total=total, clock=clock, rank=rank, world_size=world_size)
 
     def _position(self, row: Row) -> tuple[int | None, int | None]:
         """Return the step that a row gives, and the total. ms-swift writes both in one cell, as `10/438`."""
@@ -151,7 +149,9 @@ class _Reading:
             if len(steps) == 3:
                 break
         if len(steps) < 2:
-            return int(steps == [0] or any(step % 10 == 9 for step in steps))
+            # Lightning gives no total.
+            has_total = self._table.total or "total" in self._columns.groups
+            return int(steps == [0] or (not has_total and any(step % 10 == 9 for step in steps)))
         interval = steps[1] - steps[0]
         # Steps 1, 3 and 5 may as well count from 1.
         is_one_short = interval > 2 and all(step % interval == interval - 1 for step in steps)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from pytest_fluxperf.metrics.parsing.bars import postfix as postfixes
+from pytest_fluxperf.metrics.parsing.bars.frames import Frame, is_opening
 from pytest_fluxperf.metrics.parsing.bars.timer import BarTimer, rate_of
 from pytest_fluxperf.metrics.parsing.clock import seconds_of
-from pytest_fluxperf.metrics.parsing.bars.frames import Frame, is_opening
 from pytest_fluxperf.metrics.parsing.launch import Launch
 
 NO_STEP = "the log's last launch opened its bar and reported no step; see the end of the log for why"

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from pytest_fluxperf.metrics.parsing.bars.timer import rate_of
 from pytest_fluxperf.metrics.parsing.bars.frames import Frame, is_opening
+from pytest_fluxperf.metrics.parsing.bars.timer import rate_of
 
 MID_STEP = "\n"
 """The last field of a rewritten frame whose step still lacks micro-batches. No printed frame can have this text."""

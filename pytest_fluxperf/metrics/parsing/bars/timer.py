@@ -2,9 +2,9 @@
 
 from statistics import median
 
+from pytest_fluxperf.metrics.parsing.bars.frames import Frame
 from pytest_fluxperf.metrics.parsing.clock import Clock, seconds_of
 from pytest_fluxperf.metrics.parsing.fields import number
-from pytest_fluxperf.metrics.parsing.bars.frames import Frame
 from pytest_fluxperf.metrics.parsing.launch import MOST_ROUNDING, Launch
 
 # If the clock's error is a larger share of the time than the first figure, the closing rate is tried instead.

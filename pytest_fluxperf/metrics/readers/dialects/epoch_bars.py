@@ -5,11 +5,11 @@ import re
 
 from pytest_fluxperf.metrics.parsing.bars.timer import rate_of
 from pytest_fluxperf.metrics.parsing.epochs import Epochs
-from pytest_fluxperf.metrics.parsing.fields import number
+from pytest_fluxperf.metrics.parsing.fields import number, total_of
 from pytest_fluxperf.metrics.parsing.groups import clock_seconds
 from pytest_fluxperf.metrics.parsing.launch import MOST_ROUNDING, ReadOptions
 from pytest_fluxperf.metrics.readers._base import Step
-from pytest_fluxperf.metrics.readers.dialects.row import Dialect, DialectReader, Values, total_of
+from pytest_fluxperf.metrics.readers.dialects.row import Dialect, DialectReader, Values
 
 _UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6}
 _EPOCH_TIME = re.compile(r"(?<![\w:])(\d{1,9})s\b(?!/)")

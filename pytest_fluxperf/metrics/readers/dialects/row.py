@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pytest_fluxperf.metrics.parsing.clock import timestamp_in
 from pytest_fluxperf.metrics.parsing.epochs import Epochs
-from pytest_fluxperf.metrics.parsing.fields import loose_fields, number, series_of
+from pytest_fluxperf.metrics.parsing.fields import loose_fields, series_of
 from pytest_fluxperf.metrics.parsing.figure_names import names_evaluation
 from pytest_fluxperf.metrics.parsing.groups import values_in
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
@@ -115,9 +115,3 @@ class DialectReader(BuiltInReader):
             # An epoch's first batch waits for the data loader, so its time does not stand for the steps before it.
             values["seconds"] = ((values["seconds"] or 0) + earlier * (gap - 1)) / gap
         return step, step if self.epochs.is_last_line(step, total) else total
-
-
-def total_of(texts: Sequence[str]) -> float | None:
-    """Return the sum of printed numbers, or None if one of them is no number."""
-    values = [number(text) for text in texts]
-    return None if None in values else sum(filter(None, values), 0.0)

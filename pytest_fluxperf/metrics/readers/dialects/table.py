@@ -1,7 +1,7 @@
 """A row for each dialect. A new dialect is a row here, and its name in `DIALECTS` in `cases/reader_choice.py`."""
 
-from pytest_fluxperf.metrics.readers.dialects.row import Dialect, Values
 from pytest_fluxperf.metrics.readers.dialects.epoch_bars import KerasReader, UltralyticsReader
+from pytest_fluxperf.metrics.readers.dialects.row import Dialect, Values
 from pytest_fluxperf.metrics.readers.dialects.special_lines import (
     DeepSpeedReader,
     Detectron2Reader,
