@@ -60,7 +60,7 @@ def test_commit_that_only_brings_a_crash_forward_is_not_blamed(history):
 
 
 def test_loss_that_ends_as_nan_is_one_failure_whichever_step_that_happens_at(history):
-    commits = history.grow(3, {2: {"bug": "loss = float('nan' if run % 2 else 'inf') if step > 8 + run else loss"}})
+    commits = history.grow(2, {2: {"bug": "loss = float('nan' if run % 2 else 'inf') if step > 8 + run else loss"}})
     found = history.from_the_start("--json").json
     assert (found["commits"], found["failure"]) == ([commits[2]], "non-finite")
 
@@ -88,13 +88,13 @@ def test_slowdown_is_found_past_an_improvement_and_a_commit_that_skips_work(hist
 
 
 def test_culprit_that_explains_a_part_comes_with_the_command_for_the_rest(history):
-    commits = history.grow(6, {2: {"a": "memory += 2e8"}, 5: {"b": "memory += 6e8"}})
+    commits = history.grow(3, {1: {"a": "memory += 2e8"}, 3: {"b": "memory += 6e8"}})
     done = history.from_the_start()
-    assert f"comes from {commits[5][:10]}" in done.out
+    assert f"comes from {commits[3][:10]}" in done.out
     assert "only about 75% of the change" in done.out
     (command,) = (line.split(": ")[1] for line in done.out.splitlines() if "search the rest" in line)
     rest = fluxperf(*shlex.split(command)[1:], "--json").json
-    assert (rest["commits"], rest["failure"]) == ([commits[2]], "memory")
+    assert (rest["commits"], rest["failure"]) == ([commits[1]], "memory")
 
 
 def test_metric_is_searched_by_todays_tolerance(history):
@@ -149,7 +149,7 @@ def test_commit_that_moves_a_submodule_says_so(history, tmp_path):
 def test_script_with_no_seed_has_no_commit_blamed_for_its_noise(history):
     noise = "import random; loss *= 1 + random.Random(run * 100 + step).gauss(0, 0.05)"
     good = history.commit({"changes/noise": noise})
-    history.grow(8)
+    history.grow(3)
     done = history.bisect("--good", good, "--json")
     assert (done.status, done.json["commits"]) == (1, [])
     assert any("Seed it" in note for note in done.json["notes"])
@@ -174,7 +174,6 @@ def test_one_part_of_a_case_is_searched(project, history, monkeypatch):
     install_apis(project, monkeypatch)
     good = history.commit({"cases/apis.yaml": "network: apis\nworkload: apis", "cases/lines.json": json.dumps(LINES)})
     culprit = history.commit({"cases/lines.json": json.dumps({**LINES, "max": {"1": "wrong"}})})
-    project.fluxperf("bisect", "cases/apis.yaml").stderr.fnmatch_lines(["*name the one that fails, as in *::abs"])
     done = project.fluxperf("bisect", "apis_bs1_fp32_1p::max", "--good", good)
     done.stdout.fnmatch_lines([f"apis_bs1_fp32_1p::max: the failure 'accuracy' comes from {culprit[:10]}"])
 

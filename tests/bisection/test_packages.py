@@ -4,7 +4,7 @@ import pytest
 
 from kit.commands import fluxperf
 from kit.histories import NET, TRAINING
-from sides.test_environments import Venv
+from kit.revisions import Venv
 
 
 @pytest.fixture
@@ -31,9 +31,9 @@ def test_package_is_named_with_what_must_match_it_and_neither_environment_change
     assert not [path for path in project.path.glob(".fluxperf-cache/.checkouts/*") if path.is_dir()]
 
 
-def test_package_that_only_the_bad_environment_has_is_found_for_a_slowdown(project, environments):
+def test_package_that_only_the_bad_environment_has_is_found(project, environments):
     environments[1].install("tracer", "1")
-    project.write("cases/changes/use", "import importlib.util as u; seconds += bool(u.find_spec('tracer'))")
+    project.write("cases/changes/use", "import importlib.util as u; loss += bool(u.find_spec('tracer'))")
     found = fluxperf("bisect", NET, "--good-python", "good/bin/python", "--json").json
     assert [found[key] for key in ("outcome", "packages", "commits")] == ["found", ["tracer"], []]
 

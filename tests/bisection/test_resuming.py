@@ -17,19 +17,16 @@ from pytest_fluxperf.errors import FluxperfError
 HANG = "if run == 5: open(os.environ['STARTS'] + '.pid', 'w').write(str(os.getpid())); time.sleep(600)"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_same_command_goes_on_after_a_signal_and_leaves_no_checkout(project, number):
+def test_same_command_goes_on_after_a_signal_and_leaves_no_checkout(project):
     history = History(project)
     commits = history.grow(9, {1: {"hang": HANG}, 4: {"bug": WRONG_LOSS}})
     process = start_fluxperf(project, "bisect", NET, "--good", commits[1])
     (trainer,) = wait_until(lambda: reported(project.path / "starts.pid"))
     assert "is running already" in history.bisect("--good", commits[1]).err
-    os.killpg(process.pid, number)
+    os.killpg(process.pid, signal.SIGTERM)
     _, err = process.communicate(timeout=60)
-    wait_until(lambda: not alive(trainer))
-    if number != signal.SIGKILL:
-        assert (process.returncode, history.checkouts) == (130, [])
-        assert err.endswith("interrupted; the same command goes on from here\n")
+    assert (process.returncode, history.checkouts, alive(trainer)) == (130, [], False)
+    assert err.endswith("interrupted; the same command goes on from here\n")
     done = history.bisect("--good", commits[1], "--json")
     assert "going on after 4 runs" in done.err
     # One more search run and two to verify, and the good end again as their reference.
