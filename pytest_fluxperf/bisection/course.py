@@ -54,7 +54,9 @@ class Course:
                 doubts.append(f"At first the bad end failed ({symptom.headline}), but {reason}.")
                 continue
             except Undecided as reason:
-                return Finding("undecided", symptom=symptom, notes=(f"The search had to stop: {reason}.",))
+                # A symptom of speed only says that rounds can be played, and they may have shown nothing yet.
+                seen = None if symptom.kind == "speed" else symptom
+                return Finding("undecided", symptom=seen, notes=(f"The search had to stop: {reason}.",))
             if finding.outcome != "not-reproduced":
                 others = [one.headline for one in ends.symptoms[index + 1 :] if one.kind != "speed"]
                 also = [f"The ends also differ in this, which was not searched for: {'; '.join(others)}."]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from pytest_fluxperf.bisection.trials import Lab, Purpose, Question, Step, Symptom, Trial, Undecided, Unsteady
-from pytest_fluxperf.gate.sequential import Decision, decide
+from pytest_fluxperf.gate.sequential import FEWEST_ROUNDS, Decision, decide
 
 # Two levels that are this close count as a repeat of one result.
 _REPEATED = 0.02
@@ -192,8 +192,17 @@ class Comparison:
         return decide(self.values, resolve, self._clock_error)
 
     def is_settled(self, resolve: float) -> bool:
-        """Return whether there is a verdict. A slowdown must also be known well enough to size a search by it."""
+        """Return whether there is a verdict. A slowdown must also be known well enough to size a search by it.
+
+        Raise `Undecided` if no number of rounds could give one.
+        """
         verdict = self.decision(resolve).verdict
+        is_hidden = len(self.values) >= FEWEST_ROUNDS and self._clock_error > max(resolve, abs(fmean(self.values)))
+        if verdict == "undecided" and is_hidden:
+            raise Undecided(
+                f"the log's clock is too coarse for so short a run, and may put the speed {self._clock_error:.0%} off; "
+                "more rounds would not help, so give the case more steps, or have it report its step times"
+            )
         if verdict != "slower":
             return verdict != "undecided"
         return (

@@ -18,6 +18,7 @@ from pytest_fluxperf.wording import counted, duration, first_few, table
 
 VERSION = 1
 _MOST_SUSPECTS = 20
+_RESULTS_A_LINE = 8
 # A comparison takes so many rounds for a slowdown that is three times the noise of a round.
 _USUAL_ROUNDS = 5
 
@@ -165,8 +166,11 @@ class Report:
             return
         first_seen = {_key(entry): index for index, entry in reversed(list(enumerate(self.entries)))}
         in_order = sorted(self.entries, key=lambda entry: first_seen[_key(entry)])
-        rows = [_describe(list(group)) for _, group in groupby(in_order, _key)]
-        cells = [(purpose, pair, str(count), result) for purpose, pair, result, count in rows]
+        cells = []
+        for _, group in groupby(in_order, _key):
+            purpose, pair, results, count = _describe(list(group))
+            first, *further = results.split("\n")
+            cells += [(purpose, pair, str(count), first), *(("", "", "", line) for line in further)]
         yield from table([("", "", "runs", ""), *cells], "<<><")
         traced = ", and the short ones that were traced" if self.finding.explanation else ""
         yield f"{counted(len(runs), 'run')}{traced}; their logs are in {folder}"
@@ -180,11 +184,13 @@ def _describe(entries: Sequence[Entry]) -> tuple[str, str, str, int]:
     """Return the purpose, the points, the results and the number of runs of the trials that answer one question."""
     question = entries[0].question
     is_paired = question.symptom is None or question.symptom.kind == "speed" or question.purpose == "confirm"
+    is_paired = is_paired and question.point != question.reference
     pair = name_of(question.point) + f" beside {name_of(question.reference)}" * is_paired
     results = [_result(entry) for entry in entries]
     if not (question.symptom and question.symptom.kind == "speed"):
         results = [text if times == 1 else f"{text} ({times} times)" for text, times in Counter(results).items()]
-    return question.purpose, pair, ", ".join(results), len(runs_in(entries))
+    lines = (", ".join(results[at : at + _RESULTS_A_LINE]) for at in range(0, len(results), _RESULTS_A_LINE))
+    return question.purpose, pair, "\n".join(lines), len(runs_in(entries))
 
 
 def _result(entry: Entry) -> str:

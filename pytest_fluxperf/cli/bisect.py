@@ -26,6 +26,7 @@ from pytest_fluxperf.gate.sequential import FEWEST_ROUNDS, Decision
 from pytest_fluxperf.launch.versions import software_versions
 from pytest_fluxperf.runner.bisect import DeviceLab
 from pytest_fluxperf.runner.budget import parse_budget, parse_resolve
+from pytest_fluxperf.runner.renewed_lease import stop_if_cancelled
 from pytest_fluxperf.runner.variant import Variant, refuse_unless_ready
 from pytest_fluxperf.wording import counted, printable
 
@@ -134,7 +135,7 @@ class _Bisection:
             finding = Course(space, journaled, self._resolve, self._budget, on_confirmed).run()
             explanation = lab.explain(finding, report.runs_in(journal.entries))
         # A signal may have ended a git command on which the finding rests.
-        setup.console.wait_for("the report")
+        stop_if_cancelled(setup.console)
         self._versions = lab.versions.get(space.bad, self._versions)
         return replace(finding, explanation=explanation)
 

@@ -24,7 +24,7 @@ from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.report.files import remove_weights
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
 from pytest_fluxperf.runner.points import BrokenPoint, OpenPoint, OpenPoints, Points
-from pytest_fluxperf.runner.renewed_lease import RenewedLease
+from pytest_fluxperf.runner.renewed_lease import RenewedLease, stop_if_cancelled
 from pytest_fluxperf.runner.rounds import Rounds, SideFailed, made_folder
 from pytest_fluxperf.runner.sides import shared_code
 from pytest_fluxperf.runner.traced import take_trace
@@ -68,7 +68,7 @@ class DeviceLab:
         except BrokenPoint as error:
             trial = Trial(broken=error.point, remark=error.fault.headline)
         # The signal may have ended a run or a git command, and that must not be held against the point.
-        self._observer.wait_for("the next run")
+        stop_if_cancelled(self._observer)
         redact = redactor_for(self._case)
         symptoms = [one.model_copy(update={"headline": printable(redact(one.headline))}) for one in trial.symptoms]
         remark = printable(redact(trial.remark))

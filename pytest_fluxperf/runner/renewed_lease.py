@@ -15,6 +15,11 @@ _RUNS_A_LEASE = 12
 T = TypeVar("T")
 
 
+def stop_if_cancelled(observer: Observer) -> None:
+    if observer.cancelled():
+        raise CaseError("interrupted", "was interrupted")
+
+
 class RenewedLease:
     """Takes a lease when it is first needed, and a new one when that has had its runs or is lost."""
 
@@ -46,7 +51,7 @@ class RenewedLease:
         self._held.close()
 
     def _runner_for(self, runs: int) -> LeaseRunner:
-        self._observer.wait_for("the next run")
+        stop_if_cancelled(self._observer)
         if self._runner is None or self._runs_left < runs:
             self.close()
             lease = hold_lease(self._executor, self._observer, *[self._case] * _RUNS_A_LEASE, alone=self.is_alone)

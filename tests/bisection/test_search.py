@@ -111,6 +111,18 @@ def test_slowdown_is_found_among_other_changes(changes, culprits):
         assert finding.step.share == pytest.approx(changes[finding.suspects[0]] / sum(changes.values()), rel=0.3)
 
 
+def test_rounds_are_not_wasted_on_a_clock_that_is_too_coarse():
+    asked = []
+
+    def lab(question):
+        asked.append(question)
+        return Trial(symptoms=(SPEED,), size=-0.1, clock_error=0.3)
+
+    finding = Course(Row(8), lab, 0.02, BUDGET).run()
+    assert (finding.outcome, finding.symptom, len(asked)) == ("undecided", None, 4)
+    assert "give the case more steps" in finding.notes[0]
+
+
 def test_crash_that_comes_now_and_then_is_found_or_left_undecided():
     outcomes = Counter()
     for seed in range(200):
