@@ -52,8 +52,10 @@ def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def _with_names(commands: Any) -> Any:
+    if isinstance(commands, str | list):
+        raise ValueError("give each command a name, as in 'evaluate: python eval.py'")
+    return commands
 
 
 Word = Annotated[str, AfterValidator(_no_nul), typed_as("string", "number", "boolean")]
@@ -177,9 +179,9 @@ class Settings(Model):
     """The child's folder. By default, the case file's."""
     prepare: dict[Stage, Command] = Field(default_factory=dict)
     """Named set-up commands, run in order and cached."""
-    after: dict[Stage, Command] = Field(default_factory=dict)
+    after: Annotated[dict[Stage, Command], BeforeValidator(_with_names)] = Field(default_factory=dict)
     """Named commands that run in order on the same lease once training has ended. They report metrics and checks."""
-    logs: Annotated[tuple[Glob, ...], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = ()
+    logs: Annotated[tuple[Glob, ...], BeforeValidator(values.as_list, json_schema_input_type=list[str] | str)] = ()
     """Files that the run writes, as globs from `cwd`, to be read as its log. By default they are found."""
     instrument: bool = False
     """Measure inside the training process, with no change to the script."""

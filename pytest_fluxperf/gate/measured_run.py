@@ -34,6 +34,8 @@ class MeasuredRun:
     """What the driver said about the devices during the run."""
     output_files: tuple[Path, ...] = ()
     """The files outside its folder to which it wrote its output, or the table of its steps."""
+    steps_log: Path | None = None
+    """The output file that gave its steps, if one did."""
     warnings: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
     """How the run broke: a crash, a timeout, a NaN or the wrong devices."""

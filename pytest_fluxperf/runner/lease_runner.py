@@ -166,6 +166,7 @@ class LeaseRunner:
             looked_for="" if readings.steps else files.looked_for,
             device_samples=read_device_samples(files.folder),
             output_files=tuple(map(Path, files.output_files)),
+            steps_log=files.steps_log,
             warnings=(*_differences_between_nodes(self.lease, versions), *crashes.warnings),
         )
         own = files.logs.own[0] if files.logs.main.file or case.logs else files.logs.main

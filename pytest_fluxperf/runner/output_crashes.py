@@ -14,7 +14,7 @@ from pytest_fluxperf.launch.executor import Run
 from pytest_fluxperf.launch.outputs.index import Writer
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
-from pytest_fluxperf.metrics.sources.run_logs import Log, is_monitor
+from pytest_fluxperf.metrics.sources.run_logs import Log, is_monitor, is_named_like_a_trainer, likely_trainers
 
 # A process that has crashed may take this long to end.
 _SECONDS_TO_DIE = 5.0
@@ -37,7 +37,10 @@ class OutputCrashes:
         self._files, self._logs, self._end = files, files.logs, end
         self._has_steps = bool(readings.steps)
         self._stop_at = stop_at if stop_at and (readings.last_step or 0) >= stop_at else None
-        self._trainers = self._logs.trainers()
+        self._sure_trainers = self._logs.trainers()
+        # Steps in a table or a summary do not show which process has made them.
+        guessed = likely_trainers(self._logs.index.programs) if self._has_steps else []
+        self._trainers = self._sure_trainers or ([] if self._logs.options.is_first_release else guessed)
         self._programs = {one.program for one in self._trainers}
         self.warnings: list[str] = []
 
@@ -154,12 +157,16 @@ class OutputCrashes:
         logs = self._logs
         if logs.options.is_first_release or self._stop_at or not self._end.succeeded:
             return
-        for trainer in self._trainers:
-            # The script may have ended it on purpose, or started it again.
-            is_meant = trainer.status in (None, 0, -signal.SIGTERM, -signal.SIGPIPE)
-            later = (one for one in self._trainers if one.since >= trainer.ended and one.program == trainer.program)
+        for trainer in self._sure_trainers:
             own = [log for log in (*logs.copies, *logs.own) if log.name in trainer.outputs]
-            if not is_meant and own and not any(one.outputs == trainer.outputs for one in later):
+            later = {one.program for one in self._sure_trainers if one.since >= trainer.ended}
+            # A check before the training may import the framework too.
+            is_a_check = later and not (
+                is_named_like_a_trainer(trainer) or (own and own[0].file and own[0].readings.steps)
+            )
+            # The script may have ended the trainer on purpose, or started it again.
+            is_meant = trainer.status in (None, 0, -signal.SIGTERM, -signal.SIGPIPE) or trainer.program in later
+            if own and not (is_meant or is_a_check):
                 crash = diagnose(own[0].path, trainer.status or 1)
                 yield replace(crash, headline=f"its trainer {crash.headline} (in {own[0].label})")
 

@@ -143,8 +143,8 @@ def test_file_of_another_program_is_not_taken_for_the_runs(project):
 
 def test_steps_are_read_from_a_table_whose_growth_is_activity(project):
     start = "prints = False; table = open('metrics.csv', 'a', 1); table.tell() or table.write('step,loss\\n')"
-    env = {"BEFORE": start, "EACH": "table.write(f'{step},{loss}\\n')", "PAUSE": "0.1"}
-    scripted(project, "python train.py", reader={"file": "{cwd}/metrics.csv"}, stall_timeout="1.5s", env=env)
+    env = {"BEFORE": start, "EACH": "table.write(f'{step},{loss}\\n')", "PAUSE": "0.07"}
+    scripted(project, "python train.py", reader={"file": "{cwd}/metrics.csv"}, stall_timeout="1s", env=env)
     project.record()
     assert (project.baseline["last_step"], list(copies(project))) == (20, ["metrics.csv"])
     project.run(TOTAL=0)

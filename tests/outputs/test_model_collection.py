@@ -68,7 +68,8 @@ def gate(project, launch, trainer, crash):
     project.write("models/tiny/test/env_npu.sh", "export OMP_NUM_THREADS=1\n")
     project.write("models/tiny/main.py", trainer)
     (case,) = convert(project).values()
-    project.record(DATA_PATH=project.path)
+    # Gating the weights would take one more run to record.
+    project.record("--fluxperf-set", "tolerance.weights=off", DATA_PATH=project.path)
     # The speed of so short a training says nothing.
     assert project.run("--fluxperf-set", "tolerance.throughput=off", DATA_PATH=project.path).ret == 0
     assert "loss_curve" in [check["metric"] for check in project.result["checks"]]

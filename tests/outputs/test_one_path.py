@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kit.scripted import UNCLEAR, scripted
+from pytest_fluxperf.cases.loader import Loader
+from pytest_fluxperf.launch.command import paths_to_claim
 from pytest_fluxperf.launch.outputs.claims import overlap
 from pytest_fluxperf.launch.outputs.expected import expected_outputs
 
@@ -15,18 +17,17 @@ MEET = """
 from pathlib import Path
 here = Path(os.environ['NAME'] + '.here')
 here.touch()
-deadline = time.time() + float(os.environ['PATIENCE'])
+deadline = time.time() + float(os.environ['PATIENCE']) * (not Path('met').exists())
 while time.time() < deadline and not Path(here.stem[::-1] + '.here').exists():
     time.sleep(0.01)
-if time.time() < deadline:
-    Path('met').touch()
+if Path(here.stem[::-1] + '.here').exists():
     time.sleep(0.7)
+    Path('met').touch()
 here.unlink()
 """
 
 
 def have_met(project, patience):
-    (project.path / "cases/met").unlink(missing_ok=True)
     project.record("--npus", "2", "-n", "2", BEFORE=MEET, PATIENCE=patience)
     return (project.path / "cases/met").exists()
 
@@ -47,10 +48,11 @@ def test_cases_with_one_script_and_paths_of_their_own_run_at_once(project, npus)
 def test_clash_that_only_the_run_shows_is_retried_and_remembered(project, npus):
     for name in ("ab", "ba"):
         scripted(project, f"python train.py > {UNCLEAR}/out.log", name, env={"NAME": name})
-    assert have_met(project, 3)
+    assert have_met(project, 60)
     for result in project.results().values():
         assert result["warnings"][0].startswith("attempt 1 wrote to cases/out.log at the same time as another case")
-    assert not have_met(project, 1)
+    (case,) = Loader("npu").load(project.path / "cases/ab.yaml")
+    assert str(project.path / "cases/out.log") in paths_to_claim(case, "npu")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from kit.project import TRAINER
 from kit.scripted import RANKS, UNCLEAR, scripted
 
 HANDLED = """
@@ -65,6 +66,22 @@ def test_exit_status_of_a_silent_rank_counts(project):
     scripted(project, RANKS, env={"BEFORE": SILENT, "PAUSE": "0.02", "AFTER": "os._exit(rank * 3)"})
     project.run("--update-baselines")
     assert project.result["headline"] == "its trainer crashed with exit status 3 (in cases/train_1.log)"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "AFTER=1/0 python $0 50 > out.log 2>&1; echo done >> out.log",
+        "python $0 50 > 0.log & EACH=1/0 python $0 50 > 1.log 2>&1; wait",
+    ],
+    ids=["line after the crash", "second rank"],
+)
+def test_files_are_searched_also_where_the_steps_file_gives_the_steps(project, script):
+    project.case(
+        command=["bash", "-c", script, str(TRAINER)], env={"BEFORE": "time.sleep(0.1)", "EACH": "time.sleep(0.005)"}
+    )
+    project.run("--update-baselines")
+    assert project.result["failures"] == ["crash"]
 
 
 def test_crash_of_a_rank_is_named_when_the_others_hang(project):

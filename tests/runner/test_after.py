@@ -1,6 +1,11 @@
 """The `after` commands of a case evaluate what it has trained."""
 
+import re
+
 import pytest
+
+from pytest_fluxperf.cases.loader import Loader
+from pytest_fluxperf.errors import FluxperfError
 
 SAVE = {"AFTER": "(output / 'last.pt').write_text(os.environ.get('ACCURACY', '75.5'))"}
 EVALUATE = ["sh", "-c", 'echo . >> ../evaluations; echo "top1: $(cat $0)%"', "{output_dir}/last.pt"]
@@ -21,16 +26,14 @@ def test_printed_figure_is_recorded_and_gated_and_the_weights_are_then_deleted(p
 
 def test_commands_run_in_order_on_the_lease_and_report_through_the_steps_file_or_print(project, npus):
     first = """echo '{"metric": "a", "value": 1}' >> {steps_file}; echo '{"step": 99, "loss": 7}' >> $FLUXPERF_STEPS"""
-    second = (
-        """sleep 1; echo '{"output": "devices", "value": "'$ASCEND_RT_VISIBLE_DEVICES'"}'; test -e after-*/train.log"""
-    )
+    second = """sleep 0.4; echo '{"output": "devices", "value": "'$ASCEND_RT_VISIBLE_DEVICES'"}'; test -e after-*/train.log"""
     after = {"one": ["sh", "-c", first], "two": ["sh", "-c", second.replace("after-*", "{output_dir}/after-one")]}
     project.case(devices=2, after=after)
     project.record("--npus", "2")
     baseline, attempt = project.baseline, project.result["attempts"][0]
     assert (baseline["metrics"], baseline["outputs"], baseline["last_step"]) == ({"a": 1}, {"devices": "0,1"}, 50)
     ended = (project.output / "net_bs1_fp32_2p/after-two/train.log").stat().st_mtime
-    assert attempt["started"] + attempt["seconds"] < ended - 0.9
+    assert attempt["started"] + attempt["seconds"] < ended - 0.3
 
 
 @pytest.mark.parametrize(
@@ -45,7 +48,7 @@ def test_commands_run_in_order_on_the_lease_and_report_through_the_steps_file_or
     ],
 )
 def test_failing_command_fails_the_case(project, command, failure, headline):
-    timeout = "2s" if failure == "timeout" else None
+    timeout = "1.5s" if failure == "timeout" else None
     project.case(after={"it": ["sh", "-c", command]}, tolerance={"top1": "1%"}, timeout=timeout)
     project.run("--update-baselines")
     assert (project.result["failures"], project.baselines) == ([failure], [])
@@ -71,6 +74,20 @@ def test_new_command_leaves_the_baseline_fresh_and_old_weights_get_a_warning(pro
     assert project.result["outcome"] == "passed"
 
 
-def test_mistake_in_a_command_names_its_line(project):
-    project.write("cases/net.yaml", "network: net\ncommand: 'true'\nafter:\n  evaluate: python e.py {params.split}\n")
-    project.run().stdout.fnmatch_lines(["*net.yaml:4: {params.split} has no value*"])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("after:\n  evaluate: python e.py {params.split}", "4: {params.split} has no value"),
+        ("after: python e.py", "3: 'after' cannot be 'python e.py'; give each command a name"),
+        ("logs: output/", "3: 'logs' cannot be 'output/'; name files"),
+    ],
+)
+def test_mistake_names_its_line(tmp_path, text, message):
+    (tmp_path / "net.yaml").write_text(f"network: net\ncommand: ls\n{text}\n")
+    with pytest.raises(FluxperfError, match=re.escape(f"net.yaml:{message}")):
+        Loader("cpu").load(tmp_path / "net.yaml")
+
+
+def test_dry_run_shows_the_commands(project):
+    project.case(after={"evaluate": EVALUATE})
+    project.run("--fluxperf-dry-run").stdout.fnmatch_lines(["*# run", "*# after evaluate", "*top1*/last.pt"])

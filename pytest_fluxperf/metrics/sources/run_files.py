@@ -100,6 +100,11 @@ class RunFiles(Source):
         return self.instrument.why_no_steps if self._wants_the_instrument else self.logs.looked_for
 
     @property
+    def steps_log(self) -> Path | None:
+        """The output file that gives the steps, if one does."""
+        return Path(self.logs.main.file.path) if self._steps_are_the_logs and self.logs.main.file else None
+
+    @property
     def prefers_own_output(self) -> bool:
         """Whether the steps are from the run's own output, although one of its files shows other steps."""
         return self._steps_are_the_logs and self.logs.has_other_steps_in_a_file
@@ -125,6 +130,9 @@ class RunFiles(Source):
         reported_later = any(
             (status := current_status(path)) and status.st_mtime > modified for path in reports + tables
         )
+        if log.file and (moment := self.logs.index.tracebacks.get(log.name)):
+            # The script itself may add lines to the file once the trainer has died.
+            return reported_later or self.steps_file.bytes_read > moment.sizes.get(STEPS, 0)
         return reported_later or bool(reports and after_traceback.strip())
 
     def _has_steps_since_the_traceback(self, log: Log) -> bool:
