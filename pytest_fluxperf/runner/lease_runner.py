@@ -236,10 +236,9 @@ def _tidy(files: RunFiles, redactor: Redactor) -> None:
     for path in files.reports:
         with writing(path):
             scrub(str(path), redactor.names)
-    for path in files.logs.index.paths:
+    for path in () if files.logs.index.files else files.logs.index.paths:
         with suppress(OSError):
-            if not path.stat().st_size:
-                path.unlink()
+            path.unlink()
     tables = [path for path in files.table.paths if not path.is_relative_to(files.folder)] if files.table else []
     for path in tables:
         copy = files.folder / COPIES / path.relative_to(os.path.commonpath([one.parent for one in tables]))
