@@ -26,8 +26,8 @@ def test_printed_figure_is_recorded_and_gated_and_the_weights_are_then_deleted(p
 
 def test_commands_run_in_order_on_the_lease_and_report_through_the_steps_file_or_print(project, npus):
     first = """echo '{"metric": "a", "value": 1}' >> {steps_file}; echo '{"step": 99, "loss": 7}' >> $FLUXPERF_STEPS"""
-    second = """sleep 0.4; echo '{"output": "devices", "value": "'$ASCEND_RT_VISIBLE_DEVICES'"}'; test -e after-*/train.log"""
-    after = {"one": ["sh", "-c", first], "two": ["sh", "-c", second.replace("after-*", "{output_dir}/after-one")]}
+    second = """sleep 0.4; echo '{"output": "devices", "value": "'$ASCEND_RT_VISIBLE_DEVICES'"}'"""
+    after = {"one": ["sh", "-c", first], "two": ["sh", "-c", second + "; test -e {output_dir}/after-one/train.log"]}
     project.case(devices=2, after=after)
     project.record("--npus", "2")
     baseline, attempt = project.baseline, project.result["attempts"][0]
