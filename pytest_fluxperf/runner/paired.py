@@ -19,7 +19,7 @@ from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.early_stop import EarlyStop
 from pytest_fluxperf.gate.judge import judge
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.sequential import Decision, decide
+from pytest_fluxperf.gate.sequential import FEWEST_ROUNDS, Decision, decide
 from pytest_fluxperf.gate.verdict import Verdict
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.report.assembly import result_of
@@ -38,6 +38,7 @@ from pytest_fluxperf.runner.variant import Variant
 
 _WORST_FIRST = ("slower", "undecided", "faster", "same")
 _MORE_ROUNDS = "Give it more rounds with --fluxperf-budget, or lengthen its 'measure.window'."
+_BETTER_CLOCK = "Its log's clock is too coarse for that. Lengthen its 'measure.window', or print each step's time."
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class _Comparing:
         self._attempt: Attempt | None = None
         """The working tree's run to its end, with the verdict so far."""
         self._notes: tuple[str, ...] = ()
+        self._advice = _MORE_ROUNDS
         self.met_another_process = False
 
     def result(self) -> Result:
@@ -221,6 +223,9 @@ class _Comparing:
             verdicts, now = {decision.verdict for decision in decisions.values()}, time.monotonic()
             if "slower" in verdicts or "undecided" not in verdicts:
                 return played, decisions
+            if len(played) >= FEWEST_ROUNDS and self._is_lost_in_the_clock(first, opening.clock_error):
+                self._advice = _BETTER_CLOCK
+                return played, decisions
             if not against.budget.allows_another(len(played), now - start, last_round_seconds):
                 return played, decisions
             so_far = "" if self._comparison.change is None else f" ({self._comparison.change:+.1%} so far)"
@@ -230,6 +235,11 @@ class _Comparing:
                 [*played, one] if rounds.mode == mode else [opening, one],
                 time.monotonic() - now,
             )
+
+    def _is_lost_in_the_clock(self, run: MeasuredRun, clock_error: float) -> bool:
+        """Return whether the log's clock is too coarse for further rounds to change the outcome."""
+        sizes = self._against.resolve, self._comparison.change, paired.speed_tolerance(run, "throughput")
+        return self._comparison.mode == "runs" and clock_error > max(abs(size or 0.0) for size in sizes)
 
     def _decide(self, played: Sequence[Round], names: Sequence[str], rounds: Rounds) -> dict[str, Decision]:
         """Return the decision on each figure, and note the worst of them as the comparison's."""
@@ -252,7 +262,7 @@ class _Comparing:
             faults.append(Fault("throughput", comparison.sentence, comparison.reason_for_runs))
         elif name := next((name for name in decisions if is_unproven[name]), None):
             sentence = comparison.model_copy(update={**vars(decisions[name]), "metric": name}).sentence
-            detail = "The rounds have not excluded a slowdown beyond its tolerance. " + _MORE_ROUNDS
+            detail = "The rounds have not excluded a slowdown beyond its tolerance. " + self._advice
             faults.append(Fault("undecided", sentence, "\n".join(filter(None, (detail, comparison.reason_for_runs)))))
         elif comparison.verdict == "undecided":
             has_bound = any(paired.speed_tolerance(run, name) is not None for name in decisions)

@@ -134,6 +134,13 @@ def test_a_script_that_the_instrument_cannot_see_is_compared_by_its_own_times_in
     assert {order[2:6], order[6:]} <= {"abba", "baab"}
 
 
+def test_a_log_whose_clock_is_too_coarse_is_never_the_same_and_does_not_spend_the_budget(project):
+    line = "Steps: {step * 5}%|#| {step}/20 [00:{step // 2:02}<00:10,  2.00it/s, loss=1.5]"
+    project.case(command=["python", "-c", f"for step in range(1, 21): print(f'{line}')"], steps=20)
+    compare(project).stdout.fnmatch_lines(["*clock is too coarse*"])
+    assert verdict(project) == (["undecided"], "undecided", 3, "runs")
+
+
 def test_a_time_that_the_script_reports_is_compared_too(project):
     report = "report(metric='latency_ms', value=12 if os.environ['SIDE'] == 'a' else 10)"
     project.case(env={"SIDE": "a", "AFTER": report}, tolerance={"latency_ms": "50%"})
