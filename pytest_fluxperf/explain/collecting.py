@@ -56,9 +56,10 @@ def with_noise(trace: Trace, repeated: Trace) -> Trace:
 
 
 def _events(listed: Iterable[list[Any]]) -> tuple[Event, ...]:
+    events = (Event(*fields) for fields in listed)
     return tuple(
-        Event(kind, module, weight, passes, rounding, tuple(as_stored(Fingerprint(*one)) for one in fingerprints))
-        for kind, module, weight, passes, rounding, fingerprints in listed
+        event._replace(fingerprints=tuple(as_stored(Fingerprint(*one)) for one in event.fingerprints))
+        for event in events
     )
 
 

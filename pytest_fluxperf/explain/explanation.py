@@ -69,14 +69,8 @@ def explain(
         fields |= {"loss": finding.divergence, "distances": _fewer(finding.points)}
         notes += [] if after.non_finite else finding.notes
     if after.non_finite:
-        if (first := fields.get("loss")) and (first.step, first.stage) != (
-            after.non_finite.step,
-            after.non_finite.stage,
-        ):
-            place = f" in {first.module or first.model}" if first.model else ""
-            notes.append(
-                f"The first difference is in the {first.stage} stage of step {first.step}{place}: {first.detail}."
-            )
+        if (first := fields.get("loss")) and first.place != _origin(after.non_finite).place:
+            notes.append(f"The first difference: {first.place}: {first.detail}.")
         fields["loss"] = _origin(after.non_finite)
     elif failures and "non-finite" in failures:
         notes.append("The loss and the weights stayed finite in the traced run.")
@@ -110,7 +104,7 @@ def _speed(before: Trace, after: Trace, slowdown: float | None, is_paired: bool,
         old, new = (_input_values(trace) for trace in (before, after))
         if old and new and abs(new / old - 1) > 0.05:
             notes.append(f"The inputs of the first step have {new / old:.2f} times as many values.")
-    if slowing.recomputation > 0.02 * before.timing.ranks[0].seconds:
+    if slowing.recomputes:
         notes.append("The backward pass now repeats parts of the forward pass, as gradient checkpointing does.")
     explained = sum(one.seconds for one in slowing.grown)
     whole = slowing.seconds if slowdown is None else slowdown

@@ -22,6 +22,7 @@ Kind = Literal[
     "applied gradients",
     "update",
     "all updates",
+    "kept weights",
 ]
 STAGES: dict[Kind, Stage] = {
     "weights": "initial weights",
@@ -40,6 +41,8 @@ STAGES: dict[Kind, Stage] = {
     "applied gradients": "optimizer",
     "update": "optimizer",
     "all updates": "optimizer",
+    # The trained weights as the next step finds them. A script may change them outside the optimizer.
+    "kept weights": "optimizer",
 }
 Setting = bool | int | float | str | tuple[float, ...] | None
 
@@ -84,6 +87,8 @@ class Event(NamedTuple):
     noise: float
     """The distance that a repeated run has had here, or that the rounding of an updated weight may cause."""
     fingerprints: tuple[Fingerprint, ...]
+    tracked: int = 0
+    """How many of a module's inputs or outputs will get a gradient."""
 
 
 class Step(Stored):

@@ -31,7 +31,9 @@ def pack(steps: Sequence[Sequence[Event]], rows: Sequence[Row]) -> str:
     """Return the events of each step and the rows as one text."""
     events = [event for step in steps for event in step]
     modules, module_column = _numbered([*(event.module for event in events), *(row.module for row in rows)])
-    shapes, shape_column = _numbered((one.kind, one.weight, one.passes, len(one.fingerprints)) for one in events)
+    shapes, shape_column = _numbered(
+        (one.kind, one.weight, one.passes, one.tracked, len(one.fingerprints)) for one in events
+    )
     sites, site_column = _numbered((row.name, row.phase, row.on_device, round(row.calls, 2)) for row in rows)
     # One module's output is the next one's input, so most fingerprints occur more than once.
     distinct, references = _numbered(_as_integers(one) for event in events for one in event.fingerprints)
@@ -83,9 +85,9 @@ def _unpacked(head: list[Any], body: bytes) -> tuple[list[list[Event]], list[Row
     names = [modules[index] for index in accumulate(module_column)]
     events = []
     for module, shape, noise in zip(names[: len(shape_column)], shape_column, noises, strict=True):
-        kind, weight, passes, count = shapes[shape]
+        kind, weight, passes, tracked, count = shapes[shape]
         own = tuple(islice(fingerprints, count))
-        events.append(Event(kind, module, weight, passes, _power(noise, _NOISE_STEPS), own))
+        events.append(Event(kind, module, weight, passes, _power(noise, _NOISE_STEPS), own, tracked))
     rows = []
     for module, site, logarithm, doubt in zip(names[len(events) :], site_column, seconds, doubts, strict=True):
         (name, phase, on_device, calls), time = sites[site], _power(logarithm, _TIME_STEPS)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from pytest_fluxperf.explain.model import Event, Fingerprint
+from pytest_fluxperf.explain.model import Event
 
 _Key = tuple[str, str | None, str, int]
 _GRADIENTS = ("gradient", "weight gradient")
@@ -33,11 +33,13 @@ def pairs_of(before: Sequence[Event], after: Sequence[Event]) -> list[Pair]:
     present = {(event.kind, event.passes) for event in after}
     modules = {event.module for event in after}
     least = {kind: _SMALL_GRADIENT * _typical_rms(before, kind) for kind in _GRADIENTS}
-    callers, pairs = _callers(before), []
+    callers, pairs = _callers(before), list[Pair]()
     seen: Counter[_Key] = Counter()
     for index, event in enumerate(before):
         others, place = candidates[_key(event)], seen[_key(event)]
         seen[_key(event)] += 1
+        if event.kind == "all updates" and any(pair.distance for pair in pairs):
+            event, others = _size_alone(event), list(map(_size_alone, others))
         if place < len(others):
             other, distance = others[place], _distance(event, others[place], least.get(event.kind, 0.0))
             if distance and event.kind == "gradient":
@@ -45,10 +47,10 @@ def pairs_of(before: Sequence[Event], after: Sequence[Event]) -> list[Pair]:
                 distances = (_distance(event, one, least[event.kind]) for one in others[max(place - 8, 0) : place + 8])
                 distance = min(one for one in distances if one is not None)
             if distance is not None:
-                pairs.append(Pair(event, other, distance, callers[index]))
+                pairs.append(Pair(before[index], other, distance, callers[index]))
         elif event.kind in _GRADIENTS and (event.kind, event.passes) in present and event.module in modules:
             pairs.append(Pair(event, None, float(any(one.rms for one in event.fingerprints)), ()))
-    return sorted(pairs, key=lambda pair: pair.before.kind != "weights")
+    return sorted(pairs, key=lambda pair: pair.before.kind not in ("weights", "kept weights"))
 
 
 def _key(event: Event) -> _Key:
@@ -63,8 +65,6 @@ def _typical_rms(events: Sequence[Event], kind: str) -> float:
 def _distance(before: Event, after: Event, least_rms: float) -> float | None:
     """Return the largest distance between the events' tensors, or None if no two of them can be compared."""
     fewer, more = sorted((before.fingerprints, after.fingerprints), key=len)
-    if before.kind == "all updates":
-        fewer, more = (tuple(_size_alone(one) for one in event.fingerprints) for event in (before, after))
     # A module that has gained an argument or a result may have it in any place.
     choices = [(other,) for other in more] if len(fewer) == len(more) else [more] * len(fewer)
     distances = (
@@ -74,9 +74,9 @@ def _distance(before: Event, after: Event, least_rms: float) -> float | None:
     return max((distance for distance in distances if distance is not None), default=None)
 
 
-def _size_alone(fingerprint: Fingerprint) -> Fingerprint:
+def _size_alone(event: Event) -> Event:
     """Leave out the direction. Adam turns a gradient that is zero but for rounding into a full step of either sign."""
-    return fingerprint._replace(size=0, first=0.0, second=0.0)
+    return event._replace(fingerprints=tuple(one._replace(first=0.0, second=0.0) for one in event.fingerprints))
 
 
 def _callers(events: Sequence[Event]) -> list[tuple[Event, ...]]:

@@ -1,6 +1,7 @@
 """Compares the settings of one step in two traces."""
 
 import math
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 from pytest_fluxperf.explain.model import Setting, Step
@@ -19,12 +20,13 @@ class Change(NamedTuple):
         return f"{self.name} was {_shown(self.before)} and is {_shown(self.after)}"
 
 
-def changes_between(before: Step, after: Step) -> list[Change]:
+def changes_between(before: Step, after: Step, is_exact: bool = True) -> list[Change]:
     """Return the settings that differ. One that only one side has is left out, since a new release may add some."""
-    changes = []
+    # A rate may have gone through float32. And once the numbers differ, so do the settings that an optimizer adapts.
+    changes, tolerance = [], 1e-6 if is_exact else 1e-2
     for name, old in before.settings.items():
         new, key = after.settings.get(name, old), name.rpartition(": ")[2]
-        if not _is_same(old, new):
+        if not _is_same(old, new, tolerance):
             # A platform may have a class of its own for the same optimizer. If it differs, so will the update.
             is_speed = key in _SPEED_ONLY or (
                 isinstance(old, str) and key.startswith("optimizer") and _is_alike(old, new)
@@ -34,12 +36,11 @@ def changes_between(before: Step, after: Step) -> list[Change]:
     return changes
 
 
-def _is_same(old: Setting, new: Setting) -> bool:
+def _is_same(old: Setting, new: Setting, tolerance: float) -> bool:
     if isinstance(old, tuple) and isinstance(new, tuple):
-        return len(old) == len(new) and all(map(_is_same, old, new))
+        return len(old) == len(new) and all(map(_is_same, old, new, repeat(tolerance)))
     if isinstance(old, int | float) and isinstance(new, int | float):
-        # A rate may have gone through float32, or through another platform's cosine.
-        return math.isclose(old, new, rel_tol=1e-6)
+        return math.isclose(old, new, rel_tol=tolerance)
     return old == new
 
 

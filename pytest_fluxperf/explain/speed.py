@@ -55,8 +55,8 @@ class Slowing:
     """How the host is slower throughout, and what that adds to a step."""
     straggler: int | None
     straggler_seconds: float
-    recomputation: float
-    """The time of forward passes that the backward pass now repeats, beyond twice what it was."""
+    recomputes: bool
+    """Whether the backward pass has begun to repeat forward passes, or repeats many more."""
     split: dict[str, tuple[float, float]]
 
 
@@ -121,7 +121,7 @@ def slowing_between(before: Timing, after: Timing) -> Slowing:
         host_seconds=rest if host else 0.0,
         straggler=after.ranks[0].rank if has_straggler else None,
         straggler_seconds=_lag(after),
-        recomputation=_recomputation(new, has_device) - 2 * _recomputation(old, has_device) * clock.factor,
+        recomputes=_recomputed_calls(new) > 1.5 * _recomputed_calls(old),
         split={phase: (splits[0][phase], splits[1][phase]) for phase in PHASES},
     )
 
@@ -193,7 +193,7 @@ class _Clock:
 
     def _noise(self, sums: _Sums) -> float:
         # A host that is slower is not slower by the same factor for all operators.
-        share = max(_LEAST_SLOWING[self._on_device], 4 * self._scatter) + abs(math.log(self.factor)) / 2
+        share = max(_LEAST_SLOWING[self._on_device], 4 * self._scatter) + math.log(max(self.factor, 1.0)) / 2
         return sums.before * max(self.factor, 1.0) * (share / 3 if sums.has_more_calls else share) + sums.doubt
 
     def _is_beyond_noise(self, sums: _Sums) -> bool:
@@ -220,8 +220,8 @@ def _slower_throughout(before: Timing, after: Timing, on_host: _Clock, clock: _C
     return "the training was interrupted all the time, in no one place" if old > _SLOWER_THROUGHOUT * new else None
 
 
-def _recomputation(rows: Iterable[Row], on_device: bool) -> float:
-    return sum(row.seconds for row in rows if row.phase == "recomputation" and row.on_device == on_device)
+def _recomputed_calls(rows: Iterable[Row]) -> float:
+    return sum(row.calls for row in rows if row.phase == "recomputation")
 
 
 def _lag(timing: Timing, rank: int | None = None) -> float:

@@ -20,7 +20,7 @@ def lines_of(explanation: Explanation, before: str = "before", after: str = "now
         return [f"There is no explanation: {explanation.problem}"]
     lines = [sentence_of(explanation.loss)] if explanation.loss else []
     if explanation.speed:
-        lines += _table(explanation, before, after)
+        lines += [""] * len(lines) + _table(explanation, before, after)
     if explanation.slower_host:
         lines.append(_host_sentence(explanation))
     elif explanation.split and not explanation.speed:
@@ -42,10 +42,7 @@ def cause_of(explanation: Explanation) -> str:
 
 def sentence_of(divergence: Divergence) -> str:
     """Say where the numbers go wrong."""
-    module = divergence.module or (divergence.model and f"{divergence.model} itself")
-    parts = [f"step {divergence.step}", f"rank {divergence.rank}" * bool(divergence.rank), divergence.stage]
-    place = ", ".join(filter(None, parts)) + (f", in {module}" if module else "")
-    return f"Where the numbers go wrong: {place}: {divergence.detail}."
+    return f"Where the numbers go wrong: {divergence.place}: {divergence.detail}."
 
 
 def place_of(growth: Growth) -> str:

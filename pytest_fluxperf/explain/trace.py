@@ -18,7 +18,7 @@ __all__ = ["LARGEST_BYTES", "TRACE_FILE", "Trace", "beside", "read_trace", "writ
 TRACE_FILE = "trace.json"
 """The name of the trace in a case's result folder."""
 LARGEST_BYTES = 200_000
-_OF_THE_WHOLE = ("batch", "inputs", "loss", "all gradients", "applied gradients", "all updates")
+_OF_THE_WHOLE = ("batch", "inputs", "loss", "all gradients", "applied gradients", "all updates", "kept weights")
 _ALL = 99
 _MOST_RANKS = 8
 

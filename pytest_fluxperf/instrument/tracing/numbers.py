@@ -1,6 +1,7 @@
 """Records the fingerprints of one step, in the order in which the training makes its tensors.
 
-An event is `[kind, module, weight, backward passes so far, rounding, fingerprints]`. `explain/trace.py` has the kinds.
+An event is `[kind, module, weight, backward passes so far, rounding, fingerprints, tensors with a gradient]`.
+`explain/model.py` has the kinds.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ _CALLS_IN_DETAIL, _MOST_CALLS, _MOST_EVENTS = 3, 32, 100_000
 
 class Numbers:
     def __init__(self, access: Access) -> None:
-        self._sketcher = Sketcher(access)
+        self._access, self._sketcher = access, Sketcher(access)
         self._trained: set[str] = set()
         """The models that have been called in training mode, or with gradients. A frozen encoder never is."""
+        self._updated: list[Any] = []
+        """The weights of the last update, until the next step has looked at them."""
         self.start_step()
 
     def start_step(self) -> None:
@@ -43,6 +46,9 @@ class Numbers:
 
     def enter_model(self, module: str, given: Sequence[Any], computed: Sequence[Any], is_evaluation: bool) -> None:
         """Note a call from outside all modules, with the inputs that no trained weight has had a part in."""
+        if self._updated and not self._passes:
+            self._add_total("kept weights", [self._sketcher.sketch(weight) for weight in self._updated])
+            self._updated = []
         model = module.partition(":")[0]
         if not is_evaluation and model not in self._trained:
             self._trained.add(model)
@@ -91,7 +97,7 @@ class Numbers:
         self._before_update = {id(weight): self._sketcher.sketch(weight) for _, _, weight in weights}
 
     def after_update(self, weights: Sequence[tuple[str | None, str, Any]]) -> None:
-        ends, updates = [], []
+        ends, updates, self._updated = [], [], [weight for _, _, weight in weights]
         for module, name, weight in weights:
             before, after = self._before_update.get(id(weight)), self._sketcher.sketch(weight)
             if before and after and before.size == after.size:
@@ -104,6 +110,7 @@ class Numbers:
 
     def _add_tensors(self, kind: str, module: str | None, tensors: Sequence[Any]) -> None:
         self._add(kind, module, [self._sketcher.sketch(tensor) for tensor in tensors])
+        self.events[-1].append(sum(map(self._access.wants_gradient, tensors)))
 
     def _add_total(self, kind: str, sketches: Sequence[Sketch | None], scale: float = 1.0) -> None:
         if present := [sketch for sketch in sketches if sketch]:

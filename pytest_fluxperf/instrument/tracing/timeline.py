@@ -75,8 +75,8 @@ class _Cutter:
             self._advance(span.start)
             self._end_step()
         elif outer.is_opaque:
-            last = self._pieces[-1]
-            self._pieces[-1] = last._replace(device=last.device + span.device)
+            if span.device:
+                self._pieces[-1] = self._pieces[-1]._replace(device=self._pieces[-1].device + span.device)
         elif span.kind in _OPAQUE:
             self._add_call(span, outer)
         elif span.kind != "other" or span.device:
@@ -92,7 +92,7 @@ class _Cutter:
         name = DATA_LOADING if span.kind == "data" else span.name
         phase = {"data": DATA_LOADING, "communication": COMMUNICATION}.get(span.kind, outer.phase)
         self._pieces.append(Piece(name, phase, outer.module, span.end - span.start, span.device, 1))
-        self._open.append(outer._replace(end=span.end, is_opaque=True))
+        self._open.append(_Open(span.end, outer.name, outer.phase, outer.module, is_opaque=True))
         self._now = span.end
 
     def _inside(self, span: Span, outer: _Open) -> _Open:

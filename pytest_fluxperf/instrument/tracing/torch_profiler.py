@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .access import Span
@@ -106,10 +107,15 @@ def spans_of(events: Sequence[Event], device_times: Sequence[int]) -> list[Span]
     threads = {event.thread for event in events if event.name.startswith((MARKER, _NODE))}
     spans = []
     for index, (_, name, thread, start, duration, _, sequence) in enumerate(events):
-        kind = next((kind for kind, starts in _KINDS if name.startswith(starts)), "")
         if name.startswith(MARKER):
             spans.append(marker_span(name, start, start + duration, device_times[index]))
-        elif thread in threads or kind == "transfer":
-            kind = kind or ("operator" if "::" in name else "other")
-            spans.append(Span(kind, name.replace(_NODE, ""), start, start + duration, device_times[index], sequence))
+        elif thread in threads or _kind(name) == "transfer":
+            spans.append(
+                Span(_kind(name), name.replace(_NODE, ""), start, start + duration, device_times[index], sequence)
+            )
     return spans
+
+
+@lru_cache(maxsize=4096)
+def _kind(name: str) -> str:
+    return next((kind for kind, starts in _KINDS if name.startswith(starts)), "operator" if "::" in name else "other")

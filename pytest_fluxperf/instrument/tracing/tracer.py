@@ -154,6 +154,8 @@ class Tracer:
         self._numbers.start_step()
         self._non_finite.start_step()
         if step >= plan.number_steps and self._observer.listeners:
+            # The old one holds weights that the script may want to free.
+            self._numbers = Numbers(self._access)
             self._observer.listeners = [self._non_finite] if plan.finds_non_finite else []
         if plan.finds_non_finite:
             if not self._observer.listeners:

@@ -45,7 +45,9 @@ def table_of(steps: Sequence[Sequence[Piece]], waiting: float) -> dict[str, Any]
         row, is_on_device, calls = rows[key[:4]], key[3], key[4]
         row[0] += value
         row[1] += calls * len(times[key]) / len(steps)
-        row[2] += doubt if is_on_device else max(doubt, lost * value * min(1.0, value / _TIME_SLICE))
+        # A wait for other ranks also holds the time for which they had no core.
+        exposure = 3.0 if key[1] == COMMUNICATION else min(1.0, value / _TIME_SLICE)
+        row[2] += doubt if is_on_device else max(doubt, min(lost * exposure, 1.0) * value)
     return {
         "steps": len(steps),
         "seconds": seconds,

@@ -52,7 +52,7 @@ def explanation_charts(explanation: Explanation, before: str, after: str = "this
             yield _chart("bars", caption, {"bars": _columns(bars), "names": (before, after)})
     if any(point.distance for point in explanation.distances):
         points = _columns([(point.name, point.distance, point.limit) for point in explanation.distances])
-        yield _chart("distances", f"each tensor's distance from {before}, in the order of the training", points)
+        yield _chart("distances", "each tensor's distance, in the order of training", points)
 
 
 def device_chart(result: Result) -> Chart | None:
