@@ -165,3 +165,14 @@ def test_device_samples_are_drawn_under_the_step_times_with_their_troubles(proje
     assert (marks["shared"]["text"], marks["shared"]["y"]) == (["npu 2"] * 5, [51.38] * 5)
     assert (len(traces), len(traces[0]["x"])) == (16 * 4 + 2, 60)
     assert layout["xaxis3"]["title"]["text"] == "minutes since the start"
+
+
+def test_an_explanation_has_its_lines_and_its_charts(project, page, fluxperf):
+    grown = {"name": MARKUP, "seconds_before": 0, "seconds_after": 0.004, "calls_before": 0, "calls_after": 2}
+    points = [{"name": name, "distance": distance, "limit": 1e-5} for name, distance in (("stem", 0), ("norm", 0.1))]
+    explanation = {"speed": [grown], "loss": {"stage": "forward", "step": 1}, "distances": points}
+    fluxperf("report", output := folder(project.path / "run", [result(speed=50, explanation=explanation)]))
+    page.open(output)
+    assert "step 1, forward" in page.texts(".case pre")[0]
+    assert [bar["x"] for bar in page.chart(".case", "bars")[0]] == [[0], [4]]
+    assert page.chart(".case", "distances")[1]["annotations"][0]["text"] == "norm"

@@ -3,6 +3,7 @@
 Each argument is a training's name, or `name+fault+fault`. It runs in a folder of that name, and leaves `returned.json`.
 """
 
+import gc
 import json
 import os
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 
 
 def run_all(trainings):
+    # Each child would otherwise copy all the memory that a search through the objects touches.
+    gc.freeze()
     for argument in sys.argv[1:]:
         if (pid := os.fork()) == 0:
             os.mkdir(argument)

@@ -62,7 +62,7 @@ class Rows(paddle.io.Dataset):
 
     def __getitem__(self, index):
         if "sleep" in FAULTS:
-            time.sleep(0.02)
+            time.sleep(0.03)
         row = numpy.random.default_rng(index).standard_normal(8, dtype="float32")
         return row, row.sum(keepdims=True)
 
@@ -79,6 +79,7 @@ def plain(*faults):
         optimizer.step()
         optimizer.clear_grad()
         losses.append(loss.item().hex())
+        print("step", STATE["step"], "loss", loss.item())
     return losses
 
 

@@ -1,19 +1,23 @@
 """Small PyTorch trainings, into which faults can be planted by name."""
 
 import os
+import sys
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import torch
 import torch._dynamo
 from forking import run_all
 from torch import nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.data import DataLoader, Dataset
 
 FAULTS, STATE = set(), {"step": 0}
-WIDTH, STEPS = 32, 17
+WIDTH, STEPS = 32, 16
+# A training with none of these ends after the steps that give the numbers.
+LONG = {"long", "sort", "pause", "sleep", "schedule", "profiler", "nan", "nan_gradient"}
 
 
 class Halved(torch.autograd.Function):
@@ -56,7 +60,7 @@ class Block(nn.Module):
             torch.arange(40_000.0).sin().sort()
         if "pause" in self.faults:
             time.sleep(0.02)
-        hidden = self.up(self.norm(value))
+        hidden = self.up(self.norm(value).detach() if "cut" in self.faults else self.norm(value))
         if "layout" in self.faults:
             hidden = self.act(hidden.transpose(0, 1)).transpose(0, 1).contiguous()
         else:
@@ -74,7 +78,12 @@ class Net(nn.Module):
     def forward(self, value):
         value = self.stem(value)
         for block in self.blocks:
-            if FAULTS & {"checkpoint", "reentrant"}:
+            if "selective" in FAULTS:
+                kept = partial(
+                    create_selective_checkpoint_contexts, [torch.ops.aten.mul.Tensor, torch.ops.aten.addmm.default]
+                )
+                value = checkpoint(block, value, use_reentrant=False, context_fn=kept)
+            elif FAULTS & {"checkpoint", "reentrant"}:
                 value = checkpoint(block, value, use_reentrant="reentrant" in FAULTS)
             else:
                 value = block(value)
@@ -99,14 +108,14 @@ class Rows(Dataset):
 
 def plain(*faults, wrap=lambda model: model):
     FAULTS.update(faults)
-    torch.manual_seed(os.getpid() if "unseeded" in FAULTS else 7 * ("seed" in FAULTS))
+    torch.manual_seed(len(FAULTS) if "unseeded" in FAULTS else 7 * ("seed" in FAULTS))
     net = type("Renamed", (Net,), {})() if "renamed" in FAULTS else Net()
     net.blocks[1].up.requires_grad_("frozen" not in FAULTS)
     model, batches, losses = wrap(net), iter(DataLoader(Rows(), batch_size=4)), []
     optimizer = torch.optim.AdamW(net.parameters(), lr=2e-3 if "rate" in FAULTS else 1e-3, foreach="foreach" in FAULTS)
-    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**20, enabled="scaler" in FAULTS)
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0 ** (20 - 12 * ("low" in FAULTS)), enabled="scaler" in FAULTS)
     dtype = torch.bfloat16 if "bf16" in FAULTS else torch.float16 if "scaler" in FAULTS else None
-    for STATE["step"] in range(1, 6 if "short" in FAULTS else STEPS + 1):
+    for STATE["step"] in range(1, STEPS + 1 if FAULTS & LONG else 4):
         if "schedule" in FAULTS and STATE["step"] == 9:
             optimizer.param_groups[0]["lr"] /= 2
         with torch.profiler.profile() if "profiler" in FAULTS and STATE["step"] == 10 else nullcontext():
@@ -123,6 +132,8 @@ def plain(*faults, wrap=lambda model: model):
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
+        if "clamp" in FAULTS:
+            net.head.weight.data.clamp_(-0.1, 0.1)
     return [*losses, torch.rand(1).item().hex()]
 
 
@@ -144,7 +155,7 @@ def in_parts(*faults):
 def two_ranks(*faults):
     rank = int((child := os.fork()) == 0)
     torch.distributed.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=rank, world_size=2)
-    own = [fault for fault in faults if rank or fault == "epsilon"]
+    own = [fault for fault in faults if rank or fault == "long"]
     losses = plain(*own, wrap=nn.parallel.DistributedDataParallel)
     with suppress(RuntimeError):
         torch.distributed.barrier()
@@ -156,12 +167,34 @@ def two_ranks(*faults):
 
 def broken(part):
     """An error inside one part of the tracing."""
-    import sys
-
     if module := sys.modules.get(f"_fluxperf_instrument.tracing.{part}"):
         owner, name = (module.Sketcher, "sketch") if part == "fingerprints" else (module.Timing, "backward")
         setattr(owner, name, lambda *args: 1 / 0)
-    return plain()
+    return plain("long")
+
+
+def lightning(*faults):
+    """Lightning never calls the model itself, and may check the validation before the first step."""
+    from lightning.pytorch import LightningModule, Trainer
+
+    class Model(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = Net()
+
+        def training_step(self, batch):
+            return functional.mse_loss(self.net(batch[0]), batch[1])
+
+        validation_step = training_step
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9)
+
+    FAULTS.update(faults)
+    torch.manual_seed(0)
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    trainer = Trainer(max_steps=3, accumulate_grad_batches=2, num_sanity_val_steps=2 * ("check" in faults), **quiet)
+    trainer.fit(Model(), DataLoader(Rows(), batch_size=4), DataLoader(Rows(), batch_size=9))
 
 
 def flux(*faults):
@@ -179,11 +212,11 @@ def flux(*faults):
     if faults:
         model.single_transformer_blocks[30].attn.norm_k.eps = 1e-2
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], foreach=True)
-    for _ in range(1 if faults else 7):
+    for _ in range(1 if faults else 5):
         inputs = torch.randn(1, 4, 4), torch.randn(1, 3, 16), torch.randn(1, 8), torch.rand(1)
         model(*inputs, torch.zeros(4, 3), torch.zeros(3, 3)).sample.square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
 
 
-run_all({training.__name__: training for training in (plain, compiled, in_parts, two_ranks, broken, flux)})
+run_all({training.__name__: training for training in (plain, compiled, in_parts, two_ranks, broken, lightning, flux)})
