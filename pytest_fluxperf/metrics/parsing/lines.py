@@ -1,6 +1,7 @@
 """Turns the pieces of a log into whole lines. Where the pieces were split makes no difference."""
 
 import re
+from functools import cache
 
 # Longer lines are cut, which bounds both the memory and what a pattern can spend on one line.
 LONGEST_LINE = 8192
@@ -42,15 +43,23 @@ class Block:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self._absent: set[int] = set()
-        self._present: set[int] = set()
+
+    @property
+    def line_count(self) -> int:
+        # This is several times quicker than `count`.
+        return len(self.data) - len(self.data.replace(b"\n", b""))
 
     def has(self, clue: bytes) -> bool:
         if not self._absent.isdisjoint(clue):
             return False
         # The search for one byte is many times quicker than that for a word, and a bar uses few letters.
-        for byte in sorted(set(clue) - self._present, key=_TELLING.find, reverse=True):
+        for byte in _bytes_to_try(clue):
             if byte not in self.data:
                 self._absent.add(byte)
                 return False
-            self._present.add(byte)
         return clue in self.data
+
+
+@cache
+def _bytes_to_try(clue: bytes) -> list[int]:
+    return sorted(set(clue), key=_TELLING.find, reverse=True)

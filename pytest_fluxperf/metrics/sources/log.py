@@ -116,7 +116,7 @@ class LogParser:
         kinds = possible_kinds(block)
         clues = [] if self._options.is_first_release else self._finder.clues_in(block)
         if not (interested or kinds or clues):
-            self._line += data.count(b"\n")
+            self._line += block.line_count
             return
         text, start = data.decode(errors="replace"), 0
         events = [(end, partial(self._announce, kind, value)) for end, kind, value in announcements(text, kinds)]
@@ -127,10 +127,11 @@ class LogParser:
             figures = []
         for end, event in sorted(events, key=itemgetter(0)):
             self._feed_followers(text[start:end], interested)
+            self._line += text.count("\n", start, end)
             start = end
             event()
         self._feed_followers(text[start:], interested)
-        start = 0
+        self._line, start = first_line + block.line_count, 0
         for figure in figures:
             first_line, start = first_line + text.count("\n", start, figure.end), figure.end
             self._note_figure(figure, first_line)
@@ -138,7 +139,6 @@ class LogParser:
     def _feed_followers(self, text: str, followers: list[Follower]) -> None:
         for follower in followers if text else ():
             follower.feed(text, self._line)
-        self._line += text.count("\n")
 
     def _announce(self, kind: str, value: int) -> None:
         for follower in self._followers.values():

@@ -51,7 +51,7 @@ class Bar:
         """Read frames until one belongs to a new bar, and return that one. This loop runs millions of times."""
         for frame in frames:
             _, count, _, elapsed, rate, postfix, _ = frame
-            if self.launch is None or self._timer is None:
+            if (timer := self._timer) is None or (launch := self.launch) is None:
                 self._take_first_frames(frame)
             elif elapsed == "00:00" and is_opening(frame):
                 return frame
@@ -72,14 +72,14 @@ class Bar:
                 self._is_stale = postfix == self._postfix
                 if self.loss_first and not self._is_stale:
                     self._note_loss(postfix)
-                if self._step > (steps := self.launch.readings.steps)[-1]:
+                if self._step > (steps := launch.readings.steps)[-1]:
                     steps.append(self._step)
                 else:
-                    self.launch.add_step(self._step)
+                    launch.add_step(self._step)
                 if elapsed != self._elapsed:
                     self._elapsed = elapsed
-                    if self._step >= self._timer.clock.next_step:
-                        self._timer.clock.tick(self._step, seconds_of(elapsed))
+                    if self._step >= timer.clock.next_step:
+                        timer.clock.tick(self._step, seconds_of(elapsed))
             elif (step <= 1 and self.highest > 3) or seconds_of(elapsed) < self.seconds // 2 - 5:
                 return frame
             elif step > self.start:

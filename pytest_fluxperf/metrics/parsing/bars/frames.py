@@ -67,13 +67,24 @@ def is_opening(frame: Frame) -> bool:
     return frame[3] == "00:00" and frame[4][0] == "?"
 
 
-@lru_cache(maxsize=1)
-def parse(text: str) -> list[tuple[int, FrameGroup | str]]:
+Items = list[tuple[int, FrameGroup | str]]
+_last: tuple[str, Items] = ("", [])
+
+
+def parse(text: str) -> Items:
     """Return the groups of frames and the text between them, each with its line number, counted from 0.
 
-    The result is cached, since several readers read the same bars.
+    The last result is kept, since several readers read the same bars. `lru_cache` would take long to hash the text.
     """
-    items: list[tuple[int, FrameGroup | str]] = []
+    global _last
+    last = _last
+    if last[0] != text:
+        last = _last = text, _parse(text)
+    return last[1]
+
+
+def _parse(text: str) -> Items:
+    items: Items = []
     line = 0
     for (label, total, rest), group in groupby(_LINE.findall(text), itemgetter(0, 2, 6)):
         frames = list(group)
