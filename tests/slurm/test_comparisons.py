@@ -3,6 +3,7 @@
 import pytest
 
 from kit.compared import compare, compared_case, notes, verdict
+from kit.revisions import Repo, case_text, training
 from slurm.cluster import SLURM
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -16,6 +17,15 @@ def test_all_nodes_take_each_turn_together(project, cluster, npus):
     assert verdict(project) == (["throughput"], "slower", 3, "turns")
     assert "".join(notes(project)[:16]) in ("aaaabbbbbbbbaaaa", "bbbbaaaaaaaabbbb")
     assert len(cluster.commands("srun")) == 1
+
+
+def test_another_revision_runs_its_own_code_on_the_nodes(project, cluster, npus):
+    repo = Repo(project.path)
+    script = training("import os\nfrom model import LOSS\nos.environ['NODE_RANK'] == '0' or exit()")
+    repo.commit({"cases/net.yaml": case_text(devices=2, nodes=2), "train.py": script, "model.py": "LOSS = 1"})
+    repo.write({"model.py": "LOSS = 2"})
+    project.run(*SLURM, "--npus", "2", "--fluxperf-against", "main", "--fluxperf-budget", "3")
+    assert verdict(project) == (["loss"], "same", 3, "runs")
 
 
 def test_a_crash_on_the_second_node_ends_the_round_on_both(project, cluster, npus):
