@@ -46,6 +46,10 @@ def check_against_run(run: MeasuredRun, other: MeasuredRun, further: Sequence[Me
     if coverage.gaps:
         return Verdict(coverage.gaps, complete=False)
     verdict = check_against_baseline(ours, match, match.figures, resumed=coverage.resumed, confirming=False)
+    if (last := ours.measurement.last_step) != run.measurement.last_step:
+        note = f"compared at step {last}, where the other side's run ends"
+        own = (replace(one, detail=one.detail or note) if one.metric == "final_loss" else one for one in verdict.checks)
+        verdict = replace(verdict, checks=tuple(own))
     timed = {"throughput", "wall_seconds", *reported_times(run)}
     # A figure that only this side has is no failure.
     new = [fault.headline.replace("has no baseline for", "the other side does not report") for fault in verdict.faults]

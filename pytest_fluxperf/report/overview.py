@@ -64,7 +64,7 @@ def versions(results: Sequence[Result]) -> dict[str, str]:
 
 def period(results: Sequence[Result]) -> tuple[float, float] | None:
     """Return when the first case started and when the last one finished."""
-    times = [at for r in results for a in r.attempts for at in (a.started, a.started + a.seconds)]
+    times = [at for r in results for a in r.attempts for at in (a.started, a.started + r.seconds_of(a))]
     times = times or [result.finished for result in results if result.finished]
     return (min(times), max(times)) if times else None
 

@@ -181,6 +181,10 @@ class Result(Subject):
         """Return how long the case ran. For a comparison that includes the other side and all rounds."""
         return (self.comparison and self.comparison.seconds) or sum(attempt.seconds for attempt in self.attempts)
 
+    def seconds_of(self, attempt: AttemptResult) -> float:
+        """Return how long an attempt held its devices. A comparison is one attempt, followed by its rounds."""
+        return self.seconds if len(self.attempts) == 1 else attempt.seconds
+
     @property
     def compared_with(self) -> str:
         """Return the name of what the checks compare it with."""

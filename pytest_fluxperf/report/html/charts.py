@@ -76,7 +76,7 @@ def timeline(results: Sequence[Result]) -> Chart | None:
     for attempt, result in runs:
         since = round(attempt.started - start, 3)
         shared = result.part is not None and result.outcome == "passed"
-        name, until = result.case if shared else result.id, round(since + _held(attempt, result), 3)
+        name, until = result.case if shared else result.id, round(since + result.seconds_of(attempt), 3)
         for lane, count in _adjacent(sorted(places[lane] for lane in _lanes(attempt, result))):
             # The parts that pass in a row make one bar.
             if shared and (bar := latest.get(lane)) and (bar["name"], bar["lanes"]) == (name, count):
@@ -108,11 +108,6 @@ def _trend(result: Result, trend: Trend, metric: str) -> dict[str, object]:
             if shift.metric == metric
         ],
     }
-
-
-def _held(attempt: AttemptResult, result: Result) -> float:
-    """Return how long an attempt held its devices. A comparison is one attempt, followed by its rounds."""
-    return result.seconds if len(result.attempts) == 1 else attempt.seconds
 
 
 def _lanes(attempt: AttemptResult, result: Result) -> Iterator[tuple[str, str, int]]:

@@ -75,6 +75,8 @@ def _has_a_card(result: Result) -> bool:
 
 
 def _since_the_baseline(result: Result) -> str:
+    if result.comparison and not result.baseline:
+        return ""
     old, new = result.recorded and result.recorded.commit, result.commit
     commits = [f"commits {old[:10]}..{new[:10]}"] if old and new and old != new else []
     return ", ".join([*result.changed, *commits, *(["uncommitted changes"] if result.dirty else [])])
