@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import Direction, Tolerance
 from pytest_fluxperf.cases.workload import Metric, required_reports
-from pytest_fluxperf.metrics.parsing.figure_names import evaluation_direction
 
 # For a metric that no workload declares, the name says what it is.
 _BY_NAME = (
@@ -86,6 +85,4 @@ def gates_speed(case: Case) -> bool:
 
 
 def _guess(name: str) -> Metric:
-    by_name = (metric for pattern, metric in _BY_NAME if pattern.search(name.lower()))
-    # A name such as a bare `accuracy` has no direction, so that a case of the first release still fails on a rise.
-    return next(by_name, Metric("accuracy", evaluation_direction(name)))
+    return next((metric for pattern, metric in _BY_NAME if pattern.search(name.lower())), Metric())

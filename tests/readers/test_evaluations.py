@@ -42,15 +42,8 @@ def test_figures_are_found_beside_the_steps_of_any_dialect(text, expected):
     assert read(f"{megatron()}{text}\n").readings.metrics == expected
 
 
-def test_each_usual_figure_has_the_right_direction():
-    directions = {name: better_by_name(name) for _, figures in FORMS for name in figures}
-    lower = {"eval_loss", "valid_loss", "valid_ppl", "val_loss"}
-    assert directions == {n: None if n == "eval_own" else "lower" if n in lower else "higher" for n in directions}
-
-
-@pytest.mark.parametrize("name", ["accuracy", "bleu", "top1"])
-def test_name_that_says_nothing_of_an_evaluation_has_no_direction_as_released(name):
-    assert better_by_name(name) is None
+def test_no_evaluation_figure_gets_a_direction_from_its_name_as_released():
+    assert {better_by_name(name) for _, figures in FORMS for name in (*figures, "accuracy", "bleu")} == {None}
 
 
 @pytest.mark.parametrize(

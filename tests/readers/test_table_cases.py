@@ -40,7 +40,7 @@ def test_summary_gates_a_case_and_an_empty_value_fails_it(project):
 def test_imported_log_gates_the_accuracy_in_one_direction(project):
     project.write("cases/train.txt", log_in("imagenet"))
     command = ["sh", "-c", 'cat train.txt; echo " * Acc@1 $ACC"']
-    project.case(command=command, steps=20, reader="imagenet", tolerance={"Acc@1": "1%"})
+    project.case(command=command, steps=20, reader="imagenet", tolerance={"Acc@1": {"rel": "1%", "better": "higher"}})
     assert (
         fluxperf("baselines", "import", project.write("gpu.log", log_in("imagenet") + " * Acc@1 70"), *IMPORT)[0] == 0
     )

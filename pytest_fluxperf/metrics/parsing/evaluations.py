@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_fluxperf.metrics.parsing.fields import NUMBER_TEXT, loose_fields, number
-from pytest_fluxperf.metrics.parsing.figure_names import direction_of, figure_name, names_a_figure
+from pytest_fluxperf.metrics.parsing.figure_names import figure_name, is_a_usual_figure, names_a_figure
 from pytest_fluxperf.metrics.parsing.lines import Block
 
 
@@ -128,7 +128,7 @@ class FigureFinder:
             yield from zip(names, map(number, cells), strict=False)
 
     def _is_known(self, name: str) -> bool:
-        return name in self._gated or direction_of(name) is not None
+        return name in self._gated or is_a_usual_figure(name)
 
 
 def _lines_with(text: str, clue: str) -> Iterator[tuple[int, str]]:

@@ -4,12 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal
 
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
-
-Direction = Literal["higher", "lower"]
 
 _EVALUATION = re.compile(r"(?:^|_)(?:eval|evaluation|val|valid|validation|test|dev)(?:_|$)")
 # These say how long an evaluation took or how large it was, and not how good the model is.
@@ -17,23 +14,14 @@ _NO_FIGURE = re.compile(
     r"(?:^|_)(?:runtime|time|timing|per_second|steps?|epoch|updates|wps|wpb|bsz|ntokens|nsentences|sample_size"
     r"|num_tokens|best|lr|dataset|weight|thresh|threshold|interval|freq|every|size|ratio)(?:_|$)"
 )
-# The names that figures from logs and tables get where no word of theirs says "evaluation".
-_WITHOUT_A_PREFIX = re.compile(
-    r"(?:ema_)?acc@\d|(?:mask_|pose_)?map[\d_]*|(?:box|mask|pose)_(?:precision|recall)|(?:bbox|segm|keypoints|coco)_\w+"
-    r"|top\d_acc|accuracy_top\d|miou|[am]acc|final_train_accuracy"
-)
 _MOST_FIGURES = 64
 _MENTION = re.compile(
     r"(?<![a-z])(?:eval|evaluat(?:e|ing|ion)|val|validat(?:e|ing|ion)|valid(?=[ _/]loss))(?![a-z])", re.IGNORECASE
 )
-# The words that say in which direction a figure gets better. The first row that fits decides.
-_DIRECTIONS: tuple[tuple[Direction, str], ...] = (
-    ("lower", r"\w*loss|ppl|perplexity|[wcut]er|err(?:or)?|r?mse|mae|mape|fid|lpips|bp[bc]"),
-    (
-        "higher",
-        r"[am]?acc(?:uracy)?\d?|prec(?:ision)?|recall|top\d?|f1|m?a[pr](?:\d{0,2}|[sml])|m?iou|m?dice|auc|auroc|hmean"
-        r"|kappa|\w*bleu|rouge\w*|meteor|cider|psnr|ssim|pearson|spearmanr?|matthews|mcc|exact|em|mrr|ndcg|score|reward",
-    ),
+_USUAL_WORD = re.compile(
+    r"\w*loss|ppl|perplexity|[wcut]er|err(?:or)?|r?mse|mae|mape|fid|lpips|bp[bc]"
+    r"|[am]?acc(?:uracy)?\d?|prec(?:ision)?|recall|top\d?|f1|m?a[pr](?:\d{0,2}|[sml])|m?iou|m?dice|auc|auroc|hmean"
+    r"|kappa|\w*bleu|rouge\w*|meteor|cider|psnr|ssim|pearson|spearmanr?|matthews|mcc|exact|em|mrr|ndcg|score|reward"
 )
 
 
@@ -59,16 +47,9 @@ def mentions_evaluation(line: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def direction_of(name: str) -> Direction | None:
-    """Return the direction in which a figure gets better, or None if its name has no usual word for a figure."""
-    words = re.split(r"[_@.]", figure_name(name))
-    return next((better for better, usual in _DIRECTIONS if any(re.fullmatch(usual, word) for word in words)), None)
-
-
-def evaluation_direction(name: str) -> Direction | None:
-    """Return the direction of a figure whose name is that of an evaluation, such as `eval_f1`, `acc@1` or `map50`."""
-    is_evaluation = names_a_figure(name) or _WITHOUT_A_PREFIX.fullmatch(figure_name(name))
-    return direction_of(name) if is_evaluation else None
+def is_a_usual_figure(name: str) -> bool:
+    """Return whether a name has one of the usual words for a figure, such as `loss` or `miou`."""
+    return any(map(_USUAL_WORD.fullmatch, re.split(r"[_@.]", figure_name(name))))
 
 
 def comes_after_the_stop(step: int | None, total: int | None, options: ReadOptions) -> bool:
