@@ -92,7 +92,7 @@ class Rounds:
         # In each two rounds, each side starts once.
         self._ours_starts = not self._ours_starts if self._played % 2 else random.SystemRandom().random() < 0.5
         self._played += 1
-        # Python's hash seed alone changes a process's speed by about 1%. With one seed for both sides that cancels.
+        # Python's hash seed decides the order of sets and the layout of dictionaries, so both sides get the same.
         has_own = _HASH_SEED in os.environ or any(_HASH_SEED in variant.case.env for variant in self._variants)
         seed = {} if has_own else {_HASH_SEED: str(random.SystemRandom().randrange(1, 1 << 32))}
         self._variants = self._variants[0].instrumented(**seed), self._variants[1].instrumented(**seed)
@@ -183,14 +183,16 @@ class Rounds:
             versions, control = [self._alone[side].run.versions], RunControl(steps_only=True)
             return SeenRun.of(self._runner.measure(cases[side], its_end, files[side], versions, control))
 
-        failed = [order[outcome.failed] for outcome in outcomes if outcome.failed is not None]
-        seen = {side: measured(side) for side in failed[:1] or (0, 1)}
-        for side, one in seen.items():
-            if failed or one.run.faults or one.last_step < schedule.last:
-                short = Fault("incomplete", f"ended at step {one.last_step} of {schedule.last}", one.run.log_tail)
-                raise SideFailed(side == 0, replace(one.run, faults=one.run.faults or (short,)))
+        seen = [measured(side) for side in (0, 1)]
+        # A side that fails cuts the other short. On several nodes, only its own run shows which it was.
+        stuck = [order[outcome.failed] for outcome in outcomes if outcome.failed is not None]
+        short = [side for side in (0, 1) if seen[side].last_step < schedule.last]
+        for side in (*(side for side in (0, 1) if seen[side].run.faults), *stuck, *short):
+            run, last = seen[side].run, seen[side].last_step
+            fault = Fault("incomplete", f"ended at step {last} of {schedule.last}", run.log_tail)
+            raise SideFailed(side == 0, replace(run, faults=run.faults or (fault,)))
         self._have_taken_turns = True
-        times = [step_times(run, schedule) for run in (seen[0], seen[1], *self._alone)]
+        times = [step_times(run, schedule) for run in (*seen, *self._alone)]
         value = log_speed_ratio(*times) + math.log(self._ratio_of_samples)
         return Round(seen[0].run, seen[1].run, {"throughput": value})
 
@@ -204,7 +206,7 @@ class Rounds:
     @property
     def _ratio_of_samples(self) -> float:
         """Our samples a step over theirs. Both counts are taken from the same source."""
-        last = min(side.last_step for side in self._alone)
+        last = min(side.reach for side in self._alone)
         for series in ([s.run.measurement.series for s in self._alone], [s.readings.series for s in self._alone]):
             ours, theirs = (one["samples"].between(0, last).values if "samples" in one else () for one in series)
             if ours and theirs and any(ours) and any(theirs):

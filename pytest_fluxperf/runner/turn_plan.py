@@ -39,13 +39,18 @@ class SeenRun:
     def speed(self) -> Speed | None:
         """The speed by the instrument's clock, in steps a second."""
         seconds = self.readings.series.get("seconds") if self.trainers else None
-        last = self.run.stop_at or self.last_step
+        last = self.run.stop_at or self.reach
         return speed_of(seconds.between(0, last), 1, self.run.case.measure.window) if seconds else None
 
     @property
     def last_step(self) -> int:
         """The last step that every rank has made."""
         return min((trainer.readings.last_step or 0 for trainer in self.trainers), default=0)
+
+    @property
+    def reach(self) -> int:
+        """The last step that every rank can be asked for. The ranks of a run that was stopped may lag by chance."""
+        return self.last_step if self.run.end.succeeded else self.readings.last_step or 0
 
     @property
     def peak_memory_bytes(self) -> int:
@@ -78,7 +83,7 @@ def plan_turns(ours: SeenRun, theirs: SeenRun) -> Schedule | str:
     if reason := next(_obstacles(ours, theirs), None):
         return reason
     windows = [side.speed.window for side in (ours, theirs) if side.speed]
-    first, last = max(2, *(window[0] for window in windows)), min(ours.last_step, theirs.last_step)
+    first, last = max(2, *(window[0] for window in windows)), min(ours.reach, theirs.reach)
     steps = min(last, *(window[1] for window in windows)) - first + 1
     # The first step after a wait finds the device idle. And a loader's worker may have been waiting for a file while it
     # was stopped, so that it has one batch ready for nothing.

@@ -23,7 +23,7 @@ def test_the_sides_take_turns_in_balanced_order_with_all_their_ranks(project):
     }
     compared_case(project, command=["bash", "-c", ranks], devices=2, env=env, measure={"window": [3, 6]})
     compare(project, "--cpus", "2", *ONE_ROUND)
-    first, second = dict.fromkeys(line[0] for line in notes(project))
+    second, first = dict.fromkeys(line[0] for line in notes(project)[8:])
     # A side that has been told to end may get a little further.
     turns = [(line, len(list(ranks))) for line, ranks in groupby(notes(project)[8:24])]
     order = [(second, 3), (first, 3), (first, 4), (second, 4), (second, 5), (first, 5), (first, 6), (second, 6)]
@@ -93,13 +93,13 @@ def free_fixed_port():
     [
         ({"env": {"MEMORY": "30e9"}}, "the two sides need 60.00 GB of 64.00 GB of memory"),
         (
-            {"env": {"BEFORE": "if in_turns and note('') % 2 == 0: raise MemoryError('NPU out of memory')"}},
+            {"env": {"BEFORE": "if in_turns and not ours: raise MemoryError('NPU out of memory')"}},
             "do not fit",
         ),
         ({"env": {"BEFORE": "import socket; held = socket.create_server(('127.0.0.1', PORT))"}}, "would use the port"),
         ({"env": {"BEFORE": "held = open('common.csv', 'a')"}}, "would use the file"),
         (
-            {"env": {"BEFORE": "assert not in_turns or note('') % 2, 'the lock is taken'"}},
+            {"env": {"BEFORE": "assert not in_turns or ours, 'the lock is taken'"}},
             "beside the other, a side crashed",
         ),
         ({"tolerance": {"wall_seconds": "1000%"}}, "the case gates wall_seconds"),

@@ -52,7 +52,7 @@ class Player:
 
 @dataclass(frozen=True)
 class Orders:
-    """What the program on one node is to do. The first player starts."""
+    """What the program on one node is to do. The first player has the first timed turn."""
 
     players: tuple[Player, Player]
     schedule: Schedule
@@ -74,7 +74,7 @@ class Outcome:
     """How a round ended on one node. The program prints it as its last line."""
 
     runs: tuple[Run | None, Run | None]
-    """How each player ended. The second is not started if the first has failed."""
+    """How each player ended, if it has."""
     failed: int | None = None
     """The player that did not get to the end of its turn."""
     clash: str | None = None

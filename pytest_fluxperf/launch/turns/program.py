@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from pytest_fluxperf.devices.ports import ephemeral_ports
 from pytest_fluxperf.launch.turns import ORDERS, OUTCOME, Orders, Outcome
@@ -40,22 +41,25 @@ def order_of_turns(turns: int) -> Iterator[int]:
 
 def _play(orders: Orders, sides: list[Side], nodes: list[socket.socket]) -> tuple[int | None, str | None]:
     """Give all the turns. Return the side that failed, or else what the sides would clash over."""
-    for count, index in enumerate(order_of_turns(orders.schedule.turns + 1)):
-        if not sides[index].take_turn(nodes):
+    # The sides warm up at the same time. On a virtual machine, one that started first was 2% slower for good.
+    fixed_port = partial(_fixed_port, sides, orders)
+    failed = next((index for index, side in enumerate(sides) if not side.take_turn(nodes, fixed_port)), None)
+    if clash := fixed_port() or _common_file(*sides):
+        return None, clash
+    if failed is not None:
+        return failed, None
+    for index in order_of_turns(orders.schedule.turns):
+        if not (_wait_for_the_other_nodes(nodes, is_first=orders.rank == 0) and sides[index].take_turn(nodes)):
             return index, None
-        if count == 0 and (clash := _fixed_port(sides[0], orders)):
-            return None, clash
-        if count == 1 and (clash := _common_file(*sides)):
-            return None, clash
-        if not _wait_for_the_other_nodes(nodes, is_first=orders.rank == 0):
-            return index, None
+    # A node that left now would make the others think that their last turn had failed.
+    _wait_for_the_other_nodes(nodes, is_first=orders.rank == 0)
     return None, None
 
 
-def _fixed_port(side: Side, orders: Orders) -> str | None:
-    """Look for a port that the script chose. The other side could mistake this side's server on it for its own."""
-    ephemeral = ephemeral_ports()
-    fixed = [port for port in side.listening_ports() if port not in orders.ports.block and port not in ephemeral]
+def _fixed_port(sides: list[Side], orders: Orders) -> str | None:
+    """Look for a port that the script chose. One side could mistake the other's server on it for its own, and hang."""
+    ephemeral, ports = ephemeral_ports(), {port for side in sides for port in side.listening_ports()}
+    fixed = [port for port in ports if port not in orders.ports.block and port not in ephemeral]
     return f"the port {min(fixed)}" if fixed else None
 
 

@@ -6,18 +6,19 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 import psutil
 
-from pytest_fluxperf.launch.executor import Run, Stop
+from pytest_fluxperf.launch.executor import Run
 from pytest_fluxperf.launch.following import StallDetector
 from pytest_fluxperf.launch.supervised import Supervised
 from pytest_fluxperf.launch.supervisor import LONGEST_END
 from pytest_fluxperf.launch.turns import Player, Schedule
 
-_POLL_MILLISECONDS = 100
+_POLL_MILLISECONDS = 500
 # Listing the host's processes takes longer than a small model's step. It may take this share of the time.
 _SHARE_FOR_LISTING = 0.01
 # Once a trainer has ended, its launcher gets this long to end by itself and to print the cause.
@@ -25,6 +26,8 @@ _SECONDS_TO_FAIL = 10.0
 
 
 class Side:
+    """It starts as it is made, and works until the end of its warm-up. That is its first turn."""
+
     def __init__(self, player: Player, schedule: Schedule, address: str) -> None:
         self._player, self._seconds_left = player, player.longest_seconds
         self._listener = socket.socket(socket.AF_UNIX)
@@ -41,22 +44,23 @@ class Side:
             stall_timeout=None,
             sampling=None,
         )
-        self._process: Supervised | None = None
+        self._process = Supervised(self._launch)
         self._trainers: dict[int, socket.socket] = {}
         self._groups: dict[int, psutil.Process] = {}
         """Each process group of the side, with its oldest process."""
         self._next_listing = 0.0
 
-    def take_turn(self, other_nodes: list[socket.socket]) -> bool:
-        """Let the side work until all its trainers have ended the turn. Return whether they have."""
-        if self._process is None:
-            self._process = Supervised(self._launch)
+    def take_turn(self, other_nodes: list[socket.socket], gives_up: Callable[[], object] = bool) -> bool:
+        """Let the side work until all its trainers have ended the turn. Return whether they have.
+
+        `gives_up` is asked now and then while the turn lasts.
+        """
         self._signal_all(signal.SIGCONT)
         for trainer in self._trainers.values():
             with suppress(OSError):
                 trainer.send(b".")
         start = time.monotonic()
-        if not self._wait_for_trainers(self._process, other_nodes, start + self._seconds_left):
+        if not self._wait_for_trainers(other_nodes, start + self._seconds_left, gives_up):
             return False
         # A data loader that went on while its side waits would get its time for nothing.
         self._signal_all(signal.SIGSTOP)
@@ -85,23 +89,22 @@ class Side:
                 files |= {file.path for file in process.open_files() if file.mode != "r"}
         return files
 
-    def stop(self, reason: Stop = "window") -> None:
+    def stop(self) -> None:
         """Ask the side to end. Its supervisor lets stopped processes go on, so that they can."""
-        if self._process:
-            self._process.stop(reason)
+        self._process.stop("window")
 
     def ending(self) -> Run | None:
-        """Wait for the side to end, and return how it did. Return None if it was never started."""
+        """Wait for the side to end, and return how it did. Return None if it does not end."""
         # A script that handles TERM itself would otherwise go on waiting for its turn.
         self._let_go()
-        if self._process is None:
-            return None
         run = self._process.wait(LONGEST_END)
         self._process.close()
         return run
 
-    def _wait_for_trainers(self, process: Supervised, other_nodes: list[socket.socket], deadline: float) -> bool:
-        events, arrived, stalls = select.poll(), set[int](), None
+    def _wait_for_trainers(
+        self, other_nodes: list[socket.socket], deadline: float, gives_up: Callable[[], object]
+    ) -> bool:
+        process, events, arrived, stalls = self._process, select.poll(), set[int](), None
         for descriptor in (self._listener.fileno(), *self._trainers):
             events.register(descriptor, select.POLLIN)
         for node in other_nodes:
@@ -126,7 +129,7 @@ class Side:
                 process.stop("timeout")
             elif stalls.has_stalled():
                 process.stop("stall")
-            if process.wait(0):
+            if process.wait(0) or gives_up():
                 return False
         return True
 
@@ -137,7 +140,7 @@ class Side:
 
     def _processes(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
-            return psutil.Process(self._process.pid).children(recursive=True) if self._process else []
+            return psutil.Process(self._process.pid).children(recursive=True)
         return []
 
     def _list_groups(self) -> dict[int, psutil.Process]:
