@@ -13,9 +13,9 @@ from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
 from pytest_fluxperf.gate.paired import log_speed_ratio
 from pytest_fluxperf.launch.local import LocalExecutor
 from pytest_fluxperf.observer import Observer
+from pytest_fluxperf.runner.comparing.rounds import Rounds, step_times
+from pytest_fluxperf.runner.comparing.turn_plan import SeenRun
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease
-from pytest_fluxperf.runner.rounds import Rounds, step_times
-from pytest_fluxperf.runner.turn_plan import SeenRun
 from pytest_fluxperf.runner.variant import prepare_variant
 
 TRAINING = Path(__file__).with_name("_training.py")

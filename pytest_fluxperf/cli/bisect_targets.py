@@ -14,8 +14,8 @@ from pytest_fluxperf.launch.environment import interpreter
 from pytest_fluxperf.revisions.checkout import checkout
 from pytest_fluxperf.revisions.environments import Environment, differences, mixed
 from pytest_fluxperf.revisions.repository import Repository
-from pytest_fluxperf.runner.points import Points
-from pytest_fluxperf.runner.sides import Side, other_side
+from pytest_fluxperf.runner.bisecting.points import Points
+from pytest_fluxperf.runner.comparing.sides import Side, other_side
 from pytest_fluxperf.wording import counted, first_few
 
 

@@ -10,4 +10,6 @@ Read the modules in this order:
    a Verdict on each, and makes the Result.
 4. `parts` gates each part of a case with that same policy. `warm_program` is its adapter: it makes each part of a
    program that stays loaded look like a run.
+5. `paired` compares two variants, and `bisect` searches many. `ungated` is `fluxperf run`.
+6. `explaining` takes a trace after the verdict, through `traced`.
 """

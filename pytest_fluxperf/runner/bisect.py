@@ -22,11 +22,11 @@ from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.metrics.sources.instrument import InstrumentSource
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.report.files import remove_weights
+from pytest_fluxperf.runner.bisecting.points import BrokenPoint, OpenPoint, OpenPoints, Points
+from pytest_fluxperf.runner.bisecting.renewed_lease import RenewedLease, stop_if_cancelled
+from pytest_fluxperf.runner.comparing.rounds import Rounds, SideFailed, made_folder
+from pytest_fluxperf.runner.comparing.sides import shared_code
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
-from pytest_fluxperf.runner.points import BrokenPoint, OpenPoint, OpenPoints, Points
-from pytest_fluxperf.runner.renewed_lease import RenewedLease, stop_if_cancelled
-from pytest_fluxperf.runner.rounds import Rounds, SideFailed, made_folder
-from pytest_fluxperf.runner.sides import shared_code
 from pytest_fluxperf.runner.traced import take_trace
 from pytest_fluxperf.runner.variant import Variant
 from pytest_fluxperf.runner.warm_program import WarmProgram

@@ -42,10 +42,10 @@ from pytest_fluxperf.metrics.sources.run_files import RunFiles
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.redaction import Redactor
-from pytest_fluxperf.runner.after import AfterCommand, with_reports
-from pytest_fluxperf.runner.output_crashes import OutputCrashes
-from pytest_fluxperf.runner.trainer_watch import TrainerWatch
 from pytest_fluxperf.runner.variant import Variant
+from pytest_fluxperf.runner.watching.after import AfterCommand, with_reports
+from pytest_fluxperf.runner.watching.output_crashes import OutputCrashes
+from pytest_fluxperf.runner.watching.trainer_watch import TrainerWatch
 
 Versions = Sequence[Mapping[str, str]]
 """The versions of the software on each node of a lease."""

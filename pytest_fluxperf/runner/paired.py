@@ -28,12 +28,12 @@ from pytest_fluxperf.report.files import clear_case_folder, remove_weights
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.revisions.checkout import checkout
 from pytest_fluxperf.revisions.repository import Repository
-from pytest_fluxperf.runner.budget import Budget
+from pytest_fluxperf.runner.comparing.budget import Budget
+from pytest_fluxperf.runner.comparing.rounds import Round, Rounds, SideFailed, control_for_a_round, made_folder
+from pytest_fluxperf.runner.comparing.sides import Side, other_side, own_side, prepare_side, shared_code
+from pytest_fluxperf.runner.comparing.turn_plan import SeenRun, with_memory_from_inside
 from pytest_fluxperf.runner.gated import Gate, refuse_inputs_in
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl, hold_lease
-from pytest_fluxperf.runner.rounds import Round, Rounds, SideFailed, control_for_a_round, made_folder
-from pytest_fluxperf.runner.sides import Side, other_side, own_side, prepare_side, shared_code
-from pytest_fluxperf.runner.turn_plan import SeenRun, with_memory_from_inside
 from pytest_fluxperf.runner.variant import Variant
 
 _WORST_FIRST = ("slower", "undecided", "faster", "same")

@@ -14,8 +14,8 @@ from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.revisions.checkout import checkout
 from pytest_fluxperf.revisions.environments import Environment
 from pytest_fluxperf.revisions.repository import Repository
+from pytest_fluxperf.runner.comparing.sides import other_side, own_side, prepare_side, shared_code
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease
-from pytest_fluxperf.runner.sides import other_side, own_side, prepare_side, shared_code
 
 REPORT = """
 import json, os

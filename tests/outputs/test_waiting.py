@@ -4,7 +4,7 @@ import pytest
 
 from kit.processes import alive, reported
 from kit.scripted import scripted
-from pytest_fluxperf.runner import trainer_watch
+from pytest_fluxperf.runner.watching import trainer_watch
 
 CHATTER = "import time\nwhile True: print('chip 0: 55 C'); time.sleep(0.05)"
 LEFTOVERS = {

@@ -9,7 +9,7 @@ from kit.revisions import Repo, case_text, training
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
 from pytest_fluxperf.errors import CaseError, FluxperfError
 from pytest_fluxperf.observer import Observer
-from pytest_fluxperf.runner.sides import other_side
+from pytest_fluxperf.runner.comparing.sides import other_side
 from pytest_fluxperf.runner.variant import prepare_variant
 
 

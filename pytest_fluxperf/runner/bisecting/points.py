@@ -8,8 +8,8 @@ from pathlib import Path
 from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.errors import CaseError, Failure, Fault, FluxperfError
 from pytest_fluxperf.observer import Observer
-from pytest_fluxperf.runner.rounds import made_folder
-from pytest_fluxperf.runner.sides import Side, prepare_side
+from pytest_fluxperf.runner.comparing.rounds import made_folder
+from pytest_fluxperf.runner.comparing.sides import Side, prepare_side
 from pytest_fluxperf.runner.variant import Variant
 
 # The good end, and the few points between which a noisy search goes back and forth.

@@ -19,8 +19,8 @@ from pytest_fluxperf.launch.turns import Orders, Outcome, Player, Schedule, read
 from pytest_fluxperf.metrics.measurement import mean
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.report.comparison import Mode
+from pytest_fluxperf.runner.comparing.turn_plan import SeenRun, plan_turns
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
-from pytest_fluxperf.runner.turn_plan import SeenRun, plan_turns
 from pytest_fluxperf.runner.variant import Variant
 
 _HASH_SEED = "PYTHONHASHSEED"

@@ -1,0 +1,1 @@
+"""What a bisection keeps open while it searches: its lease, and the points that are checked out."""
