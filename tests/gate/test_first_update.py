@@ -43,3 +43,18 @@ def test_another_unit_does_not_make_a_baseline_stale(project):
     project.record()
     project.case(measure={"unit": "clips/s"})
     assert (project.run().ret, project.result["unit"]) == (0, "clips/s")
+
+
+def test_it_names_the_file_that_gave_the_steps(project):
+    script = "for step in range(1, 21): print(f'step {step} loss {1 / step}')"
+    project.write("cases/train.py", script)
+    reader = {"pattern": r"step (?P<step>\d+) loss (?P<loss>\S+)"}
+    project.case(command=["bash", "-c", "python train.py > train_0.log 2>&1"], steps=None, reader=reader)
+    project.record().stdout.fnmatch_lines(["*read 20 steps from cases/train_0.log, with the case's pattern;*"])
+
+
+def test_a_summary_has_no_steps_to_put_in_the_case(project):
+    project.case(command=["echo", "Final Performance images/sec : 100.5"], steps=None, reader="summary")
+    done = project.record()
+    done.stdout.fnmatch_lines(["*read the script's summary;*"])
+    done.stdout.no_fnmatch_line("*steps: 1*")

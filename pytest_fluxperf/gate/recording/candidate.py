@@ -63,7 +63,9 @@ def candidate_of(case: Case, attempts: Sequence[Attempt]) -> Candidate | None:
     candidate = candidate_for(case, match.platform, [run.measurement for run in whole], timed, duration)
     sampled = max(filter(None, (run.sampled_memory_bytes for run in whole)), default=None)
     figures = candidate.figures.model_copy(update={"sampled_memory_bytes": sampled, "weights": _weights(attempts)})
-    return candidate.model_copy(update={"figures": figures, "notes": first_look(case, whole[0].measurement)})
+    return candidate.model_copy(
+        update={"figures": figures, "notes": first_look(case, whole[0].measurement, whole[0].steps_log)}
+    )
 
 
 def candidate_for(
