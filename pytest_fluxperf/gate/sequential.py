@@ -15,7 +15,9 @@ from typing import Literal
 SpeedVerdict = Literal["slower", "faster", "same", "undecided"]
 
 FEWEST_ROUNDS = 3
-_LEVEL_FOR_A_CHANGE = 0.001
+_LEVEL_FOR_A_CHANGE = 0.0003
+# A change of this many times the resolution needs less certainty, so that three rounds can show it.
+_LARGE_CHANGE, _LEVEL_FOR_A_LARGE_CHANGE = 5, 0.001
 _LEVEL_FOR_THE_INTERVAL = 0.01
 # After this many rounds the levels fall, so that a large budget adds few errors.
 _USUAL_ROUNDS = 20
@@ -49,8 +51,9 @@ def decide(values: Sequence[float], resolve: float, clock_error: float = 0.0) ->
     change, width = math.expm1(mean), margin(_LEVEL_FOR_THE_INTERVAL)
     low, high = math.expm1(mean - width), math.expm1(min(mean + width, 100))
     verdict: SpeedVerdict = "undecided"
+    level = _LEVEL_FOR_A_LARGE_CHANGE if abs(change) >= _LARGE_CHANGE * resolve else _LEVEL_FOR_A_CHANGE
     # A change of less than half of what was asked for is no news, however certain it is.
-    if abs(change) >= resolve / 2 and abs(mean) > margin(_LEVEL_FOR_A_CHANGE):
+    if abs(change) >= resolve / 2 and abs(mean) > margin(level):
         verdict = "slower" if change < 0 else "faster"
     elif low > -resolve and (change < resolve / 2 or high < resolve):
         verdict = "same"
