@@ -39,6 +39,8 @@ class Outcome:
     seconds: float = 0.0
     output: str = ""
     """What the frameworks printed."""
+    draw: int = 0
+    """Which of the line's sets of input data gave the verdict. 0 is the usual data; the others hold special values."""
 
     def encode(self) -> bytes:
         return json.dumps(vars(self)).encode() + b"\n"

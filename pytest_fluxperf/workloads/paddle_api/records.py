@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_fluxperf.atomic import cannot_write
-from pytest_fluxperf.workloads.paddle_api.lines.values import api_of
+from pytest_fluxperf.wording import printable
+from pytest_fluxperf.workloads.paddle_api.lines.values import api_of, id_of
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 
 TABLES = {
@@ -21,9 +22,17 @@ TABLES = {
 
 
 def log_entry(line: str, outcome: Outcome) -> str:
-    """Return the log text for one line: the line, what the frameworks printed, the verdict and the time."""
+    """Return the log text for one line: the line, what the frameworks printed, the verdict and the time.
+
+    PaddleAPITest's `error_stat.py` reads this text. Its earlier versions look for the line after `test begin`. Its
+    later ones want an id after both tags, and the line alone in the second row.
+    """
     output = outcome.output.rstrip() + "\n" if outcome.output.strip() else ""
-    return f">>> CASE {line}\n{output}[{outcome.verdict}] {outcome.detail}\n<<< CASE {outcome.seconds:.4f}s\n"
+    name = id_of(line)
+    return printable(
+        f">>> CASE {name} | test begin: {line}\n{line}\n{output}[{outcome.verdict}] {outcome.detail}\n"
+        f"<<< CASE {name} | {outcome.seconds:.4f}s\n"
+    )
 
 
 class Appender:

@@ -1,5 +1,6 @@
 """The values that a config line can hold besides Python's own literals."""
 
+import hashlib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -64,6 +65,11 @@ def api_of(line: str) -> str:
     """Return the API name at the start of a line. This also works for a line that does not parse."""
     match = _API.match(line)
     return match[0] if match else ""
+
+
+def id_of(line: str) -> str:
+    """Return a short name for a line. Its entry in the log and its script both have this name."""
+    return hashlib.sha256(line.encode(errors="replace")).hexdigest()[:12]
 
 
 def leaves(value: Any) -> Iterator[Any]:

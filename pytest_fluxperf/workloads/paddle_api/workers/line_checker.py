@@ -80,7 +80,7 @@ class LineChecker:
             other = self._ask("reference", line)[0]
             detail = (other if isinstance(other, Outcome) else self._outcome_of(other)).detail
             outcome = replace(outcome, detail=f"{outcome.detail}; {detail}")
-        return replace(outcome, output=output)
+        return replace(outcome, output=output, draw=answer.draw)
 
     def _ask(self, task: Task, line: str) -> tuple[Outcome | WorkerFailure, str]:
         """Run a task in the worker, and return its answer and what it printed. Close a damaged worker."""

@@ -38,6 +38,7 @@ class WorkerFailure:
     """The exit status. It is negative if a signal ended the worker."""
     who: str
     phase: str
+    draw: int
 
 
 class Worker:
@@ -48,7 +49,7 @@ class Worker:
         uses, so a worker on a device is not capped, and only its resident memory is polled.
         """
         self._channel, child_channel = socket.socketpair()
-        self._output = tempfile.TemporaryFile(mode="a+b", buffering=0)  # noqa: SIM115
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._memory = memory
         phase.renew()
         sys.stdout.flush()
@@ -85,7 +86,9 @@ class Worker:
     def printed(self) -> str:
         """Return what the worker has printed since the last call."""
         if data := os.pread(self._output.fileno(), _MAX_OUTPUT_BYTES, 0):
-            self._output.truncate(0)
+            # The worker shares this file's position. If that stayed, its next output would follow a gap of NUL bytes.
+            self._output.seek(0)
+            self._output.truncate()
         return data.decode(errors="replace")
 
     def close(self) -> None:
@@ -101,7 +104,7 @@ class Worker:
         return self._status
 
     def _failure(self, cause: Literal["exit", "timeout", "memory"]) -> WorkerFailure:
-        return WorkerFailure(cause, self._kill(), *phase.current())
+        return WorkerFailure(cause, self._kill(), *phase.current(), phase.current_draw())
 
     def _serve(self, channel: socket.socket, handler: Handler, parent: int, capped: bool) -> NoReturn:
         """Answer tasks until the parent closes the socket. This method runs in the child process."""
@@ -121,6 +124,7 @@ class Worker:
             if capped:
                 _limit_memory(psutil.Process().memory_info().data + self._memory)
             for request in channel.makefile("rb"):
+                phase.draw(0)
                 outcome = handler(*json.loads(request))
                 sys.stdout.flush()
                 channel.sendall(outcome.encode())
