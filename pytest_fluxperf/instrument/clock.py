@@ -17,11 +17,13 @@ class StepClock:
     def __init__(self) -> None:
         self.has_begun = False
         """Whether the step has fetched a training batch or called `backward`."""
-        self._start = perf_counter()
-        self._paused_seconds = self._own_seconds = 0.0
+        self.step = 1
+        """The number of the step that is running."""
+        self.own_seconds = 0.0
+        """The time that the instrument itself has used since the last split, which is no step time."""
+        self._start, self._paused_seconds = perf_counter(), 0.0
         self._pause: tuple[float, float] | None = None
         """The start of the pause, and the last moment that is known to belong to it."""
-        self._step = 1
         self._last_seen: dict[Hashable, int] = {}
 
     @property
@@ -36,11 +38,11 @@ class StepClock:
         elif self.has_begun:
             self._pause = now, now
         else:
-            self._pause, self._paused_seconds, self._own_seconds = (self._start, now), 0.0, 0.0
+            self._pause, self._paused_seconds, self.own_seconds = (self._start, now), 0.0, 0.0
 
     def begin_fetch(self) -> None:
         """Note that a training batch is asked for. What came between an evaluation and this is no step time either."""
-        if self._pause or (self._step == 1 and not self.has_begun):
+        if self._pause or (self.step == 1 and not self.has_begun):
             self.pause()
         self.resume()
 
@@ -50,17 +52,13 @@ class StepClock:
             self._paused_seconds += self._pause[1] - self._pause[0]
         self._pause, self.has_begun = None, True
 
-    def leave_out(self, seconds: float) -> None:
-        """Take time that the instrument itself has used out of the step."""
-        self._own_seconds += seconds
-
     def is_occasional(self, place: Hashable, recent_steps: int = _RECENT_STEPS) -> bool:
         """Note that the code at `place` runs, and return whether it has not run in the last few steps."""
-        if self._last_seen.get((place, "occasional")) == self._step:
+        if self._last_seen.get((place, "occasional")) == self.step:
             return True
-        last, self._last_seen[place] = self._last_seen.get(place), self._step
-        if last is None or self._step - last > recent_steps:
-            self._last_seen[place, "occasional"] = self._step
+        last, self._last_seen[place] = self._last_seen.get(place), self.step
+        if last is None or self.step - last > recent_steps:
+            self._last_seen[place, "occasional"] = self.step
             return True
         return False
 
@@ -68,9 +66,6 @@ class StepClock:
         """Return the seconds since the last split without the pauses, and those of the pauses."""
         self.resume()
         now, paused = perf_counter(), self._paused_seconds
-        seconds = max(now - self._start - paused - self._own_seconds, 0.0)
-        self._start, self._paused_seconds, self._own_seconds, self.has_begun = now, 0.0, 0.0, False
+        seconds = max(now - self._start - paused - self.own_seconds, 0.0)
+        self._start, self._paused_seconds, self.own_seconds, self.has_begun = now, 0.0, 0.0, False
         return seconds, paused
-
-    def next_step(self) -> None:
-        self._step += 1

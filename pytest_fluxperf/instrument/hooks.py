@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sized
 from contextlib import suppress
 from threading import get_ident
 from types import ModuleType
@@ -33,17 +33,22 @@ class Hooks:
         self.is_compiling: Callable[[], bool] = bool
         """Says whether a compiler is tracing the call. The hook is then left out, so that the graph stays the same."""
 
-    def wrap(self, owner: Any, name: str, hook: Callable[..., Hook | None]) -> None:
-        """Run `hook` around each call of a module's function or a class's method, with the same arguments."""
+    def wrap(self, owner: Any, name: str, hook: Callable[..., Hook | None], unless: Sized = ()) -> None:
+        """Run `hook` around each call of a module's function or a class's method, with the same arguments.
+
+        While `unless` has an item, the hook is left out. That costs far less than a hook which returns at once.
+        """
         original = getattr(owner, name, None)
         # A class may inherit a method that has a hook already.
         if original is not None and not hasattr(original, "_fluxperf_hook"):
-            setattr(owner, name, self.wrapped(original, hook))
+            setattr(owner, name, self.wrapped(original, hook, unless))
 
-    def wrapped(self, original: Callable[..., Any], hook: Callable[..., Hook | None]) -> Callable[..., Any]:
+    def wrapped(
+        self, original: Callable[..., Any], hook: Callable[..., Hook | None], unless: Sized = ()
+    ) -> Callable[..., Any]:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            running = None if self.is_compiling() else self.call(_start, hook, args, kwargs)
+            running = None if self.is_compiling() or unless else self.call(_start, hook, args, kwargs)
             if running is None:
                 return original(*args, **kwargs)
             result = RAISED
@@ -51,7 +56,8 @@ class Hooks:
                 result = original(*args, **kwargs)
                 return result
             finally:
-                self.call(running.send, result)
+                # `next` takes the StopIteration with which the hook ends. Catching that in Python is far slower.
+                self.call(next, map(running.send, (result,)), None)
 
         wrapper._fluxperf_hook = True  # type: ignore[attr-defined]
         return wrapper
@@ -78,9 +84,6 @@ class Hooks:
         compiler = set_compiler(None)
         try:
             return function(*args)
-        except StopIteration:
-            # This is how a hook that has been resumed ends.
-            return None
         except Exception as error:
             # A script's signal handler may raise its exception while a hook runs. That one belongs to the script.
             if _comes_from_a_signal_handler(error):
@@ -90,7 +93,8 @@ class Hooks:
                 self._on_error(error)
             return None
         finally:
-            set_compiler(compiler)
+            if compiler is not None:
+                set_compiler(compiler)
             self._busy_threads.discard(thread)
 
 

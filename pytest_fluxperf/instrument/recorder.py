@@ -40,6 +40,8 @@ class Recorder:
         """Functions that are called with each optimizer just before its step, and just after it."""
         self.waits_for_the_device: Callable[[int], bool] | None = None
         """Says of a step's number whether its time must include all the work that it has given to the device."""
+        self.updating: set[int] = set()
+        """The optimizers whose update is running. A block without gradients needs no hook then."""
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(lambda: self.hooks.call(self._note_crash))
@@ -50,12 +52,12 @@ class Recorder:
         self._report, self._clock, self._batches = Report(self._path, self._framework), StepClock(), Batches()
         self._steps = self._updates_without_backward = 0
         self._step = Step()
-        """The open step, up to its latest update."""
+        """The latest step, up to its latest update."""
         self._part = Step()
         """What has happened since that update. The next update shows which step it belongs to."""
         self._updated: set[int] = set()
         """The optimizers that have made an update in the open step."""
-        self._updating: set[int] = set()
+        self.updating.clear()
         self._is_in_backward = self._is_in_optimizer = self._has_closure_run = False
         self._evaluated_model: Callable[[], Any] | None = None
         self._evaluation_blocks: set[int] = set()
@@ -79,8 +81,8 @@ class Recorder:
         # L-BFGS calls its closure many times in one update. The first call gives the step's loss.
         if not self._has_closure_run:
             self._part.backwards += 1
-            self._part.losses += losses()
-        self._has_closure_run, self._is_in_backward = bool(self._updating), True
+            self._part.losses += tuple(losses())
+        self._has_closure_run, self._is_in_backward = bool(self.updating), True
         yield
         self._is_in_backward = False
 
@@ -90,19 +92,19 @@ class Recorder:
 
     def set_scale(self, scale: Number | float) -> None:
         """Give the loss scale to the losses since the last update that are not known to be unscaled."""
-        self._part.losses = [(loss, scale if known is None else known) for loss, known in self._part.losses]
+        self._part.losses = tuple((loss, scale if known is None else known) for loss, known in self._part.losses)
 
     def optimizer_step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Hook:
         """Note an optimizer's step. It may run inside a scaler's step, or inside that of another optimizer."""
         if self._is_in_optimizer:
-            self._updating.add(id(optimizer))
+            self.updating.add(id(optimizer))
             return
         is_outermost = self._begin_update(optimizer)
         start = perf_counter()
         self._report.track_weights("before_update", optimizer)
         for function in self.before_update:
             function(optimizer)
-        self._clock.leave_out(perf_counter() - start)
+        self._clock.own_seconds += perf_counter() - start
         self._is_in_optimizer = True
         result = yield
         self._is_in_optimizer = False
@@ -125,7 +127,7 @@ class Recorder:
             # A new data set is for evaluation, unless the steps go on fetching from it.
             if not self._clock.has_begun and self._is_occasional(key):
                 self._pause()
-        elif has_gradients and not self._is_evaluating:
+        elif has_gradients and not (self._evaluated_model and self._is_evaluating):
             self._clock.begin_fetch()
         batch = yield
         if batch is RAISED:
@@ -154,7 +156,7 @@ class Recorder:
     def enter_no_grad(self, block: Any, *args: Any) -> None:
         """Note the start of a block without gradients. It is evaluation if it runs between steps, and only at times."""
         clock = self._clock
-        if (clock.has_begun and not clock.is_paused) or self._updating or get_ident() != self._thread:
+        if (clock.has_begun and not clock.is_paused) or get_ident() != self._thread:
             return
         if clock.is_occasional(_calling_place()) or (clock.is_paused and self._batches.has_doubtful):
             self._batches.forget_doubtful()
@@ -194,18 +196,19 @@ class Recorder:
 
     def _begin_update(self, optimizer: Any) -> bool:
         """Return whether this call starts an update, and is not inside one."""
-        is_outermost = not self._updating
+        is_outermost = not self.updating
         if is_outermost:
             if not self._report.has_started:
                 self._start()
             if id(optimizer) in self._updated:
                 self._end_step()
-        self._updating.add(id(optimizer))
+        self.updating.add(id(optimizer))
         return is_outermost
 
     def _end_update(self, result: Any) -> None:
-        updated, self._updating, self._has_closure_run = self._updating, set(), False
-        step, part = self._step, self._part
+        updated, self._has_closure_run = self.updating.copy(), False
+        self.updating.clear()
+        part = self._part
         if result is RAISED:
             return
         if not (part.backwards or part.has_gradients or self._updated):
@@ -213,16 +216,14 @@ class Recorder:
             return
         if self.waits_for_the_device and self.waits_for_the_device(self._steps + 1):
             self._framework.wait_for_the_device()
-        seconds, paused_seconds = self._clock.split()
-        step.seconds, step.ended_at = step.seconds + seconds, time()
-        step.paused_seconds += paused_seconds
-        on_device = self._framework.device_seconds()
-        step.device_seconds = (
-            None if on_device is None or step.device_seconds is None else [*step.device_seconds, on_device]
-        )
-        step.losses += part.losses
-        step.samples += self._batches.take(part.backwards or int(part.has_gradients))
-        self._part = Step()
+        part.seconds, part.paused_seconds = self._clock.split()
+        part.ended_at = time()
+        if (on_device := self._framework.device_seconds()) is not None:
+            part.device_seconds = (on_device,)
+        part.samples = self._batches.take(part.backwards or int(part.has_gradients))
+        if self._updated:
+            part.put_after(self._step)
+        self._step, self._part = part, Step()
         self._updated |= updated
         if self._updated >= self._optimizers:
             self._end_step()
@@ -232,17 +233,18 @@ class Recorder:
     def _flush(self) -> None:
         start = perf_counter()
         self._report.flush()
-        self._clock.leave_out(perf_counter() - start)
+        self._clock.own_seconds += perf_counter() - start
 
     def _end_step(self) -> None:
         start = perf_counter()
-        step, self._step, self._updated = self._step, Step(), set()
+        step = self._step
+        self._updated.clear()
         step.number = self._steps = self._steps + 1
-        self._clock.next_step()
+        self._clock.step += 1
         self._report.add(step)
         for function in self.after_step:
             function(step.number)
-        self._clock.leave_out(perf_counter() - start)
+        self._clock.own_seconds += perf_counter() - start
 
     def _note_update_without_backward(self) -> None:
         self._updates_without_backward += 1
@@ -258,7 +260,7 @@ class Recorder:
         # multiprocessing ends a forked process with `os._exit`, which skips `atexit`.
         os._exit = self.hooks.wrapped(os._exit, self._finish)
         self._report.start()
-        self._clock.leave_out(perf_counter() - start)
+        self._clock.own_seconds += perf_counter() - start
 
     def _note_crash(self) -> None:
         """Report an uncaught exception, since a launch script may hide the exit status."""

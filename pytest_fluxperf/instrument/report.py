@@ -53,17 +53,26 @@ class Framework(Protocol):
 class Step:
     """One training iteration, or a part of one."""
 
-    def __init__(self) -> None:
-        self.number = self.backwards = self.samples = 0
-        self.has_gradients = False
-        self.seconds = self.paused_seconds = self.ended_at = 0.0
-        self.losses: list[tuple[Number | float, Number | float | None]] = []
-        """Each loss, and the scale that it must be divided by. That is None as long as no scale is known."""
-        self.device_seconds: list[Number] | None = []
-        """The time of each part on the device, or None if a part has no such time."""
+    number = backwards = samples = 0
+    has_gradients = False
+    seconds = paused_seconds = ended_at = 0.0
+    losses: tuple[tuple[Number | float, Number | float | None], ...] = ()
+    """Each loss, and the scale that it must be divided by. That is None as long as no scale is known."""
+    device_seconds: tuple[Number, ...] = ()
+    """The time of each part on the device. It is empty if a part has no such time."""
+
+    def put_after(self, earlier: Step) -> None:
+        """Take in the earlier parts of the same iteration."""
+        self.samples += earlier.samples
+        self.seconds += earlier.seconds
+        self.paused_seconds += earlier.paused_seconds
+        self.losses = earlier.losses + self.losses
+        self.device_seconds = (
+            earlier.device_seconds and self.device_seconds and earlier.device_seconds + self.device_seconds
+        )
 
     def is_ready(self) -> bool:
-        for numbers in (self.device_seconds or (), *self.losses):
+        for numbers in (self.device_seconds, *self.losses):
             for number in numbers:
                 if not (number is None or isinstance(number, float) or number.is_ready()):
                     return False

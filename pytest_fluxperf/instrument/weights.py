@@ -47,7 +47,7 @@ def tracker_for(framework: str, write: Callable[[dict[str, Any]], None], rank: i
 
 
 def is_reported(step: int, has_moved: bool = False) -> bool:
-    """Return whether a step gets a report: 1, 2, 4, 8, 16, 32, and then 48, 64, 96, 128, 192 and so on.
+    """Return whether a step gets a report: 1, 8, 16, 32, and then 48, 64, 96, 128, 192 and so on.
 
     After step 8, once the weights have moved and so given the fingerprint, only 64, 512, 4096 and so on do.
     """
@@ -55,7 +55,7 @@ def is_reported(step: int, has_moved: bool = False) -> bool:
         return step & (step - 1) == 0 and step.bit_length() % 3 == 1
     if step >= 48 and step % 3 == 0:
         step //= 3
-    return step > 0 and step & (step - 1) == 0
+    return step == 1 or (step >= _FINGERPRINT_STEP and step & (step - 1) == 0)
 
 
 class WeightTracker:

@@ -97,8 +97,8 @@ class _PaddleHooks:
         for name in ("step", "minimize"):
             hooks.wrap(paddle.amp.GradScaler, name, self._scaler_step)
         hooks.wrap(paddle, "save", recorder.save)
-        hooks.wrap(paddle.no_grad, "__enter__", recorder.enter_no_grad)
-        hooks.wrap(paddle.no_grad, "__exit__", recorder.exit_no_grad)
+        hooks.wrap(paddle.no_grad, "__enter__", recorder.enter_no_grad, unless=recorder.updating)
+        hooks.wrap(paddle.no_grad, "__exit__", recorder.exit_no_grad, unless=recorder.updating)
         hooks.wrap(paddle.nn.Layer, "train", lambda layer: self._switch_mode(layer, True))
         hooks.wrap(paddle.nn.Layer, "eval", lambda layer: self._switch_mode(layer, False))
         hooks.when_imported("paddle.io.dataloader.dataloader_iter", self._wrap_loaders)

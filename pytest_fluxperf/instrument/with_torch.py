@@ -141,8 +141,8 @@ class _TorchHooks:
         for name, functions in _SAVING.items():
             hooks.when_imported(name, partial(self._wrap_saving, functions))
         for block in (torch.no_grad, torch.inference_mode):
-            hooks.wrap(block, "__enter__", recorder.enter_no_grad)
-            hooks.wrap(block, "__exit__", recorder.exit_no_grad)
+            hooks.wrap(block, "__enter__", recorder.enter_no_grad, unless=recorder.updating)
+            hooks.wrap(block, "__exit__", recorder.exit_no_grad, unless=recorder.updating)
         self._wrap_train()
         iterator = torch.utils.data.dataloader._BaseDataLoaderIter
         hooks.wrap(iterator, "_reset", lambda iterator, *args, **kwargs: _batch_sizes(iterator).clear())
@@ -163,7 +163,7 @@ class _TorchHooks:
 
     def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> Hook | None:
         tensors = tensors if isinstance(tensors, (list, tuple)) else (tensors,)
-        return None if self._device.is_capturing() else self._recorder.backward(lambda: self._read_losses(tensors))
+        return None if self._device.is_capturing() else self._recorder.backward(partial(self._read_losses, tensors))
 
     def _read_losses(self, tensors: Sequence[Any]) -> list[tuple[Number | float, float | None]]:
         losses: list[tuple[Number | float, float | None]] = []

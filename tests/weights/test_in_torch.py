@@ -293,7 +293,7 @@ def test_report_waits_for_its_copy_and_a_step_never_does(monkeypatch):
     monkeypatch.setattr(weights_access.TorchAccess, "_to_host", lambda self, values: (values, Event()))
     weight, (tracker, reports) = torch.zeros(4, requires_grad=True), tracked()
     optimizer = torch.optim.SGD([weight], 1.0)
-    for step in range(1, 4):
+    for step in range(1, 10):
         update(tracker, optimizer, weight.sum())
         tracker.after_step(step)
     assert reports == []
@@ -301,7 +301,7 @@ def test_report_waits_for_its_copy_and_a_step_never_does(monkeypatch):
     Event.arrived = True
     tracker.poll()
 
-    assert [(report["step"], report["optimizers"][0]["size"]) for report in reports] == [(1, 2.0), (2, 4.0)]
+    assert [(report["step"], report["optimizers"][0]["size"]) for report in reports] == [(1, 2.0), (8, 16.0)]
     assert not Event.waited
 
 

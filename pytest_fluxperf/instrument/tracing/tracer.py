@@ -228,7 +228,7 @@ def _guarded(hooks: Hooks, hook: Callable[..., Hook | None], args: Any, kwargs: 
 
     def run(running: Hook) -> Hook:
         if hooks.call(next, running, False) is None:
-            hooks.call(running.send, (yield))
+            hooks.call(next, map(running.send, ((yield),)), None)
 
     running = hooks.call(partial(hook, *args, **kwargs))
     return run(running) if running else None
