@@ -1,7 +1,7 @@
 """What the instrument adds to a PyTorch step, with 10 parameter tensors and with 1,000.
 
-The cost is far smaller than the noise between two runs. So it is measured directly: as the CPU time inside the
-instrument, hooks and tracker of the weights alike, in a real training with a data loader.
+The cost is far smaller than the noise between two runs. So it is measured directly, in a real training with a data
+loader: as the time in each hooked function, less the time in the framework's own function inside it.
 """
 
 import os
@@ -9,32 +9,41 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 STEP_SECONDS = 0.020
 STEPS = 1000
+RUNS = 5
 
 
-def timed(owner: type, name: str) -> list[float]:
-    """Add up the CPU time of a method's calls, in the one item of the list that is returned."""
-    method, spent = getattr(owner, name), [0.0]
+def timed(function: Callable[..., Any], spent: list[float], sign: int = 1) -> Callable[..., Any]:
+    """Return the function in a form that adds its time to the one item of `spent`, or takes it away."""
 
-    def timed_method(*args: object) -> object:
-        start = time.thread_time()
-        result = method(*args)
-        spent[0] += time.thread_time() - start
-        return result
+    @wraps(function)
+    def timed_function(*args: object, **kwargs: object) -> object:
+        start = time.perf_counter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            spent[0] += sign * (time.perf_counter() - start)
 
-    setattr(owner, name, timed_method)
-    return spent
+    return timed_function
 
 
 def train(tensors: int) -> tuple[float, float]:
     """Return the seconds a step that are spent in the instrument, and the part of that for following the weights."""
-    whole = timed(import_module("_fluxperf_instrument.hooks").Hooks, "call")
+    whole, for_weights = [0.0], [0.0]
+    hooks = import_module("_fluxperf_instrument.hooks").Hooks
+    wrapped = hooks.wrapped
+    hooks.wrapped = lambda self, original, *rest: timed(wrapped(self, timed(original, whole, -1), *rest), whole)
     tracker = import_module("_fluxperf_instrument.weights").WeightTracker
-    for_weights = [timed(tracker, name) for name in ("_start", "_take", "_report")]
+    for name in ("_start", "_take", "_report"):
+        setattr(tracker, name, timed(getattr(tracker, name), for_weights))
 
     import torch
 
@@ -46,9 +55,8 @@ def train(tensors: int) -> tuple[float, float]:
         optimizer.step()
         optimizer.zero_grad()
         if step == 0:
-            for spent in (whole, *for_weights):
-                spent[0] = 0.0
-    return whole[0] / STEPS, sum(spent[0] for spent in for_weights) / STEPS
+            whole[0] = for_weights[0] = 0.0
+    return whole[0] / STEPS, for_weights[0] / STEPS
 
 
 def cost(tensors: int) -> list[float]:
@@ -68,9 +76,10 @@ def main() -> None:
 
     rows = []
     for tensors in (10, 1000):
-        seconds, for_weights = cost(tensors)
+        runs, weights = zip(*(cost(tensors) for _ in range(RUNS)), strict=True)
+        seconds, spread = median(runs), f"{min(runs) * 1e6:.0f} to {max(runs) * 1e6:.0f}"
         what = f"the instrument, with {tensors:,} tensors"
-        ours = f"{seconds * 1e6:.0f} µs a step, {for_weights * 1e6:.0f} of them for the weights"
+        ours = f"{seconds * 1e6:.0f} µs a step ({spread}), {median(weights) * 1e6:.0f} of them for the weights"
         rows.append(Row(what, ours, f"{seconds / STEP_SECONDS:.2%} of 20 ms", "< 1%", seconds < STEP_SECONDS / 100))
     report(rows)
 
