@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 
 # A training leaves logs and weights that git does not track, so only these kinds of new file count as a change.
@@ -14,10 +14,10 @@ def commit_of(folder: Path) -> str | None:
     return _git(folder, "rev-parse", "--verify", "HEAD").strip() or None
 
 
-def has_uncommitted_changes(folder: Path, is_output: Callable[[Path], bool]) -> bool:
+def has_uncommitted_changes(folder: Path, written: Iterable[Path | None], cases: Path | None) -> bool:
     """Return whether a tracked file has changed or a source file is new, anywhere in the repository of `folder`.
 
-    A file for which `is_output` returns True does not count.
+    What fluxperf itself writes does not count: the paths in `written`, and the results of earlier runs.
     """
     if not (top := _git(folder, "rev-parse", "--show-toplevel").removesuffix("\n")):
         return False
@@ -26,7 +26,19 @@ def has_uncommitted_changes(folder: Path, is_output: Callable[[Path], bool]) -> 
     status = _git(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
     new = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *SOURCE_FILES)
     names = [*(entry[3:] for entry in status.split("\0")), *new.split("\0")]
+    ours = {path.resolve() for path in written if path}
+    # A setting such as `fluxperf_baselines = .` must not hide the whole project.
+    project = {place for path in (folder.resolve(), cases) if path for place in (path, *path.parents)}
+
+    def is_output(file: Path) -> bool:
+        return any(place in ours or _holds_results(place) for place in (file, *file.parents) if place not in project)
+
     return any(name and not is_output(root / name) for name in names)
+
+
+def _holds_results(folder: Path) -> bool:
+    """Return whether this is a case's folder from an earlier run, which may have had another output folder."""
+    return all(os.path.exists(folder / name) for name in ("repro.sh", "train.log"))
 
 
 def _git(folder: Path, *arguments: str) -> str:

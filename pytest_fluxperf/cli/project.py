@@ -76,9 +76,7 @@ class Project:
     def has_uncommitted_changes(self, output: Path) -> bool:
         """Return whether a file differs from the commit. What fluxperf itself writes does not count."""
         written = [*self.not_cases, output, self.path("fluxperf_summary_dir"), self.path("fluxperf_history")]
-        # A setting such as `fluxperf_baselines = .` must not hide the whole project.
-        ours = [path.resolve() for path in written if path and not self.root.is_relative_to(path.resolve())]
-        return has_uncommitted_changes(self.root, lambda file: any(map(file.is_relative_to, ours)))
+        return has_uncommitted_changes(self.root, written, self.path("fluxperf_cases"))
 
     @property
     def cases(self) -> Path:

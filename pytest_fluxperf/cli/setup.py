@@ -15,7 +15,7 @@ from pytest_fluxperf.cli.console import Console
 from pytest_fluxperf.cli.project import Project, find_project
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.launch.choice import PoolSettings, choose_executor
+from pytest_fluxperf.launch.choice import PoolSettings, choose_executor, wrong_family
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.pool_options import POOL_FLAGS, POOL_INI
@@ -71,7 +71,8 @@ def set_up(arguments: Namespace) -> Iterator[Setup]:
         executor = choose_executor(settings, stack)
         loader = Loader(executor.accelerator, overrides)
         file, case, part = case_choice.find_case(arguments.case, project, loader)
-        _refuse_other_pool(case, executor)
+        if refusal := wrong_family(case, executor) or executor.refusal(request_for(case)):
+            raise FluxperfError(f"{case.id} {refusal}")
         stack.enter_context(console.in_use())
         for warning in executor.warnings:
             console.say(f"warning: {warning}")
@@ -93,12 +94,3 @@ def _with_added_flags(typed: dict[str, str], project: Project) -> dict[str, str]
     pools = {family.flag for family in FAMILIES.values()}
     replaced = pools if pools & typed.keys() else set()
     return {**{flag: value for flag, value in added.items() if flag not in replaced}, **typed}
-
-
-def _refuse_other_pool(case: Case, executor: Executor) -> None:
-    if executor.accelerator not in case.accelerator:
-        flags = " or ".join(FAMILIES[name].flag for name in case.accelerator)
-        where = " or ".join(case.accelerator)
-        raise FluxperfError(f"{case.id} runs on {where}, and the pool is of {executor.accelerator}; use {flags}")
-    if refusal := executor.refusal(request_for(case)):
-        raise FluxperfError(f"{case.id} {refusal}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
+from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import seconds
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.devices.pool import Pool, PoolRequest, choose_pool, imagined_pool
@@ -82,3 +83,11 @@ def join_pool(settings: PoolSettings, description: Mapping[str, str]) -> Executo
     from pytest_fluxperf.launch.slurm.settings import cluster_of, join_cluster
 
     return join_cluster(cluster_of(settings.ini, settings.request, settings.patience), description)
+
+
+def wrong_family(case: Case, executor: Executor) -> str | None:
+    """Say that the case does not run on the pool's kind of device, or return None if it does."""
+    if executor.accelerator in case.accelerator:
+        return None
+    flags = " or ".join(FAMILIES[name].flag for name in case.accelerator)
+    return f"runs on {' or '.join(case.accelerator)}, and the pool is of {executor.accelerator}; use {flags}"

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_fluxperf.cases.loader import refuse_duplicates
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.devices.families import FAMILIES
+from pytest_fluxperf.launch.choice import wrong_family
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver
 from pytest_fluxperf.plugin.settings.setup import Setup
@@ -47,9 +47,6 @@ class Tester:
 
     def reason_to_skip(self, case: Case) -> str | None:
         executor = self.setup.executor
-        if case.skip:
-            return case.skip
-        if executor.accelerator not in case.accelerator:
-            flags = " or ".join(FAMILIES[name].flag for name in case.accelerator)
-            return f"runs on {' or '.join(case.accelerator)}, and the pool is of {executor.accelerator}; use {flags}"
+        if reason := case.skip or wrong_family(case, executor):
+            return reason
         return None if self.setup.options.prepare_only else executor.refusal(request_for(case))

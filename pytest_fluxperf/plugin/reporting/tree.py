@@ -1,7 +1,5 @@
 """The state of the working tree at the start of a pytest run."""
 
-import os
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -21,19 +19,7 @@ def tree_of(config: pytest.Config, setup: Setup) -> Tree:
     """Return the commit, and whether any file differs from it. What fluxperf itself writes does not count."""
     root = config.rootpath.resolve()
     written = [setup.options.output, setup.options.cache, setup.options.store.folder, root / RESULTS_FOLDER]
-    written += filter(None, [setup.summary_dir, options.ini_path(config, "fluxperf_history")])
-    ours = {path.resolve() for path in written}
-    # A setting such as `fluxperf_baselines = .` must not hide the whole project.
-    project = {root, *root.parents, setup.cases, *setup.cases.parents}
-
-    def is_output(file: Path) -> bool:
-        places = (place for place in (file, *file.parents) if place not in project)
-        return any(place in ours or _holds_results(place) for place in places)
-
+    history = options.ini_path(config, "fluxperf_history")
+    dirty = has_uncommitted_changes(root, [*written, setup.summary_dir, history], setup.cases)
     commit = commit_of(root)
-    return Tree(commit, commit is not None and has_uncommitted_changes(root, is_output))
-
-
-def _holds_results(folder: Path) -> bool:
-    """Return whether this is a case's folder from an earlier run, which may have had another output folder."""
-    return all(os.path.exists(folder / name) for name in ("repro.sh", "train.log"))
+    return Tree(commit, commit is not None and dirty)
