@@ -41,6 +41,12 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if dtype is None else x.to(dtype)
 
 
+def promoted(x: Any, y: Any) -> tuple[Any, Any]:
+    """Return both tensors in the dtype that an operation on the two would give."""
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    return x.to(dtype), y.to(dtype)
+
+
 def as_float(x: Any) -> Any:
     return x if x.is_floating_point() or x.is_complex() else x.float()
 

@@ -7,7 +7,14 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.common import Table, channels_first, padded, paddings, repeated
+from pytest_fluxperf.workloads.paddle_api.references.common import (
+    NoReference,
+    Table,
+    channels_first,
+    padded,
+    paddings,
+    repeated,
+)
 
 
 def convolution(rank: int) -> Callable[..., Any]:
@@ -24,9 +31,8 @@ def convolution(rank: int) -> Callable[..., Any]:
         data_format: str = "NC",
     ) -> Any:
         def apply(x: Any) -> Any:
-            strides = repeated(stride, rank)
-            pairs = paddings(padding, x.shape[2:], weight.shape[2:], strides, data_format)
-            spacing = _dilation(dilation, padding, rank)
+            strides, spacing = repeated(stride, rank), repeated(dilation, rank)
+            pairs = paddings(padding, x.shape[2:], _extents(weight, spacing), strides, data_format)
             return getattr(F, f"conv{rank}d")(padded(x, pairs), weight, bias, strides, 0, spacing, groups)
 
         return channels_first(x, data_format, apply)
@@ -34,9 +40,9 @@ def convolution(rank: int) -> Callable[..., Any]:
     return convolve
 
 
-def _dilation(dilation: Any, padding: Any, rank: int) -> list[int]:
-    """Return the dilation of each axis. Paddle resets it to 1 when the padding is SAME."""
-    return repeated(1 if str(padding).upper() == "SAME" else dilation, rank)
+def _extents(weight: Any, dilations: list[int]) -> list[int]:
+    """Return the length that the dilated kernel covers on each axis."""
+    return [(size - 1) * dilation + 1 for size, dilation in zip(weight.shape[2:], dilations, strict=True)]
 
 
 def _transposed(
@@ -54,8 +60,10 @@ def _transposed(
     rank = weight.ndim - 2
 
     def apply(x: Any) -> Any:
-        strides, spacing = repeated(stride, rank), _dilation(dilation, padding, rank)
-        pairs = paddings(padding, x.shape[2:], weight.shape[2:], strides, data_format)
+        strides, spacing = repeated(stride, rank), repeated(dilation, rank)
+        if str(padding).upper() == "SAME" and any(n % s for n, s in zip(x.shape[2:], strides, strict=True)):
+            raise NoReference("neither Torch nor Paddle's docs define SAME where the stride does not divide the size")
+        pairs = paddings(padding, x.shape[2:], _extents(weight, spacing), strides, data_format)
         full = getattr(F, f"conv_transpose{rank}d")(x, weight, None, strides, 0, 0, groups, spacing)
         extras = repeated(output_padding, rank)
         if output_size is not None:

@@ -15,7 +15,7 @@ def _number(value: Any) -> Any:
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     value = _number(fill_value)
-    natural = {bool: torch.bool, complex: torch.complex128}.get(type(value), torch.float32)
+    natural = {bool: torch.bool, complex: torch.complex64}.get(type(value), torch.float32)
     wide = {complex: torch.complex128, float: torch.float64}.get(type(value))
     return torch.tensor(value, dtype=wide).to(dtype or natural).expand(as_list(shape)).clone()
 
@@ -46,7 +46,7 @@ def _assign(x: Any, output: Any = None) -> Any:
         return x.clone()
     if isinstance(x, list) and x and torch.is_tensor(x[0]):
         return torch.stack(x)
-    return torch.tensor(as_list(x), dtype=torch.float64 if isinstance(x, float) else None)
+    return torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else None)
 
 
 def _diag(x: Any, offset: int = 0, padding_value: float = 0) -> Any:

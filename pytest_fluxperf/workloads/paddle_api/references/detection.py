@@ -35,7 +35,7 @@ def _nms(
 ) -> Any:
     order = torch.arange(len(boxes)) if scores is None else scores.argsort(descending=True)
     if category_idxs is None:
-        return order[_suppress(boxes[order], iou_threshold)]
+        return order[_suppress(boxes[order], iou_threshold)][:top_k]
     groups = [order[category_idxs[order] == category] for category in categories]
     kept = torch.cat([group[_suppress(boxes[group], iou_threshold)] for group in groups])
     return kept[scores[kept].argsort(descending=True)][:top_k]
@@ -92,8 +92,8 @@ def _proposals(
         delta = delta.permute(1, 2, 0).reshape(-1, 4)[order] * variances.detach().reshape(-1, 4)[order]
         boxes = _decode_boxes(anchors.detach().reshape(-1, 4)[order], delta, offset, math.log(1000 / 16))
         boxes = boxes.minimum(size.flip(0).repeat(2) - offset).clamp(min=0)
-        large = (boxes[:, 2:] - boxes[:, :2] + offset >= max(min_size, 1)).all(1)
-        boxes, score = (boxes[large], score[large]) if large.any() else (boxes.new_zeros(1, 4), score.new_zeros(1))
+        large = (boxes[:, 2:] - boxes[:, :2] + offset >= min_size).all(1)
+        boxes, score = boxes[large], score[large]
         kept = _suppress(boxes, nms_thresh, offset, post_nms_top_n)
         found.append((boxes[kept], score[kept, None]))
     counts = torch.tensor([len(boxes) for boxes, _ in found], dtype=torch.int32)

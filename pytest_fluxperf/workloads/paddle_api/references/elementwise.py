@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_float, tensor_like
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_float, promoted, tensor_like
 
 _UNARY = """abs acos acosh angle asin asinh atan atanh bitwise_not ceil cos cosh deg2rad erf erfinv exp expm1
     floor i0 isfinite isinf isnan isneginf isposinf isreal lgamma log log10 log1p log2 neg negative
@@ -32,7 +32,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def apply(x: Any, y: Any) -> Any:
         y = torch.tensor(y, dtype=x.dtype) if isinstance(y, list) else y
         if torch.is_tensor(y) and x.dtype != y.dtype and torch.bool in (x.dtype, y.dtype):
-            x, y = (value.to(torch.promote_types(x.dtype, y.dtype)) for value in (x, y))
+            x, y = promoted(x, y)
         # Paddle has no complex number of half precision.
         x = x.float() if isinstance(y, complex) and x.dtype.itemsize == 2 else x
         return function(y, x) if reflected else function(x, y)
@@ -50,9 +50,11 @@ def _right_shift(x: Any, y: Any, is_arithmetic: bool = True) -> Any:
 
 def _scale(x: Any, scale: Any = 1.0, bias: float = 0.0, bias_after_scale: bool = True, act: str | None = None) -> Any:
     scale = scale.item() if torch.is_tensor(scale) else scale
+    wide = x
     if not (x.is_floating_point() or x.is_complex()):
-        scale, bias = int(scale), int(bias)
-    result = (x * scale + bias if bias_after_scale else (x + bias) * scale).to(x.dtype)
+        # Whole numbers stay exact as integers. Fractions are cut off in the result, and not before.
+        wide, scale, bias = (x.double(), scale, bias) if scale % 1 or bias % 1 else (x, int(scale), int(bias))
+    result = (wide * scale + bias if bias_after_scale else (wide + bias) * scale).to(x.dtype)
     return getattr(torch, act)(result) if act else result
 
 
@@ -134,7 +136,7 @@ _TABLE: Table = {
     "multigammaln": lambda x, p: torch.special.multigammaln(x, p),
     "stanh": lambda x, scale_a=0.67, scale_b=1.7159: scale_b * torch.tanh(scale_a * x),
     "scale": _scale,
-    "increment": lambda x, value=1.0: x + (value if x.is_floating_point() else int(value)),
+    "increment": lambda x, value=1.0: _scale(x, 1, value),
     "clip clamp": _clip,
     "lerp": lambda x, y, weight: x + weight * (y - x),
     "nan_to_num": lambda x, nan=0.0, posinf=None, neginf=None: torch.nan_to_num(x, nan, posinf, neginf),

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.common import Table, plus, reduce_loss, times
+from pytest_fluxperf.workloads.paddle_api.references.common import Table, plus, promoted, reduce_loss, times
 
 
 def _gather_labels(logs: Any, label: Any, axis: int, ignore_index: int) -> tuple[Any, Any, Any]:
@@ -97,7 +97,8 @@ def _with_logits(logit: Any, label: Any, weight: Any = None, reduction: str = "m
 
 def _dice(input: Any, label: Any, epsilon: float = 1e-5) -> Any:
     target = F.one_hot(label.long().squeeze(-1), input.shape[-1]).flatten(1)
-    return (1 - 2 * (input.flatten(1) * target).sum(1) / (input.flatten(1).sum(1) + target.sum(1) + epsilon)).mean()
+    shared, total = (input.flatten(1) * target).sum(1), input.flatten(1).sum(1) + target.sum(1)
+    return (1 - (2 * shared + epsilon) / (total + epsilon)).mean()
 
 
 def _npair(anchor: Any, positive: Any, labels: Any, l2_reg: float = 0.002) -> Any:
@@ -110,8 +111,7 @@ def _npair(anchor: Any, positive: Any, labels: Any, l2_reg: float = 0.002) -> An
 
 
 def _smooth_l1(input: Any, label: Any, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True) -> Any:
-    dtype = torch.promote_types(input.dtype, label.dtype)
-    return F.huber_loss(input.to(dtype), label.to(dtype), reduction, delta) / (1 if is_huber else delta)
+    return F.huber_loss(*promoted(input, label), reduction, delta) / (1 if is_huber else delta)
 
 
 def _triplet(
@@ -162,9 +162,8 @@ def _hsigmoid(
         path_table, path_code = (leaves >> (levels + 1)) - 1, (leaves >> levels) & 1
     nodes = path_table.clamp(min=0)
     scores = plus((weight[nodes] * input[:, None]).sum(-1), None if bias is None else bias.flatten()[nodes])
-    # Paddle's loss counts log 2 for each level that a shorter path lacks.
-    scores = scores * (path_table >= 0)
-    return (torch.logaddexp(scores, torch.zeros_like(scores)) - path_code * scores).sum(1, keepdim=True)
+    costs = torch.logaddexp(scores, torch.zeros_like(scores)) - path_code * scores
+    return costs.masked_fill(path_table < 0, 0).sum(1, keepdim=True)
 
 
 def _adaptive(input: Any, label: Any, head_weight: Any, tail_weights: Any, cutoffs: Any, head_bias: Any = None) -> Any:
@@ -191,7 +190,7 @@ _TABLE: Table = {
     "square_error_cost": lambda input, label: (input - label).square(),
     "smooth_l1_loss": _smooth_l1,
     "kl_div": lambda input, label, reduction="mean", log_target=False: F.kl_div(
-        input, label.to(input.dtype), reduction=reduction, log_target=log_target
+        *promoted(input, label), reduction=reduction, log_target=log_target
     ),
     "log_loss": lambda input, label, epsilon=1e-4: (
         -label * (input + epsilon).log() - (1 - label) * (1 - input + epsilon).log()

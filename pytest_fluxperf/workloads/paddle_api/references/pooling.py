@@ -1,7 +1,8 @@
-"""References for pooling. They do their own padding, since Paddle pads unevenly and keeps windows that Torch drops."""
+"""References for pooling. They do their own padding, since Paddle can pad the two ends of an axis differently."""
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,13 +19,23 @@ from pytest_fluxperf.workloads.paddle_api.references.common import (
 )
 
 
+def _overhang(size: int, padding: tuple[int, int], kernel: int, stride: int) -> int:
+    """Return how far the window that `ceil_mode` adds reaches past the padding.
+
+    As in Torch, there is no window that starts after the input. It would have nothing to pool.
+    """
+    span = size + sum(padding) - kernel
+    overhang = -span % stride
+    return overhang if span + overhang < size + padding[0] else overhang - stride
+
+
 class _Windows:
     def __init__(self, x: Any, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str) -> None:
         rank = x.ndim - 2
         self.kernel, self.stride = repeated(kernel, rank), repeated(kernel if stride is None else stride, rank)
         self.pairs = paddings(padding, x.shape[2:], self.kernel, self.stride, data_format)
         spans = zip(x.shape[2:], self.pairs, self.kernel, self.stride, strict=True)
-        self.overhang = [(0, -(n + sum(pair) - k) % s if ceil_mode else 0) for n, pair, k, s in spans]
+        self.overhang = [(0, _overhang(*span) if ceil_mode else 0) for span in spans]
 
     def of(self, x: Any, padding: float, overhang: float) -> Any:
         """Return the elements of each window in a new last axis."""
@@ -103,22 +114,28 @@ def _adaptive_maximum(x: Any, output_size: Any, return_mask: bool = False) -> An
     return (values, places.int()) if return_mask else values
 
 
+def _fractional_windows(size: int, count: int, kernel: int, u: float) -> list[tuple[int, int]]:
+    """Return the start and the end of each window on an axis.
+
+    Paddle documents a formula for windows without a kernel size. Those with one are placed as in Torch.
+    """
+    if not kernel:
+        return list(pairwise(min(math.ceil(size / count * (index + u) - 1), size) for index in range(count + 1)))
+    alpha = (size - kernel) / max(count - 1, 1)
+    starts = [int((index + u) * alpha) - int(u * alpha) for index in range(count - 1)]
+    return [(start, start + kernel) for start in (*starts, size - kernel)]
+
+
 def _fractional(
     x: Any, output_size: Any, kernel_size: Any = None, random_u: float | None = None, return_mask: bool = False
 ) -> Any:
-    """Compute fractional max pooling with Graham's pseudo-random windows. Torch places them by another formula."""
+    """Compute fractional max pooling, one axis after the other."""
     if not random_u:
         raise NoReference("without random_u the windows are drawn at random")
     values, places = x, torch.arange(x.shape[2:].numel()).reshape(x.shape[2:]).expand(x.shape)
     kernels = repeated(kernel_size or 0, x.ndim - 2)
     for axis, (count, kernel) in enumerate(zip(_sizes(x, output_size), kernels, strict=True), 2):
-        size, u = x.shape[axis], random_u
-        alpha = (size - kernel) / (count - bool(kernel))
-        if not kernel:
-            base = size // count
-            u *= min((base + 2) / alpha - 1, (size + 1 - base) / alpha - (count - 1))
-        edges = [int((index + u) * alpha) - int(u * alpha) for index in range(count + 1)]
-        spans = [(edges[i], min(edges[i] + kernel if kernel else edges[i + 1], size)) for i in range(count)]
+        spans = _fractional_windows(x.shape[axis], count, kernel, random_u)
         best = [start + values.narrow(axis, start, end - start).argmax(axis, True) for start, end in spans]
         chosen = torch.cat(best, axis)
         values, places = values.gather(axis, chosen), places.gather(axis, chosen)

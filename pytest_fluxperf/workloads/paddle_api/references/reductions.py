@@ -30,7 +30,7 @@ def _var(x: Any, axis: Any = None, unbiased: bool | None = None, keepdim: bool =
 def _median(quantile: Callable[..., Any], lower: Callable[..., Any]) -> Callable[..., Any]:
     def median(x: Any, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
         if mode == "avg":
-            dtype = x.dtype if x.dtype == torch.float64 or lower is torch.nanmedian else torch.float32
+            dtype = as_float(x).dtype if x.dtype == torch.float64 or lower is torch.nanmedian else torch.float32
             return reduce_axes(x.double(), axis, keepdim, lambda x: quantile(x, 0.5, -1)).to(dtype)
         if isinstance(axis, int):
             return tuple(lower(x, axis, keepdim))
@@ -41,8 +41,7 @@ def _median(quantile: Callable[..., Any], lower: Callable[..., Any]) -> Callable
 
 def _quantile(function: Callable[..., Any]) -> Callable[..., Any]:
     def quantile(x: Any, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear") -> Any:
-        q = torch.as_tensor(scalar(q), dtype=torch.float64).detach()
-        q = q.reshape(()) if q.numel() == 1 else q
+        q = torch.as_tensor(q, dtype=torch.float64).detach()
         return reduce_axes(x.double(), axis, keepdim, lambda x: function(x, q, -1, interpolation=interpolation)).to(
             x.dtype
         )
@@ -129,7 +128,7 @@ _TABLE: Table = {
     "reduce_as": lambda x, target: x.sum_to_size(target.shape),
     "trace": lambda x, offset=0, axis1=0, axis2=1: x.diagonal(offset, axis1, axis2).sum(-1, dtype=x.dtype),
     "cumsum": lambda x, axis=None, dtype=None: _scan(torch.cumsum, x, axis, dtype=dtype),
-    "cumprod": lambda x, dim=None, dtype=None: _scan(torch.cumprod, x, dim, dtype=dtype or x.dtype),
+    "cumprod": lambda x, dim=None, dtype=None: _scan(torch.cumprod, x, dim, dtype=dtype),
     "logcumsumexp": lambda x, axis=None, dtype=None: _scan(torch.logcumsumexp, cast(x, dtype), axis),
     "cummax": _cumulative_extreme(torch.cummax),
     "cummin": _cumulative_extreme(torch.cummin),

@@ -125,7 +125,7 @@ _TABLE: Table = {
     "column_stack": lambda x: torch.column_stack(x),
     "block_diag": lambda inputs: torch.block_diag(*inputs),
     "split": _split,
-    "chunk": lambda x, chunks, axis=0: _split(x, chunks, axis),
+    "chunk": lambda x, chunks, axis=0: x.chunk(chunks, scalar(axis)),
     "tensor_split": lambda x, num_or_indices, axis=0: x.tensor_split(num_or_indices, axis),
     "hsplit": lambda x, num_or_indices: x.tensor_split(num_or_indices, min(x.ndim - 1, 1)),
     "vsplit": lambda x, num_or_indices: x.tensor_split(num_or_indices, 0),
