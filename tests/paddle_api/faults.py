@@ -37,6 +37,13 @@ FAULTS = {
     "hang": lambda f: lambda *args: time.sleep(3600),
     "hoard": hoard,
     "flaky": flaky,
+    "last bit": lambda f: lambda x: f(x) + (paddle.nextafter(f(x), f(x) + 1).detach() - f(x).detach()),
+    "drops NaN": lambda f: lambda x: paddle.where(x.isnan(), paddle.zeros_like(x), f(x)),
+    "no negative zero": lambda f: lambda x: f(x) + paddle.zeros_like(x),
+    "flushes denormals": lambda f: lambda x: f(paddle.where(x.abs() < 1.1e-38, x * 0, x)),
+    "clamps denormals": lambda f: lambda x: f(paddle.where((x > 0) & (x < 1.1e-38), x * 0 + 1.2e-38, x)),
+    "last of equals": lambda f: lambda x: x.size - 1 - f(x.flip(0)),
+    "segfault on NaN": lambda f: lambda x: os.kill(os.getpid(), signal.SIGSEGV) if x.isnan().any() else f(x),
     "eager only": lambda f: lambda x: f(x) if paddle.in_dynamic_mode() else f(x) * 0,
 }
 

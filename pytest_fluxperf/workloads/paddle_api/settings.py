@@ -27,6 +27,7 @@ Mode = Literal[
 ]
 MODES: tuple[Mode, ...] = get_args(Mode)
 INSTALL = "run pip install '.[paddle]' in a checkout of fluxperf"
+_WITH_SPECIAL_VALUES = ("accuracy", "paddle_cinn", "paddle_custom_device")
 _LIBRARIES = {"torch": "torch", "te": "transformer_engine", "apex": "apex"}
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -42,6 +43,9 @@ class Settings(BaseModel):
     bitwise_alignment: bool = Field(False, description="allow no difference at all")
     manual_threshold_config_file: str | None = Field(None, description="a YAML file of [atol, rtol] by API")
     test_tol: bool = Field(False, description="record the largest errors in tol.csv, and let values differ")
+    special_values: bool = Field(
+        False, description="also try infinities, NaN, signed zeros, denormals, the largest values and ties"
+    )
     test_amp: bool = Field(False, description="run forward under automatic mixed precision")
     test_backward: bool = Field(False, description="compare gradients too in paddle_cinn")
     test_cpu: bool = Field(False, description="run Paddle on the CPU, whatever the devices")
@@ -66,6 +70,12 @@ class Settings(BaseModel):
             raise ValueError("custom_device_vs_gpu needs result_store, a folder or an fsspec URL")
         if self.test_tol and self.mode != "accuracy":
             raise ValueError(f"test_tol belongs to the mode accuracy; drop it from {self.mode}")
+        if self.special_values and self.mode not in _WITH_SPECIAL_VALUES:
+            modes = ", ".join(_WITH_SPECIAL_VALUES)
+            raise ValueError(f"special_values belongs to the modes {modes}; drop it from {self.mode}")
+        if self.special_values and (self.test_tol or self.test_amp):
+            other = "test_tol judges no values" if self.test_tol else "test_amp changes the range of the dtypes"
+            raise ValueError(f"special_values cannot be checked, because {other}; drop one of the two")
         if self.test_cpu and self.mode == "paddle_custom_device":
             raise ValueError("paddle_custom_device compares a device with the CPU; drop test_cpu")
         return self

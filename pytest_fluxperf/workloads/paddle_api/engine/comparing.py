@@ -73,10 +73,7 @@ def shape_mismatch(pair: Pair, any_float: bool = False) -> str | None:
 
 def epsilon_of(prepared: PreparedLine, pair: Pair, run: SideRun, amp: str | None) -> float:
     """Return the machine epsilon of the least precise dtype that the value may have passed through."""
-    dtypes = {
-        pair.expected.dtype,
-        *(getattr(torch, spec.dtype) for spec in prepared.tensors if prepared.differentiable(spec)),
-    }
+    dtypes = {pair.expected.dtype, *(getattr(torch, spec.dtype) for spec in prepared.operands)}
     dtypes |= {result.dtype for result in run.results if torch.is_tensor(result)} if pair.backward else set()
     dtypes |= {getattr(torch, amp)} if amp and pair.expected.dtype != torch.float64 else set()
     return float(max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point or dtype.is_complex))
@@ -110,10 +107,13 @@ def identical(pair: Pair) -> bool:
     )
 
 
-def value_mismatch(pair: Pair, atol: float, rtol: float, slack: Any = None) -> str | None:
+def value_mismatch(
+    pair: Pair, atol: float, rtol: float, slack: Any = None, inputs: dict[str, Any] | None = None
+) -> str | None:
     """Describe how the values differ beyond the tolerance, or return None if they do not.
 
-    NaN equals NaN, and an infinity equals only itself. `slack` is an extra tolerance for each element.
+    NaN equals NaN, and an infinity equals only itself. `slack` is an extra tolerance for each element. The text also
+    gives the values of `inputs` at the worst element.
     """
     count, worst = 0, (-1.0, "")
     for start, got, expected in pair.chunks():
@@ -129,13 +129,23 @@ def value_mismatch(pair: Pair, atol: float, rtol: float, slack: Any = None) -> s
         excess = torch.where(wrong, (error - limit).double().nan_to_num(math.inf).clamp(min=0), -1)
         at = int(excess.argmax())
         where = [int(index) for index in torch.unravel_index(torch.tensor(start + at), pair.expected.shape or (1,))]
-        worst = max(
-            worst, (float(excess[at]), f"at {where} it is {got[at].item():.10g}, not {expected[at].item():.10g}")
-        )
+        shown = told_apart(got[at].item(), expected[at].item())
+        given = [f"{name} is {values.flatten()[start + at].item():.9g}" for name, values in (inputs or {}).items()]
+        text = f"at {where} it is {shown[0]}, not {shown[1]}" + (f", where {' and '.join(given)}" if given else "")
+        worst = max(worst, (float(excess[at]), text))
     if not count:
         return None
     within = f" (atol {atol:.2g}, rtol {rtol:.2g})" if pair.floating else ""
     return f"{pair.name} differs in {count} of {pair.expected.numel()} elements{within}: {worst[1]}"
+
+
+def told_apart(one: complex, other: complex) -> tuple[str, str]:
+    """Return two numbers as text: integers in full, and floats with 10 digits, or as many more as show a difference."""
+    if isinstance(one, int):
+        return str(one), str(other)
+    # 17 digits tell any two float64 numbers apart.
+    digits = next((count for count in range(10, 17) if f"{one:.{count - 1}g}" != f"{other:.{count - 1}g}"), 17)
+    return f"{one:.{digits}g}", f"{other:.{digits}g}"
 
 
 def largest_errors(pairs: list[Pair]) -> dict[str, Any]:

@@ -28,13 +28,18 @@ class RoundingCheck:
         self._prepared, self._got = prepared, got
         self._side = replace(side, wide=True, amp=None)
         self._perturbed: dict[float, list[dict[str, Any]]] = {}
+        self.needed_float32_attributes = False
+        """Whether a difference was explained only by rounding the arguments to float32."""
 
-    def explains(self, pair: Pair, epsilon: float, atol: float, rtol: float) -> bool:
-        """Return whether the line is so sensitive to rounding that this explains the pair's difference."""
+    def explains(self, pair: Pair, epsilon: float, atol: float, rtol: float, settled: Any = None) -> bool:
+        """Return whether the line is so sensitive to rounding that this explains the pair's difference.
+
+        `settled` marks the elements that need no explanation.
+        """
         exact = self._exact.get(pair.name)
         if not _same_shape(exact, pair):
             return False
-        exact = _to_double(exact)
+        exact = _to_double(exact) if settled is None else torch.where(settled, _to_double(pair.got), exact)
         candidates = [exact, *(run[pair.name] for run in self._float32_attribute_runs if pair.name in run)]
         # When the exact value is 0, as for the gradient of a sum of probabilities, a kernel returns the rounding errors
         # of the terms that cancel.
@@ -47,12 +52,12 @@ class RoundingCheck:
         # Each further run can only increase the slack, so stop at the first one that is enough.
         for other in chain([pair.expected], (run.get(pair.name) for run in self._perturbed_runs(epsilon))):
             if _same_shape(other, pair):
-                noise = noise.maximum((_to_double(other) - exact).abs().nan_to_num(0, 0, 0))
+                noise = noise.maximum((_to_double(other) - self._exact[pair.name]).abs().nan_to_num(0, 0, 0))
                 slack = (_MARGIN * noise.maximum(noise.median())).minimum(max_slack) + residue
-                if any(
-                    value_mismatch(replace(pair, expected=value), atol, rtol, slack) is None for value in candidates
-                ):
-                    return True
+                for value in candidates:
+                    if value_mismatch(replace(pair, expected=value), atol, rtol, slack) is None:
+                        self.needed_float32_attributes |= value is not exact
+                        return True
         return False
 
     def _perturbed_runs(self, epsilon: float) -> Iterator[dict[str, Any]]:

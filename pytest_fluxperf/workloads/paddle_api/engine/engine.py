@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import paddle
@@ -14,6 +15,7 @@ from pytest_fluxperf.workloads.paddle_api.engine.frameworks import set_up_framew
 from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
 from pytest_fluxperf.workloads.paddle_api.engine.reproducer import write_reproducer
 from pytest_fluxperf.workloads.paddle_api.engine.side import refusal_of
+from pytest_fluxperf.workloads.paddle_api.engine.special_values import check_every_draw
 from pytest_fluxperf.workloads.paddle_api.lines.parser import LineError
 from pytest_fluxperf.workloads.paddle_api.modes import MODES
 from pytest_fluxperf.workloads.paddle_api.modes.exchange import open_store
@@ -60,7 +62,7 @@ class Engine:
                 dump(prepared, self._frameworks, self._frameworks.options.dump)
             return MODES[self._settings.mode](prepared, self._frameworks)
 
-        return self._run_task(line, task)
+        return self._run_task(line, partial(check_every_draw, check=task) if self._settings.special_values else task)
 
     def reference(self, line: str) -> Outcome:
         """Run a line in Torch alone and say what happened. This is used after the line crashed Paddle."""

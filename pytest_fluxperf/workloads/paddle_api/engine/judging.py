@@ -1,6 +1,6 @@
 """The rules that decide the verdict of a line from its two runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -8,12 +8,14 @@ from pytest_fluxperf.workloads.paddle_api.engine import comparing
 from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair
 from pytest_fluxperf.workloads.paddle_api.engine.conditioning import RoundingCheck
 from pytest_fluxperf.workloads.paddle_api.engine.distributions import distribution_mismatch
+from pytest_fluxperf.workloads.paddle_api.engine.finite_differences import rule_on
 from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
 from pytest_fluxperf.workloads.paddle_api.engine.side import Side, SideRun
-from pytest_fluxperf.workloads.paddle_api.engine.tolerance import Bounds
+from pytest_fluxperf.workloads.paddle_api.engine.tolerance import EXACT, Bounds
 from pytest_fluxperf.workloads.paddle_api.engine.torch_side import TorchSide
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
-from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES
+from pytest_fluxperf.workloads.paddle_api.references.deviations import deviations_of
+from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES, takes_one_dtype
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Judge:
     sides: tuple[Side, Side] | None = None
     """The sides that draw further samples from a random API."""
     compare_values: bool = True
+    notes: list[str] = field(default_factory=list)
+    """The differences that were found and accepted, each with its reason."""
 
     def compare(self, got: SideRun, expected: SideRun) -> Outcome:
         """Compare the run under test with the expected run, and return the outcome of the line."""
@@ -32,16 +36,23 @@ class Judge:
             return Outcome(
                 "both_refuse", f"{got.refusal}; the reference takes no such arguments: {self.prepared.binding_error}"
             )
+        if got.refusal and got.refused_in("forward") and not got.refusal.kind and self._has_invalid_dtypes(expected):
+            return Outcome("both_refuse", f"{got.refusal}; Torch takes no mixed dtypes here either")
         if outcome := _refusal_outcome(got, expected):
             return outcome
+        if expected.mixed_dtypes:
+            expected = _in_dtypes_of(got, expected)
+            self.notes.append("Torch refuses these mixed dtypes, so the reference ran in float64")
         pairs = comparing.pairs_of(got, expected)
         # A wrong result is reported first, even if the backward pass also raised an error.
         if problem := self.mismatch(pairs, got, expected):
             flagged = f"; {got.non_finite}" if got.non_finite and "nan" in problem else ""
-            return Outcome("paddle_accuracy", problem + flagged, any(pair.backward for pair in pairs))
+            detail = "; ".join([problem + flagged, *self._deviations()])
+            return Outcome("paddle_accuracy", detail, any(pair.backward for pair in pairs))
         if got.refusal:
             if expected.refusal and not got.refusal.kind:
-                return Outcome("pass", f"gradients not compared: {got.refusal}; {expected.refusal}")
+                notes = [f"gradients not compared: {got.refusal}; {expected.refusal}", *self.notes, *self._deviations()]
+                return Outcome("pass", "; ".join(notes))
             return Outcome(got.refusal.kind or "paddle_error", str(got.refusal))
         if expected.refusal and expected.refusal.kind == "oom":
             return Outcome("oom", str(expected.refusal))
@@ -70,11 +81,33 @@ class Judge:
                 continue
             atol, rtol = comparing.tolerance_for(prepared, pair, expected, self.bounds, amp)
             if problem := comparing.value_mismatch(pair, atol, rtol):
-                if not (pair.floating and self.bounds.default and prepared.reference):
+                if not (pair.floating and prepared.reference) or self.bounds == EXACT:
                     return problem
-                if not rounding.explains(pair, comparing.epsilon_of(prepared, pair, expected, amp), atol, rtol):
+                epsilon = comparing.epsilon_of(prepared, pair, expected, amp)
+                if self.bounds.default and rounding.explains(pair, epsilon, atol, rtol):
+                    continue
+                if not pair.backward:
                     return problem
+                ruling = rule_on(prepared, self.torch_side, pair, atol, rtol)
+                said = ruling.value.format(got=got.who, expected=expected.who)
+                # Where both runs are Paddle's, a difference is its fault, whichever of the two is right.
+                if not (ruling.accepts and expected.who == "Torch"):
+                    return f"{problem}; {said}"
+                self.notes.append(f"{pair.name} differs from Torch's, but {said}")
+        if rounding.needed_float32_attributes:
+            self.notes.append("they agree only with the arguments rounded to float32, as Paddle's operator stores them")
         return None
+
+    def _has_invalid_dtypes(self, expected: SideRun) -> bool:
+        """Return whether the reference ran on mixed dtypes that Torch itself would not take."""
+        dtypes = [spec.dtype for spec in self.prepared.operands]
+        if expected.who != "Torch" or expected.refused_in("forward") or len(set(dtypes)) < 2:
+            return False
+        return expected.mixed_dtypes or takes_one_dtype(self.prepared.name, dtypes[0])
+
+    def _deviations(self) -> list[str]:
+        """Return the ways in which the reference follows Paddle's documentation, and not Torch, for this line."""
+        return [f"as Paddle documents, {text}" for text in deviations_of(self.prepared.name, self.prepared.given)]
 
     def _passed(self, pairs: list[Pair], expected: SideRun) -> Outcome:
         """Return a passing outcome that says which gradients were compared, and why the others were not."""
@@ -88,13 +121,27 @@ class Judge:
         reason = difference.reason if difference and difference.constant else "sizes and float8 have none"
         if compared:
             notes.append("gradients compared" + (f", but for {', '.join(skipped)}: {reason}" if skipped else ""))
+            names = {pair.name for pair in pairs} | {f"the gradient of {name}" for name in skipped}
+            if absent := [name for name in expected.gradients or () if f"the gradient of {name}" not in names]:
+                notes.append(f"neither side has a gradient for {', '.join(absent)}")
         elif expected.refusal:
             notes.append(f"gradients not compared: {expected.refusal}")
         elif not any(spec.floating for spec in prepared.tensors):
             notes.append("gradients not compared: no input is floating")
         else:
             notes.append(f"gradients not compared: {reason if skipped else 'no result has one'}")
-        return Outcome("pass", "; ".join(notes), compared)
+        return Outcome("pass", "; ".join([*notes, *dict.fromkeys(self.notes), *self._deviations()]), compared)
+
+
+def _in_dtypes_of(got: SideRun, expected: SideRun) -> SideRun:
+    """Give the expected floating results the dtypes of the run under test. Torch does not say which they are."""
+    if len(got.results) != len(expected.results):
+        return expected
+    results = [
+        wanted.to(found.dtype) if all(torch.is_tensor(v) and v.is_floating_point() for v in (found, wanted)) else wanted
+        for found, wanted in zip(got.results, expected.results, strict=True)
+    ]
+    return replace(expected, results=results)
 
 
 def _refusal_outcome(got: SideRun, expected: SideRun) -> Outcome | None:

@@ -35,16 +35,17 @@ class PaddleSide(Side):
     def run(self, prepared: PreparedLine, backward: bool = True, seed: int = 0) -> SideRun:
         self.activate()
         run = super().run(prepared, backward, seed)
-        if run.refusal and "NAN OR INF" in run.refusal.text.upper():
-            # Paddle's check stops at any NaN or infinity, even a correct one. Run again without the check, and let the
-            # results decide.
-            message = run.refusal.text
+        message = run.refusal.text if run.refusal else ""
+        found = "NAN OR INF" in message.upper()
+        if found or ("Tensor not initialized yet" in message and paddle.get_flags(_NAN_FLAG)[_NAN_FLAG]):
+            # Paddle's check stops at any NaN or infinity, even a correct one. In a graph it also stops at an optional
+            # result that was not computed. Run again without the check, and let the results decide.
             paddle.set_flags({_NAN_FLAG: False})
             try:
                 run = super().run(prepared, backward, seed)
             finally:
                 paddle.set_flags({_NAN_FLAG: True})
-            run.non_finite = message
+            run.non_finite = message if found else ""
         return run
 
     def activate(self) -> None:
@@ -64,16 +65,25 @@ class PaddleSide(Side):
         return tensors
 
     def call(self, prepared: PreparedLine, tensors: dict[TensorSpec, Any]) -> Callable[[], Any]:
-        call, operands = prepared.call, dict(tensors)
+        return self.call_on(prepared, self.operands(prepared, tensors))
+
+    def operands(self, prepared: PreparedLine, tensors: dict[TensorSpec, Any]) -> dict[TensorSpec, Any]:
+        """Return the tensors as the API takes them, which for a sparse API is as COO tensors."""
+        operands = dict(tensors)
         for name in SPARSE.get(prepared.name, ()):
             for spec in specs_in(prepared.given.get(name)):
                 operands[spec] = tensors[spec].to_sparse_coo(len(spec.shape) - (prepared.name in WITH_DENSE_CHANNELS))
+        return operands
+
+    def call_on(self, prepared: PreparedLine, operands: dict[TensorSpec, Any]) -> Callable[[], Any]:
+        """Return a function that calls the API on tensors that already have the form that it takes."""
+        call, operands = prepared.call, dict(operands)
         first = next(iter((*call.args, *call.kwargs.values())), None)
         changed = prepared.given.get(CHANGED_ARGUMENT[prepared.name]) if prepared.name in CHANGED_ARGUMENT else None
         changed = first if call.in_place else changed
         # Autograd does not allow writing to a leaf tensor, so an in-place call gets copies.
-        for spec in tensors if call.in_place or prepared.given.get("inplace") or "output" in prepared.given else ():
-            operands[spec] = operands[spec] if tensors[spec].stop_gradient else operands[spec].clone()
+        for spec in operands if call.in_place or prepared.given.get("inplace") or "output" in prepared.given else ():
+            operands[spec] = operands[spec] if operands[spec].stop_gradient else operands[spec].clone()
         args, values, changed = mapped(
             (call.args, tuple(call.kwargs.values()), changed), lambda value: self._argument(value, operands)
         )

@@ -2,7 +2,9 @@
 
 import hashlib
 import inspect
+from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,7 +13,7 @@ import torch
 
 from pytest_fluxperf.workloads.paddle_api.engine.binding import bind, with_receiver
 from pytest_fluxperf.workloads.paddle_api.engine.resolving import resolve
-from pytest_fluxperf.workloads.paddle_api.inputs import rules_for
+from pytest_fluxperf.workloads.paddle_api.inputs import rules_for, special
 from pytest_fluxperf.workloads.paddle_api.inputs.draw import Draw, Rule, anything, between
 from pytest_fluxperf.workloads.paddle_api.lines.parser import parse
 from pytest_fluxperf.workloads.paddle_api.lines.values import TensorSpec, specs_in
@@ -60,7 +62,7 @@ NUMBER_PARAMETERS = frozenset(
 
 
 class PreparedLine:
-    def __init__(self, line: str, settings: Settings, device: str = "cpu") -> None:
+    def __init__(self, line: str, settings: Settings, device: str = "cpu", draw: int = 0) -> None:
         """Parse the line, and look up its function and its reference. Its data will be kept on `device`."""
         self.line, self._settings, self._device = line, settings, device
         self.call = with_receiver(parse(line))
@@ -81,6 +83,8 @@ class PreparedLine:
         except (TypeError, ValueError) as error:
             self.binding_error = str(error)
         self.parameters = {spec: name for name, value in self.given.items() for spec in specs_in(value)}
+        self.draw = draw
+        """The number of the input data: 0 for ordinary values, and from 1 on for each kind of special values."""
         self._arrays: dict[TensorSpec, Any] = {}
         self._cotangents: dict[tuple[Any, ...], Any] = {}
 
@@ -92,10 +96,33 @@ class PreparedLine:
     def inputs(self) -> dict[TensorSpec, Any]:
         """Return the input data as Torch tensors, since Torch has every dtype. Each framework gets a copy."""
         rules = rules_for(self.name)
-        return {
-            spec: _with_strides(spec, self._tensor(spec, rules.get(self.parameters.get(spec, ""))))
-            for spec in self.tensors
-        }
+        inputs = {spec: self._tensor(spec, rules.get(self.parameters.get(spec, ""))) for spec in self.tensors}
+        for order, spec in enumerate(self._special_operands()):
+            places, values = special.placed(self.values, spec, order, self.given, self._reduces, self.seed)
+            flat = inputs[spec].flatten().clone()
+            flat[torch.from_numpy(places).to(flat.device)] = torch.from_numpy(values).to(flat)
+            inputs[spec] = flat.reshape(spec.shape)
+        return {spec: _with_strides(spec, values) for spec, values in inputs.items()}
+
+    @cached_property
+    def operands(self) -> list[TensorSpec]:
+        """Return the floating tensors that the API computes with. Sizes and float8 data are not among them."""
+        floats = (spec for spec in self.tensors if spec.floating and not spec.dtype.startswith("float8"))
+        return [spec for spec in floats if self.parameters.get(spec) not in NUMBER_PARAMETERS]
+
+    @property
+    def values(self) -> str:
+        """Return the kind of special values among the inputs, or an empty string if they are ordinary."""
+        return special.KINDS[self.draw - 1] if self.draw else ""
+
+    def special_draws(self) -> Iterator["PreparedLine"]:
+        """Yield the line once for each kind of special values that one of its inputs takes."""
+        for draw in range(1, len(special.KINDS) + 1):
+            other = copy(self)
+            other.draw = draw
+            vars(other).pop("inputs", None)
+            if other._special_operands():
+                yield other
 
     def differentiable(self, spec: TensorSpec) -> bool:
         """Return whether the gradient of this input is computed and compared."""
@@ -120,6 +147,17 @@ class PreparedLine:
             values = torch.rand(key[1], generator=generator, dtype=wide, device=self._device)
             self._cotangents[key] = values.mul_(2).sub_(1 + 1j if dtype.is_complex else 1).to(dtype)
         return self._cotangents[key].to(dtype)
+
+    @property
+    def _reduces(self) -> bool:
+        return self.reference is None or self.reference.reduces
+
+    def _special_operands(self) -> list[TensorSpec]:
+        """Return the tensors that get special values in this draw."""
+        if not self.draw or self.random or self.binding_error or not self.reference:
+            return []
+        operands = {spec: self.parameters.get(spec, "") for spec in self.operands}
+        return special.takers(self.values, self.name, operands, self.given, self._reduces)
 
     def _tensor(self, spec: TensorSpec, rule: Rule | None) -> Any:
         dtype = getattr(torch, spec.dtype)

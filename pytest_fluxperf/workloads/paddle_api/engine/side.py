@@ -60,6 +60,8 @@ class SideRun:
     refusal: Refusal | None = None
     non_finite: str = ""
     """The message from Paddle's own check for NaN and infinity."""
+    mixed_dtypes: bool = False
+    """Whether Torch refused inputs with different dtypes. The results are then those of a run in double precision."""
 
     def refused_in(self, phase: str) -> bool:
         return self.refusal is not None and self.refusal.phase == phase
@@ -102,21 +104,18 @@ class Side(ABC):
     def run(self, prepared: PreparedLine, backward: bool = True, seed: int = 0) -> SideRun:
         """Run the line forward and, with `backward`, also backward. Record an exception as a refusal."""
         run, step = SideRun(self.who), "forward"
-        phase.enter(self.who, step)
+        values = f" with {prepared.values}" if prepared.values else ""
+        phase.enter(self.who, step + values)
         try:
             if prepared.random or not prepared.reference or "lowrank" in prepared.name:
                 # Use other bits of the seed than the input data uses. Otherwise a random mask would be correlated with
                 # the data.
                 self.seed(((prepared.seed >> 25) + seed) % 2**31 + 1)
             tensors = self.leaves(prepared, backward)
-            with self.mixed_precision():
-                result = self.call(prepared, tensors)()
-            if prepared.name in CANONICAL:
-                result = CANONICAL[prepared.name](self.framework, result)
-            results = self.flattened(result)
+            results = self.forward(prepared, tensors)
             run.results = [self.export(value) for value in results]
             step = "backward"
-            phase.enter(self.who, step)
+            phase.enter(self.who, step + values)
             if backward and (differentiate := self.backward(prepared, tensors, results)):
                 found = zip(tensors, differentiate(), strict=True)
                 run.gradients = {prepared.label(spec): self.export(value) for spec, value in found if spec.floating}
@@ -128,6 +127,14 @@ class Side(ABC):
             run.refusal = refusal_of(self.who, step, error)
         phase.enter("fluxperf", "the comparison")
         return run
+
+    def forward(self, prepared: PreparedLine, tensors: dict[TensorSpec, Any]) -> list[Any]:
+        """Call the API, and return its results as a flat list, in the form in which they are compared."""
+        with self.mixed_precision():
+            result = self.call(prepared, tensors)()
+        if prepared.name in CANONICAL:
+            result = CANONICAL[prepared.name](self.framework, result)
+        return self.flattened(result)
 
     def flattened(self, result: Any) -> list[Any]:
         """Return the results as a flat list. Nested lists without tensors, as from `tolist`, stay one result."""

@@ -43,7 +43,8 @@ class TorchSide(Side):
         if not self.wide and run.refusal and _LACKS_DTYPE.search(run.refusal.text):
             wide = replace(self, wide=True, amp=None).run(prepared, backward, seed)
             if not wide.refusal:
-                return _to_line_dtype(wide, run, prepared)
+                mixed = run.refused_in("forward") and len({spec.dtype for spec in prepared.operands}) > 1
+                return replace(_to_line_dtype(wide, run, prepared), mixed_dtypes=mixed)
         return run
 
     def leaves(self, prepared: PreparedLine, backward: bool) -> dict[TensorSpec, Any]:

@@ -6,11 +6,14 @@ from pytest_fluxperf.workloads.paddle_api.engine.comparing import largest_errors
 from pytest_fluxperf.workloads.paddle_api.engine.frameworks import Frameworks
 from pytest_fluxperf.workloads.paddle_api.engine.judging import has_non_finite
 from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
+from pytest_fluxperf.workloads.paddle_api.engine.special_values import judge_special
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 
 
 def against_torch(prepared: PreparedLine, frameworks: Frameworks) -> Outcome:
     """Compare Paddle with Torch. With `test_tol`, record the largest errors and do not judge the values."""
+    if prepared.draw:
+        return judge_special(prepared, frameworks, frameworks.paddle, frameworks.torch)
     got = frameworks.paddle.run(prepared)
     expected = frameworks.torch.run(prepared, backward=not got.refused_in("forward"))
     outcome = frameworks.judge(prepared, (frameworks.paddle, frameworks.torch)).compare(got, expected)
@@ -25,6 +28,8 @@ def against_torch(prepared: PreparedLine, frameworks: Frameworks) -> Outcome:
 def against_the_cpu(prepared: PreparedLine, frameworks: Frameworks) -> Outcome:
     """Compare Paddle on the device with Paddle on the CPU."""
     cpu = replace(frameworks.paddle, device="cpu", who="Paddle-on-CPU")
+    if prepared.draw:
+        return judge_special(prepared, frameworks, frameworks.paddle, cpu)
     got, expected = frameworks.paddle.run(prepared), cpu.run(prepared)
     return frameworks.judge(prepared, (frameworks.paddle, cpu)).compare(got, expected)
 

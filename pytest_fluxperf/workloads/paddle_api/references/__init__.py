@@ -45,6 +45,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: function for family in (*_POINTWISE, *_REDUCING) for name, function in family.ROWS.items()
 }
 _NOT_REDUCING = {name for family in _POINTWISE for name in family.ROWS}
+_ELEMENTWISE = {*activations.ROWS, *elementwise.ROWS}
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Reference:
     signature: inspect.Signature
     reduces: bool
     """Whether one element of a result may be a sum of many."""
+    elementwise: bool
+    """Whether each element of a result depends only on the inputs' elements at its position."""
 
 
 @cache
@@ -63,4 +66,5 @@ def reference_for(api: str) -> Reference | None:
     name = next((name for name in candidates(api) if name in _FUNCTIONS), None)
     if name is None:
         return None
-    return Reference(name, _FUNCTIONS[name], inspect.signature(_FUNCTIONS[name]), name not in _NOT_REDUCING)
+    function, is_elementwise = _FUNCTIONS[name], name in _ELEMENTWISE
+    return Reference(name, function, inspect.signature(function), name not in _NOT_REDUCING, is_elementwise)

@@ -1,6 +1,8 @@
 """The intended differences between Paddle and Torch that a reference cannot express."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
 
@@ -29,7 +31,6 @@ _TABLE = {
     "lerp": _no_gradient("weight"),
     "trapezoid cumulative_trapezoid": _no_gradient("dx"),
     "nn.utils.parameters_to_vector": _no_gradient("parameters"),
-    "F.gaussian_nll_loss": Difference("Paddle clamps the variance outside the graph", constant=("variance",)),
     "F.binary_cross_entropy_with_logits": _no_gradient("label", "pos_weight"),
     "F.binary_cross_entropy F.kl_div F.log_loss F.sigmoid_focal_loss "
     "F.cross_entropy F.softmax_with_cross_entropy": Difference("Paddle takes labels for data", constant=("label",)),
@@ -43,3 +44,30 @@ _TABLE = {
     "copysign": Difference("Paddle keeps an integer dtype, which Torch promotes", keeps_dtype=True),
 }
 DIFFERENCES = rows("", _TABLE)
+
+# With one of these arguments the gradient is meant to be something else than the derivative of the result.
+_RESCALING = ("norm_by_times", "fastemit_lambda", "scale_grad_by_freq")
+_ONE_DTYPE = """F.linear F.bilinear F.hsigmoid_loss F.log_loss F.sigmoid_focal_loss F.softmax_with_cross_entropy add_n
+    dot heaviside lerp linalg.triangular_solve put_along_axis multiplex incubate.F.swiglu"""
+
+
+def is_derivative(name: str, given: Mapping[str, Any]) -> bool:
+    """Return whether the gradient of a call is the derivative of the results, as they are compared."""
+    if "lowrank" in name or any(given.get(parameter) for parameter in _RESCALING):
+        return False
+    return not (name == "F.embedding" and given.get("max_norm"))
+
+
+def takes_one_dtype(name: str, first_dtype: str) -> bool:
+    """Return whether a reference accepts mixed dtypes only because of how it is written.
+
+    Torch's own function refuses them, or Torch has none. Its norms do take float32 weights for a 16-bit input.
+    """
+    if name in ("F.layer_norm", "F.group_norm", "F.instance_norm"):
+        return not first_dtype.endswith("16")
+    return name in _ONE_DTYPE.split() or name.startswith(("geometric.", "sparse.", "vision.ops."))
+
+
+def takes_hermitian(name: str, given: Mapping[str, Any]) -> bool:
+    """Return whether a call is defined only for a Hermitian matrix."""
+    return name in ("linalg.eigh", "linalg.eigvalsh", "linalg.cholesky") or bool(given.get("hermitian"))
