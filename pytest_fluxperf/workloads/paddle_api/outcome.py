@@ -25,6 +25,16 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILURES = frozenset(VERDICTS[VERDICTS.index("config_parse") :])
 UNCHECKED = frozenset({"torch_error", "config_input", "config_convert"})
 """The verdicts of a line that could not be checked. They do not show that Paddle has a fault."""
+OLD_NAMES = {
+    "accuracy_error": "paddle_accuracy",
+    "match_error": "paddle_accuracy",
+    "accuracy_diff": "paddle_bitwise",
+    "cuda_error": "paddle_cuda",
+    "crash": "paddle_crash",
+    "numpy_error": "config_input",
+    "paddle_to_torch_failed": "config_convert",
+}
+"""The verdicts of PaddleAPITest's earlier versions, each with its later name."""
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,8 @@ from pydantic import ValidationError
 
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.workloads.paddle_api.lines.files import Configs, files_matching
-from pytest_fluxperf.workloads.paddle_api.outcome import VERDICTS
+from pytest_fluxperf.workloads.paddle_api.outcome import OLD_NAMES, VERDICTS
 from pytest_fluxperf.workloads.paddle_api.settings import MODES, Settings
-
-_VERDICT_ALIASES = {
-    "accuracy_error": "paddle_accuracy",
-    "accuracy_diff": "paddle_bitwise",
-    "cuda_error": "paddle_cuda",
-    "crash": "paddle_crash",
-    "numpy_error": "config_input",
-    "paddle_to_torch_failed": "config_convert",
-}
 
 
 def warn(text: str) -> None:
@@ -61,7 +52,7 @@ def configs_of(arguments: Namespace) -> Configs:
 
 def retest_verdicts(arguments: Namespace) -> list[str]:
     """Return the verdicts whose lines `--retest` asks to run again."""
-    names = sorted({_VERDICT_ALIASES.get(name.strip(), name.strip()) for name in arguments.retest.split(",")})
+    names = sorted({OLD_NAMES.get(name.strip(), name.strip()) for name in arguments.retest.split(",")})
     for name in names:
         if name not in VERDICTS:
             raise FluxperfError(f"--retest names no verdict '{name}'; {suggest(name, VERDICTS)}")

@@ -6,12 +6,11 @@ import sys
 import time
 from argparse import Namespace
 from collections import Counter
-from contextlib import closing, suppress
-from importlib.metadata import PackageNotFoundError, version
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
+from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import counted, duration, printable, table
 from pytest_fluxperf.workloads.paddle_api.cli.arguments import (
@@ -21,7 +20,8 @@ from pytest_fluxperf.workloads.paddle_api.cli.arguments import (
     settings_of,
     warn,
 )
-from pytest_fluxperf.workloads.paddle_api.cli.log_folder import LogFolder
+from pytest_fluxperf.workloads.paddle_api.cli.conditions import conditions_of
+from pytest_fluxperf.workloads.paddle_api.cli.log_folder import REPLACED, LogFolder
 from pytest_fluxperf.workloads.paddle_api.cli.placement import Placement, place
 from pytest_fluxperf.workloads.paddle_api.cli.worker_pool import outcomes
 from pytest_fluxperf.workloads.paddle_api.lines.line_set import LineSet
@@ -29,10 +29,6 @@ from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES, VERDICTS
 from pytest_fluxperf.workloads.paddle_api.settings import INSTALL, WorkerOptions, worker_options
 
 _NOTHING_CHECKED = 5
-# These settings can change a verdict, so a resumed run must keep them. The limits of time and memory can change one
-# too, but the user may raise them when resuming.
-_FIXED_SETTINGS = {"mode", "atol", "rtol", "bitwise_alignment", "test_tol", "test_amp", "test_backward", "test_cpu"}
-_FIXED_SETTINGS |= {"random_seed", "custom_device_vs_gpu_mode", "use_compute_sanitizer"}
 
 
 def run(arguments: Namespace) -> int:
@@ -55,9 +51,17 @@ def run(arguments: Namespace) -> int:
         warn(warning)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with closing(LogFolder(folder)) as log_folder:
-        log_folder.record_conditions(_run_conditions(options), bool(verdicts))
+        if verdicts and not log_folder.has_lines_to_retest(verdicts):
+            warn(f"no line in {folder} has the verdict {' or '.join(verdicts)}, so there is nothing to retest")
+            _print_summary(arguments.json, Counter(), 0, 0, 0, folder)
+            return _NOTHING_CHECKED
+        log_folder.record_conditions(conditions_of(options), bool(verdicts))
         lines = log_folder.start_retest(verdicts) if verdicts else lines
-        done = log_folder.recover_done()
+        if options.dump:
+            # A dump is made while its line runs, so the line runs even if it is done.
+            log_folder.forget(lines)
+            _set_aside_earlier_dump(options.dump)
+        done = log_folder.recover_done(lines)
         try:
             _check_lines(arguments, lines, done, options, placement, log_folder)
         except KeyboardInterrupt:
@@ -68,16 +72,17 @@ def run(arguments: Namespace) -> int:
     _print_summary(arguments.json, counts, gradients, len(lines), configs.ignored if configs else 0, folder)
     if FAILURES & set(counts):
         return 1
-    return 0 if counts["pass"] or counts["both_refuse"] or not len(lines) else _NOTHING_CHECKED
+    return 0 if counts["pass"] or counts["both_refuse"] else _NOTHING_CHECKED
 
 
-def _run_conditions(options: WorkerOptions) -> dict[str, Any]:
-    """Return the settings and Paddle versions that must stay the same when a run is resumed."""
-    conditions = {**options.settings.model_dump(include=_FIXED_SETTINGS), "accelerator": options.accelerator}
-    for package in ("paddlepaddle", "paddlepaddle-gpu", "paddle-custom-npu"):
-        with suppress(PackageNotFoundError):
-            conditions[package] = version(package)
-    return {**conditions, "thresholds": {api: list(pair) for api, pair in options.thresholds.items()}}
+def _set_aside_earlier_dump(folder: Path) -> None:
+    """Move the files of an earlier dump to `replaced/`, so that they are neither overwritten nor taken for new."""
+    target = folder / REPLACED / f"dump-{time.time_ns()}"
+    with writing(folder):
+        for path in (folder / name for name in ("dump.json", "inputs.npz", "paddle.npz", "torch.npz")):
+            if path.exists():
+                target.mkdir(parents=True, exist_ok=True)
+                path.rename(target / path.name)
 
 
 def _check_lines(
@@ -119,5 +124,5 @@ def _print_summary(as_json: bool, counts: Counter[str], gradients: int, total: i
     parts += [f"{left} not run"] * bool(left) + [f"{ignored} ignored, which do not begin with 'paddle.'"] * bool(
         ignored
     )
-    parts += ["nothing was checked"] * bool(total and not (failures or counts["pass"] or counts["both_refuse"]))
+    parts += ["nothing was checked"] * (not (failures or counts["pass"] or counts["both_refuse"]))
     print("", *table(rows, "<><"), ", ".join(parts), f"results: {folder}", sep="\n")
