@@ -32,7 +32,7 @@ def check(_checker, tmp_path):
     def check(lines, fault=None, options=(), **settings):
         several = [lines] if isinstance(lines, str) else lines
         faults = {several[0].partition("(")[0]: fault} if fault else {}
-        options = {"settings": settings, "folder": str(tmp_path), **dict(options)}
+        options = {"settings": {"filing_seconds": 0, **settings}, "folder": str(tmp_path), **dict(options)}
         print(json.dumps({"lines": several, "faults": faults, "options": options}), file=_checker.stdin, flush=True)
         answer = json.loads(_checker.stdout.readline())
         if isinstance(answer, str):

@@ -2,13 +2,16 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from kit.project import wait_until
+from kit.project import REPOSITORY, wait_until
+from pytest_fluxperf.cases.loader import Loader
+from pytest_fluxperf.cases.workload import parts_of
 
 pytestmark = [pytest.mark.framework, pytest.mark.usefixtures("frameworks", "shared_cores")]
 
@@ -18,7 +21,7 @@ BAD = 'paddle.sin(Tensor([4],"float64"), ., )'
 # Changes `paddle.exp` in every process that imports Paddle, as a broken build would.
 PLANTED = """
     import os, sys, time
-    if os.environ.get("FAULT") and any("paddle_api." in word for word in sys.orig_argv):
+    if os.environ.get("FAULT") and any("paddle_api." in word or "failed_tests" in word for word in sys.orig_argv):
         import paddle
         exp = paddle.exp
         paddle.exp = {"hang": lambda x: time.sleep(3600), "zeros": lambda x: exp(x) * 0}[os.environ["FAULT"]]
@@ -54,8 +57,28 @@ def test_a_killed_run_leaves_no_worker_and_resumes_without_losing_or_doubling(pr
     monkeypatch.setenv("FAULT", "zeros")
     done = project.fluxperf(*flags[:2], *flags[3:], "--retest=pass,config_parse", "--exit_on_error=True")
     assert done.ret == 1
-    done.stdout.fnmatch_lines(["12 lines, 1 failure, 1 not run"])
+    done.stdout.fnmatch_lines(
+        ["1 cause, *failures.md", "*.py: the script reproduces it", "12 lines, 1 failure, 1 not run"]
+    )
+    assert 'paddle.exp(Tensor([1],"float64"), )' in (project.path / "log" / "failures.md").read_text()
     assert (project.path / "log" / "api_config_paddle_accuracy.txt").read_text() == EXP + "\n"
+    assert (project.path / "log" / "replaced" / "api_config_pass.txt").read_text().splitlines() == [*LINES, EXP]
+
+
+def test_a_retest_with_no_lines_is_not_green_and_changes_nothing(project):
+    shutil.copytree(REPOSITORY / "tests/release/project/api-check", project.path / "log")
+    before = {path: path.read_bytes() for path in (project.path / "log").iterdir()}
+    done = project.fluxperf("api-check", "--accuracy=True", "--retest=accuracy_error", "--atol=1", "--log_dir=log")
+    assert done.ret == 5
+    done.stderr.fnmatch_lines(["*no line in * has the verdict paddle_accuracy*"])
+    assert before == {path: path.read_bytes() for path in before}
+
+
+@pytest.mark.parametrize("accelerator", ["npu", "cuda"])
+def test_the_shipped_case_for_accelerators_has_the_lines_of_the_one_for_the_cpu(accelerator):
+    device, cpu = Loader(accelerator).load(REPOSITORY / "cases/paddle_api.yaml")
+    assert accelerator in device.accelerator
+    assert parts_of(device) == parts_of(cpu)
 
 
 def test_each_answer_goes_to_its_own_line_when_lines_are_sent_ahead(project):
@@ -81,12 +104,14 @@ def _alive(process):
 
 def test_each_api_is_a_test_in_which_a_lost_pass_is_red_and_a_known_failure_is_not(project, planted):
     project.write("cases/lines.txt", "\n".join([*LINES, BAD]))
-    project.case(workload="paddle_api", command=None, steps=None, params={"configs": ["lines.txt", EXP]})
+    params = {"configs": ["lines.txt", EXP], "filing_seconds": 0}
+    project.case(workload="paddle_api", command=None, steps=None, params=params)
     project.record()
     done = project.run("-v", FAULT="zeros")
     done.assert_outcomes(passed=2, failed=1)
     done.stdout.fnmatch_lines(["*paddle*exp FAILED*", "*pass -> paddle_accuracy (the result differs in 4 of 4*"])
     assert "3 parts: 10 pass, 1 config_parse, 1 paddle_accuracy" in (project.output / "report.html").read_text()
+    assert "paddle_accuracy in 1 line of paddle.exp" in next(project.output.rglob("failures.md")).read_text()
 
 
 def test_timings_are_gated_against_the_baseline(project):

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import zipfile
 
 import pytest
@@ -89,21 +87,6 @@ def test_a_download_is_compared_with_the_upload(check, tmp_path, scheme):
 def test_a_device_that_paddle_lacks_is_refused_and_not_replaced_by_the_cpu(check, accelerator, mode, said):
     with pytest.raises(FluxperfError, match=said):
         check(EXP, options={"accelerator": accelerator}, mode=mode)
-
-
-def test_a_reproducer_fails_for_as_long_as_the_fault_is_there(check, tmp_path):
-    line = 'paddle.gather(Tensor([10, 4],"float32"), Tensor([5],"int64"), )'
-    outcome = check(line, "gradient", generate_failed_tests=True)
-    (script,) = (tmp_path / "failed_tests").iterdir()
-    assert str(script) in outcome.detail
-    assert "pytest_fluxperf" not in script.read_text()
-    driver = (
-        f"import runpy, paddle; main = runpy.run_path({str(script)!r})['main']; main(); print('sound', flush=True);"
-        "f = paddle.gather; paddle.gather = lambda x, i: f(x + (x - x.detach()) * 99, i); main()"
-    )
-    done = subprocess.run([sys.executable, "-c", driver], capture_output=True, text=True)
-    assert "sound" in done.stdout, done.stderr
-    assert "gradient_x" in done.stderr
 
 
 def test_the_sanitizer_s_status_is_a_cuda_fault(check, tmp_path):

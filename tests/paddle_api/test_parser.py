@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_fluxperf.workloads.paddle_api.lines import printer
 from pytest_fluxperf.workloads.paddle_api.lines.parser import MAX_DEPTH, MAX_LINE_LENGTH, LineError, parse
 from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES, DType, Place, TensorSpec, mapped
 
@@ -51,7 +52,7 @@ lines = st.builds(line_of, st.lists(values, max_size=3), st.dictionaries(st.samp
 @given(lines)
 def test_a_line_reads_back_as_it_was_written(line):
     call = parse(line)
-    assert line_of(call.args, call.kwargs) == line
+    assert line_of(call.args, call.kwargs) == printer.line_of(call) == line
 
 
 @given(lines, st.data())
@@ -88,6 +89,12 @@ def test_a_damaged_line_is_a_call_or_an_error_with_a_column(line, data, noise):
 )
 def test_rare_forms_keep_their_value(text, value):
     assert parse(f"paddle.f({text}, )").args == (value,)
+
+
+def test_places_strides_and_types_are_printed_back():
+    tensor = 'Tensor([2, 3],"int64",place=Place(gpu:1),is_contiguous=False,strides=[1, 2])'
+    line = f"paddle.f({tensor}, Place(cpu), type(numpy.float32), type(int), name='a\"b', )"
+    assert printer.line_of(parse(line)) == line
 
 
 def test_a_tensor_takes_a_size_a_place_and_strides():

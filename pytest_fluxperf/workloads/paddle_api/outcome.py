@@ -51,6 +51,9 @@ class Outcome:
     """What the frameworks printed."""
     draw: int = 0
     """Which of the line's sets of input data gave the verdict. 0 is the usual data; the others hold special values."""
+    script: dict[str, Any] = field(default_factory=dict)
+    """The script of a failure: its `path`, the `line` that it runs, whether it `reproduces` the failure (None if it was
+    not run), that `status` in words, and the native `stack` of a crash."""
 
     def encode(self) -> bytes:
         return json.dumps(vars(self)).encode() + b"\n"

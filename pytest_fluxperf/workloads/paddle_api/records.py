@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.wording import printable
@@ -33,6 +34,12 @@ def log_entry(line: str, outcome: Outcome) -> str:
         f">>> CASE {name} | test begin: {line}\n{line}\n{output}[{outcome.verdict}] {outcome.detail}\n"
         f"<<< CASE {name} | {outcome.seconds:.4f}s\n"
     )
+
+
+def result_row(line: str, outcome: Outcome) -> dict[str, Any]:
+    """Return a line's row of `results.jsonl`."""
+    fields = ("verdict", "detail", "gradients", "seconds", *["script"] * bool(outcome.script))
+    return {"line": line, **{name: getattr(outcome, name) for name in fields}}
 
 
 class Appender:

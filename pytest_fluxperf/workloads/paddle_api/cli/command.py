@@ -1,18 +1,16 @@
 """One run of `api-check`, from its flags to its exit status."""
 
-import json
 import signal
 import sys
 import time
 from argparse import Namespace
-from collections import Counter
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.wording import counted, duration, printable, table
+from pytest_fluxperf.wording import counted, duration, printable
 from pytest_fluxperf.workloads.paddle_api.cli.arguments import (
     configs_of,
     dump_folder,
@@ -23,9 +21,11 @@ from pytest_fluxperf.workloads.paddle_api.cli.arguments import (
 from pytest_fluxperf.workloads.paddle_api.cli.conditions import conditions_of
 from pytest_fluxperf.workloads.paddle_api.cli.log_folder import REPLACED, LogFolder
 from pytest_fluxperf.workloads.paddle_api.cli.placement import Placement, place
+from pytest_fluxperf.workloads.paddle_api.cli.summary import Summary
 from pytest_fluxperf.workloads.paddle_api.cli.worker_pool import outcomes
+from pytest_fluxperf.workloads.paddle_api.filing.report import causes_of, write_report
 from pytest_fluxperf.workloads.paddle_api.lines.line_set import LineSet
-from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES, VERDICTS
+from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES
 from pytest_fluxperf.workloads.paddle_api.settings import INSTALL, WorkerOptions, worker_options
 
 _NOTHING_CHECKED = 5
@@ -53,9 +53,11 @@ def run(arguments: Namespace) -> int:
     with closing(LogFolder(folder)) as log_folder:
         if verdicts and not log_folder.has_lines_to_retest(verdicts):
             warn(f"no line in {folder} has the verdict {' or '.join(verdicts)}, so there is nothing to retest")
-            _print_summary(arguments.json, Counter(), 0, 0, 0, folder)
+            Summary(folder).print(arguments.json)
             return _NOTHING_CHECKED
-        log_folder.record_conditions(conditions_of(options), bool(verdicts))
+        if (changed := log_folder.record_conditions(conditions_of(options), bool(verdicts))) and verdicts:
+            earlier = ", ".join(f"{name}={value}" for name, value in changed.items())
+            warn(f"this retest differs from the earlier run, which had {earlier}")
         lines = log_folder.start_retest(verdicts) if verdicts else lines
         if options.dump:
             # A dump is made while its line runs, so the line runs even if it is done.
@@ -67,9 +69,11 @@ def run(arguments: Namespace) -> int:
         except KeyboardInterrupt:
             raise FluxperfError(f"interrupted; to resume, run it again with --log_dir={folder}") from None
         counts, gradients = log_folder.count_verdicts(lines)
+        write_report(causes_of(log_folder.results()), folder)
+        causes = causes_of(log_folder.results(lines))
         if verdicts and counts.total() == len(lines):
             log_folder.finish_retest()
-    _print_summary(arguments.json, counts, gradients, len(lines), configs.ignored if configs else 0, folder)
+    Summary(folder, len(lines), configs.ignored if configs else 0, counts, gradients, causes).print(arguments.json)
     if FAILURES & set(counts):
         return 1
     return 0 if counts["pass"] or counts["both_refuse"] else _NOTHING_CHECKED
@@ -109,20 +113,3 @@ def _check_lines(
                 print(printable(text if brief else f"{text}\n    {outcome.detail}"), file=stream, flush=True)
             if failed and arguments.exit_on_error:
                 return
-
-
-def _print_summary(as_json: bool, counts: Counter[str], gradients: int, total: int, ignored: int, folder: Path) -> None:
-    verdicts = {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
-    failures, left = sum(counts[verdict] for verdict in FAILURES), total - counts.total()
-    if as_json:
-        figures = {"lines": total, "failures": failures, "not_run": left, "ignored": ignored}
-        print(json.dumps({**figures, "verdicts": verdicts, "gradients_compared": gradients, "log_dir": str(folder)}))
-        return
-    notes = {**dict.fromkeys(FAILURES, "FAIL"), "pass": f"{gradients} with gradients compared"}
-    rows = [(f"  {verdict}", str(count), notes.get(verdict, "")) for verdict, count in verdicts.items()]
-    parts = [counted(total, "line"), counted(failures, "failure")]
-    parts += [f"{left} not run"] * bool(left) + [f"{ignored} ignored, which do not begin with 'paddle.'"] * bool(
-        ignored
-    )
-    parts += ["nothing was checked"] * (not (failures or counts["pass"] or counts["both_refuse"]))
-    print("", *table(rows, "<><"), ", ".join(parts), f"results: {folder}", sep="\n")

@@ -17,14 +17,15 @@ from typing import Any
 from pytest_fluxperf.atomic import cannot_write, write_atomically, writing
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.cli.conditions import changed_conditions
+from pytest_fluxperf.workloads.paddle_api.filing.report import REPORT
 from pytest_fluxperf.workloads.paddle_api.lines.line_set import LineSet
 from pytest_fluxperf.workloads.paddle_api.outcome import OLD_NAMES, VERDICTS, Outcome
-from pytest_fluxperf.workloads.paddle_api.records import TABLES, Tables, log_entry
+from pytest_fluxperf.workloads.paddle_api.records import TABLES, Tables, log_entry, result_row
 
 _VERSION = 1
 _CHECKPOINT, _RESULTS, _RUN = "checkpoint.txt", "results.jsonl", "run.json"
 _LOG, REPLACED = "log_inorder.log", "replaced"
-_RESULT_NAMES = [_CHECKPOINT, _RESULTS, _LOG, "failures.md", "comp", *TABLES]
+_RESULT_NAMES = [_CHECKPOINT, _RESULTS, _LOG, REPORT, "comp", *TABLES]
 _RESULT_NAMES += [f"api_config_{verdict}.txt" for verdict in (*VERDICTS, *OLD_NAMES)]
 
 
@@ -46,11 +47,11 @@ class LogFolder:
         except OSError as error:
             raise cannot_write(folder, error) from error
 
-    def record_conditions(self, current: dict[str, Any], retest: bool) -> None:
-        """Save the conditions of this run, or raise an error if the folder has results from other conditions.
+    def record_conditions(self, current: dict[str, Any], retest: bool) -> dict[str, Any]:
+        """Save the conditions of this run, and return the earlier value of each one that has changed.
 
-        Verdicts from other settings or another Paddle must not count for this run. A retest may change everything
-        except the mode. The lines that it does not cover are then run again by the next run that names them.
+        Verdicts from other settings or another Paddle must not count for this run, so a change is an error. Only a
+        retest may change anything but the mode. The next run that names the other lines then runs them again.
         """
         earlier = self._earlier_conditions() or current
         changed = changed_conditions(earlier, current)
@@ -61,6 +62,7 @@ class LogFolder:
         self._generation = earlier.get("generation", 0) + bool(changed)
         facts = {"version": _VERSION, **current, "generation": self._generation}
         write_atomically(self.folder / _RUN, json.dumps(facts, indent=1))
+        return changed
 
     def has_lines_to_retest(self, verdicts: list[str]) -> bool:
         return bool(len(self._unfinished_retest()) or any(self._lines_with(verdicts)))
@@ -115,8 +117,7 @@ class LogFolder:
 
     def record(self, line: str, outcome: Outcome) -> None:
         """Write the outcome of a line to all the files, and to the checkpoint last."""
-        result = {"line": line, **{k: getattr(outcome, k) for k in ("verdict", "detail", "gradients", "seconds")}}
-        result |= {"generation": self._generation} if self._generation else {}
+        result = result_row(line, outcome) | ({"generation": self._generation} if self._generation else {})
         self._files.write(_LOG, log_entry(line, outcome))
         self._files.add(line, outcome)
         for row in (row for row in outcome.errors if "comp" in row):

@@ -1,5 +1,6 @@
 """The tasks of a worker."""
 
+import json
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -13,9 +14,10 @@ from pytest_fluxperf.wording import size
 from pytest_fluxperf.workloads.paddle_api.engine.dump import dump
 from pytest_fluxperf.workloads.paddle_api.engine.frameworks import set_up_frameworks
 from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
-from pytest_fluxperf.workloads.paddle_api.engine.reproducer import write_reproducer
 from pytest_fluxperf.workloads.paddle_api.engine.side import refusal_of
 from pytest_fluxperf.workloads.paddle_api.engine.special_values import check_every_draw
+from pytest_fluxperf.workloads.paddle_api.filing.reproducer import reproducer
+from pytest_fluxperf.workloads.paddle_api.filing.script_check import ScriptRequest
 from pytest_fluxperf.workloads.paddle_api.lines.parser import LineError
 from pytest_fluxperf.workloads.paddle_api.modes import MODES
 from pytest_fluxperf.workloads.paddle_api.modes.exchange import open_store
@@ -31,7 +33,7 @@ def preload() -> None:
 
 
 class Engine:
-    """The object that runs tasks inside a worker. `check`, `reference` and `reproduce` are called by task name."""
+    """The object that runs tasks inside a worker. Its public methods are called by task name."""
 
     def __init__(self, options: WorkerOptions, memory: int) -> None:
         self._settings, self._memory = options.settings, memory
@@ -64,26 +66,31 @@ class Engine:
 
         return self._run_task(line, partial(check_every_draw, check=task) if self._settings.special_values else task)
 
-    def reference(self, line: str) -> Outcome:
-        """Run a line in Torch alone and say what happened. This is used after the line crashed Paddle."""
+    def reference(self, request: str) -> Outcome:
+        """Run in Torch alone what crashed Paddle, and say what happened. The request is as for `attempt`."""
+        line, draw = json.loads(request)
 
         def task(prepared: PreparedLine) -> Outcome:
             return Outcome("pass", str(self._frameworks.torch.run(prepared).refusal or "Torch ran it"))
 
-        return self._run_task(line, task)
+        return self._run_task(line, task, draw)
 
-    def reproduce(self, line: str) -> Outcome:
-        """Write a script that reproduces a line. The outcome gives its path, or the reason why there is none."""
-        outcome = self._run_task(
-            line, lambda prepared: Outcome("pass", str(write_reproducer(prepared, self._frameworks)))
-        )
-        return Outcome("pass", f"{'script' if outcome.verdict == 'pass' else 'no script'}: {outcome.detail}")
+    def attempt(self, request: str) -> Outcome:
+        """Check a line on one of its sets of input data. The request is both of them in JSON."""
+        line, draw = json.loads(request)
+        return self._run_task(line, lambda prepared: MODES[self._settings.mode](prepared, self._frameworks), draw)
 
-    def _run_task(self, line: str, task: Callable[[PreparedLine], Outcome]) -> Outcome:
+    def reproduce(self, request: str) -> Outcome:
+        """Return a pass with the text of a script as its output, or another verdict that says why there is none."""
+        asked = ScriptRequest(**json.loads(request))
+        return self._run_task(asked.line, lambda prepared: reproducer(prepared, asked, self._frameworks), asked.draw)
+
+    def _run_task(self, line: str, task: Callable[[PreparedLine], Outcome], draw: int = 0) -> Outcome:
         """Prepare a line and run a task on it. Turn any exception into a verdict."""
         phase.enter("fluxperf", "making the inputs")
+        phase.draw(draw)
         try:
-            prepared = PreparedLine(line, self._settings, self._frameworks.torch.store)
+            prepared = PreparedLine(line, self._settings, self._frameworks.torch.store, draw)
             needed = sum(spec.size * getattr(torch, spec.dtype).itemsize for spec in prepared.tensors)
             if needed > self._memory and self._frameworks.torch.store == "cpu":
                 return Outcome("oom", f"the inputs take {size(needed)}, and a worker may use {size(self._memory)}")

@@ -22,3 +22,8 @@ def set_defaults(settings: Settings) -> None:
         defaults.pop("FLAGS_use_system_allocator", None)
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+
+
+def is_portable(name: str) -> bool:
+    """Return whether a variable is one of Paddle's flags, other than those that choose this host's devices."""
+    return name.startswith("FLAGS_") and not name.startswith("FLAGS_selected_")

@@ -1,9 +1,14 @@
 """The checker that gives every line a verdict, even when the worker that runs the line crashes or hangs."""
 
 import gc
+import json
+import math
+import os
 import signal
+import sys
 import time
 import warnings
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -13,7 +18,7 @@ import psutil
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import duration, size
-from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES, Outcome
+from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 from pytest_fluxperf.workloads.paddle_api.settings import WorkerOptions
 from pytest_fluxperf.workloads.paddle_api.workers import flags
 from pytest_fluxperf.workloads.paddle_api.workers.sanitizer import check_sanitized
@@ -46,46 +51,69 @@ class LineChecker:
         self._ensure_worker()
 
     def check(self, line: str) -> Outcome:
-        """Check one line and return its outcome. Write a script that reproduces a failure, if the settings ask."""
+        """Check one line and return its outcome."""
         start, settings = time.perf_counter(), self._options.settings
-        outcome = check_sanitized(line, self._options) if settings.use_compute_sanitizer else self._in_worker(line)
+        if settings.use_compute_sanitizer:
+            outcome = check_sanitized(line, self._options)
+        else:
+            outcome = self._in_worker(line, ("check", line, settings.timeout))
         outcome = replace(outcome, seconds=time.perf_counter() - start)
         if self._limitation:
             outcome = replace(outcome, detail=f"{outcome.detail}; {self._limitation}")
-        if settings.generate_failed_tests and outcome.verdict in FAILURES - {"config_parse"}:
-            written = self._ask("reproduce", line)[0]
-            note = written.detail if isinstance(written, Outcome) else "no script: the reference died"
-            outcome = replace(outcome, detail=f"{outcome.detail}; {note}")
         return outcome
+
+    def attempt(self, line: str, draw: int, timeout: float) -> Outcome:
+        """Check a smaller form of a failing line on one set of input data, with no dump and no sanitizer."""
+        return self._in_worker(line, ("attempt", json.dumps([line, draw]), timeout))
+
+    def ask_new_worker(self, task: Task, text: str, timeout: float) -> Outcome | WorkerFailure:
+        """Run one task in a worker that runs nothing else."""
+        self.close()
+        answer = self._ask(task, text, timeout)[0]
+        self.close()
+        return answer
+
+    def run_script(
+        self, path: str, variables: dict[str, str], timeout: float, idle: float = math.inf
+    ) -> tuple[WorkerFailure, str]:
+        """Run a script in a new Python, under a worker's limits. Return how it ended, and what it printed."""
+        self.close()
+        command = [sys.executable, path]
+        with closing(
+            Worker(lambda *_: os.execve(command[0], command, variables), self._memory, self._on_cpu)
+        ) as worker:
+            end = worker.ask("script", "", timeout, idle)
+            assert isinstance(end, WorkerFailure)
+            return end, worker.printed()
 
     def close(self) -> None:
         if self._worker:
             self._worker.close()
             self._worker, self._used = None, False
 
-    def _in_worker(self, line: str) -> Outcome:
+    def _in_worker(self, line: str, request: tuple[Task, str, float]) -> Outcome:
         """Check a line in the worker, and turn a failure of the worker into a verdict."""
         used, self._used = self._used, True
-        answer, output = self._ask("check", line)
+        answer, output = self._ask(*request)
         if used and isinstance(answer, WorkerFailure) and answer.cause == "exit":
             # An earlier line may have damaged the heap, so take the verdict from a new worker.
             first, self._used = self._outcome_of(answer).detail, True
-            answer, output = self._ask("check", line)
+            answer, output = self._ask(*request)
             if isinstance(answer, Outcome):
                 answer = replace(answer, detail=f"{answer.detail}; in a worker that had run other lines, {first}")
         if isinstance(answer, Outcome):
             return replace(answer, output=output)
         outcome = self._outcome_of(answer)
         if (answer.who, answer.cause) == ("Paddle", "exit") and self._options.settings.mode.startswith("accuracy"):
-            other = self._ask("reference", line)[0]
+            other = self._ask("reference", json.dumps([line, answer.draw]), request[2])[0]
             detail = (other if isinstance(other, Outcome) else self._outcome_of(other)).detail
             outcome = replace(outcome, detail=f"{outcome.detail}; {detail}")
         return replace(outcome, output=output, draw=answer.draw)
 
-    def _ask(self, task: Task, line: str) -> tuple[Outcome | WorkerFailure, str]:
+    def _ask(self, task: Task, text: str, timeout: float) -> tuple[Outcome | WorkerFailure, str]:
         """Run a task in the worker, and return its answer and what it printed. Close a damaged worker."""
         worker = self._ensure_worker()
-        answer = worker.ask(task, line, self._options.settings.timeout)
+        answer = worker.ask(task, text, timeout)
         output = worker.printed()
         if isinstance(answer, WorkerFailure) or answer.verdict in _RESTART_AFTER or "CUDA error" in answer.detail:
             self.close()

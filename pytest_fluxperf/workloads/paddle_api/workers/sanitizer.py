@@ -22,7 +22,7 @@ _PROGRAM = "pytest_fluxperf.workloads.paddle_api.workers.one_line"
 def check_sanitized(line: str, options: WorkerOptions) -> Outcome:
     """Check a line in a new process under the sanitizer. A finding gives the verdict `paddle_cuda`."""
     settings = options.settings
-    plain = settings.model_copy(update={"use_compute_sanitizer": False, "generate_failed_tests": False})
+    plain = settings.model_copy(update={"use_compute_sanitizer": False})
     request = json.dumps([options.model_copy(update={"settings": plain}).model_dump_json(), line]).encode()
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "outcome.json")

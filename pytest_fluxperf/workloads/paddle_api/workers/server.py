@@ -7,15 +7,15 @@ import sys
 from contextlib import closing
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.paddle_api.filing.filer import Filer
 from pytest_fluxperf.workloads.paddle_api.settings import WorkerOptions
-from pytest_fluxperf.workloads.paddle_api.workers.line_checker import LineChecker
 
 
 def serve(address: str) -> None:
     with socket.socket(socket.AF_UNIX) as channel:
         channel.connect(address)
         requests = channel.makefile("rb")
-        with closing(LineChecker(WorkerOptions.model_validate_json(requests.readline()))) as checker:
+        with closing(Filer(WorkerOptions.model_validate_json(requests.readline()))) as checker:
             for request in requests:
                 channel.sendall(checker.check(json.loads(request)).encode())
 

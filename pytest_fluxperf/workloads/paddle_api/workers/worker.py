@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import os
 import resource
 import select
@@ -21,7 +22,7 @@ import psutil
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 from pytest_fluxperf.workloads.paddle_api.workers import phase
 
-Task = Literal["start", "check", "reference", "reproduce"]
+Task = Literal["start", "check", "reference", "attempt", "reproduce", "script"]
 Handler = Callable[[Task, str], Outcome]
 _PR_SET_PDEATHSIG = 1
 # These are the mallopt options M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, each with its value.
@@ -66,13 +67,18 @@ class Worker:
         self._idle_memory = psutil.Process().memory_info().rss
         self._status: int | None = None
 
-    def ask(self, task: Task, line: str, timeout: float) -> Outcome | WorkerFailure:
-        """Send a task and wait for its outcome. Kill the worker if it exceeds the time or memory limit."""
-        deadline = time.monotonic() + timeout
+    def ask(self, task: Task, line: str, timeout: float, idle: float = math.inf) -> Outcome | WorkerFailure:
+        """Send a task and wait for its outcome. Kill the worker if it exceeds the time or memory limit.
+
+        A worker that sleeps for `idle` seconds on end has hung, which counts as a timeout too.
+        """
+        start = awake = time.monotonic()
         with suppress(OSError):
             self._channel.sendall(json.dumps([task, line]).encode() + b"\n")
         while not self._ready.poll(50):
-            if time.monotonic() > deadline:
+            now = time.monotonic()
+            awake = awake if idle < math.inf and self._process.status() == psutil.STATUS_SLEEPING else now
+            if now > min(start + timeout, awake + idle):
                 return self._failure("timeout")
             if task != "start" and self._process.memory_info().rss > self._idle_memory + self._memory:
                 return self._failure("memory")
@@ -124,8 +130,10 @@ class Worker:
             if capped:
                 _limit_memory(psutil.Process().memory_info().data + self._memory)
             for request in channel.makefile("rb"):
-                phase.draw(0)
-                outcome = handler(*json.loads(request))
+                task, text = json.loads(request)
+                # A script replaces this process. It keeps the socket open, so that the parent sees when it ends.
+                channel.set_inheritable(task == "script")
+                outcome = handler(task, text)
                 sys.stdout.flush()
                 channel.sendall(outcome.encode())
         except BaseException:
