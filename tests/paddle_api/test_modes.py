@@ -33,8 +33,9 @@ def test_methods_and_calls_in_place_run_in_the_static_graph(check):
 def test_the_static_graph_is_not_blamed_for_what_no_graph_can_do(check):
     lines = [f'paddle.{api}(Tensor([1, 1],"float32"), )' for api in ("Tensor.item", "Tensor.cauchy_")]
     lines += ['paddle.geometric.segment_sum(Tensor([6, 2],"float32"), Tensor([6],"int64"), )']
+    lines += ['paddle.sparse.mask_as(Tensor([5, 3],"int8"), Tensor([5, 3],"int8"), )']
     outcomes = check(['paddle.sparse.sin(Tensor([4, 5],"float32"), )', *lines], mode="paddle_cinn", test_backward=True)
-    assert [outcome.verdict for outcome in outcomes] == ["pass", "pass", "no_kernel", "pass"], outcomes
+    assert [outcome.verdict for outcome in outcomes] == ["pass", "pass", "no_kernel", "pass", "no_kernel"], outcomes
 
 
 @pytest.mark.parametrize("mode", ["accuracy_stable", "accuracy_stable_dual_gpu"])

@@ -22,6 +22,7 @@ def test_an_undocumented_quirk_is_a_mismatch(check):
         f"{F}.fractional_max_pool2d({IMAGE}, 3, random_u=0.6, )": "the result differs",
         f'{F}.hsigmoid_loss(Tensor([9, 3],"float32"), Tensor([9],"int64"), 5, Tensor([4, 3],"float32"), )': "differs",
         f"{F}.gaussian_nll_loss({tensors('float32') * 3})": "the gradient of variance is missing",
+        f'{F}.softmax_with_cross_entropy({tensors("float64")}Tensor([5, 1],"int64"), return_softmax=True, )': "logits",
         f"paddle.scale({tensors('int64')}1.5, )": "the result differs",
         f"paddle.quantile({tensors('float64')}list[0.5,], )": "the shape [], not [1]",
         'paddle.vision.ops.nms(Tensor([20, 4],"float32"), 0.3, Tensor([20],"float32"), top_k=2, )': "not [2]",
@@ -37,6 +38,11 @@ def test_a_documented_deviation_is_named_where_it_applies(check):
     assert plain.detail == pooled.detail == "gradients compared"
 
 
+def test_no_deviation_is_named_where_torch_is_not_the_other_side(check):
+    outcome = check(f"paddle.reshape({IMAGE}, list[0,-1,], )", mode="paddle_cinn", test_backward=True)
+    assert (outcome.verdict, "documents" in outcome.detail) == ("pass", False)
+
+
 def test_a_gradient_that_neither_side_has_is_named(check):
     outcome = check(f'paddle.clip({tensors("float32")}Tensor([],"float32"), )')
     assert outcome.detail == "gradients compared; neither side has a gradient for min"
@@ -46,6 +52,22 @@ def test_mixed_dtypes_are_promoted_as_in_torch(check):
     lines = [f"{F}.kl_div({tensors(*dtypes)})" for dtypes in (("float32", "float64"), ("float64", "float32"))]
     refused = f"{F}.linear({tensors('float32', 'float64', shape='4, 4')})"
     assert [outcome.verdict for outcome in check([*lines, refused])] == ["pass", "pass", "both_refuse"]
+
+
+def test_paddle_is_not_blamed_for_what_the_reference_made_up(check):
+    verdicts = {
+        f'{F}.pixel_unshuffle(Tensor([2, 1, 0, 12],"float32"), 3, )': "pass",
+        f"{F}.lp_pool2d({IMAGE}, -math.inf, 2, )": "config_convert",
+        f'{F}.max_pool1d(Tensor([2, 3, 0],"float64"), 2, 1, 1, )': "torch_error",
+        'paddle.sparse.add(Tensor([4, 2],"float32"), Tensor([2],"float32"), )': "both_refuse",
+        'paddle.matrix_transpose(Tensor([],"float32"), )': "both_refuse",
+        'paddle.linalg.cond(Tensor([5, 0],"float32"), -1, )': "both_refuse",
+        'paddle.shard_index(Tensor([4, 2],"int64"), 20, 4, 1, )': "both_refuse",
+        f"{F}.log_loss({tensors('float32') * 2})": "both_refuse",
+        f"paddle.concat(list[{tensors('float32', 'float64')}], )": "both_refuse",
+        f"paddle.linalg.pinv({tensors('float64', shape='4, 4')}hermitian=True, )": "pass",
+    }
+    assert [outcome.verdict for outcome in check(list(verdicts))] == list(verdicts.values())
 
 
 def test_finite_differences_say_whose_gradient_is_wrong(check):

@@ -35,12 +35,19 @@ def test_special_values_find_a_fault_that_ordinary_ones_miss(check, line, fault,
         (f"paddle.sum({X})", None),
         (f"paddle.maximum({X}{X})", None),
         (f"paddle.fft.rfft({X})", None),
+        ('paddle.divide(Tensor([64],"complex128"), Tensor([64],"float64"), )', None),
+        ('paddle.renorm(Tensor([3, 2, 3],"float64"), 1, 0, 5, )', None),
     ],
 )
 def test_what_is_undefined_is_not_blamed_on_paddle(check, line, fault):
     outcome = check(line, fault, special_values=True)
     assert outcome.verdict == "pass", outcome.detail
     assert "also tried" in outcome.detail
+
+
+def test_a_call_that_promises_distinct_elements_gets_no_equal_ones(check):
+    outcome = check(f"paddle.isin({X}{X}True, )", special_values=True)
+    assert (outcome.verdict, outcome.detail.endswith("no input takes special values")) == ("pass", True)
 
 
 def test_either_of_two_equal_elements_may_be_the_largest(check):

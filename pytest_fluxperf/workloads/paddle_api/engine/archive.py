@@ -18,7 +18,7 @@ VERSION = 1
 def as_array(tensor: Any) -> Any:
     """Convert a tensor to a NumPy array. NumPy lacks bfloat16 and float8, so they become float32 without loss."""
     lacking = dtype_name(tensor).startswith(("bfloat", "float8"))
-    return (tensor.float() if lacking else tensor).cpu().numpy()
+    return (tensor.float() if lacking else tensor).cpu().numpy(force=True)
 
 
 def pack(content: dict[str, Any]) -> bytes:

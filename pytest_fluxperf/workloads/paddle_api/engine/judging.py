@@ -37,7 +37,7 @@ class Judge:
                 "both_refuse", f"{got.refusal}; the reference takes no such arguments: {self.prepared.binding_error}"
             )
         if got.refusal and got.refused_in("forward") and not got.refusal.kind and self._has_invalid_dtypes(expected):
-            return Outcome("both_refuse", f"{got.refusal}; Torch takes no mixed dtypes here either")
+            return Outcome("both_refuse", f"{got.refusal}; this API need not take mixed dtypes")
         if outcome := _refusal_outcome(got, expected):
             return outcome
         if expected.mixed_dtypes:
@@ -47,11 +47,15 @@ class Judge:
         # A wrong result is reported first, even if the backward pass also raised an error.
         if problem := self.mismatch(pairs, got, expected):
             flagged = f"; {got.non_finite}" if got.non_finite and "nan" in problem else ""
-            detail = "; ".join([problem + flagged, *self._deviations()])
+            detail = "; ".join([problem + flagged, *self._deviations(expected)])
             return Outcome("paddle_accuracy", detail, any(pair.backward for pair in pairs))
         if got.refusal:
             if expected.refusal and not got.refusal.kind:
-                notes = [f"gradients not compared: {got.refusal}; {expected.refusal}", *self.notes, *self._deviations()]
+                notes = [
+                    f"gradients not compared: {got.refusal}; {expected.refusal}",
+                    *self.notes,
+                    *self._deviations(expected),
+                ]
                 return Outcome("pass", "; ".join(notes))
             return Outcome(got.refusal.kind or "paddle_error", str(got.refusal))
         if expected.refusal and expected.refusal.kind == "oom":
@@ -99,14 +103,16 @@ class Judge:
         return None
 
     def _has_invalid_dtypes(self, expected: SideRun) -> bool:
-        """Return whether the reference ran on mixed dtypes that Torch itself would not take."""
+        """Return whether the reference ran on mixed dtypes that Paddle is right to refuse."""
         dtypes = [spec.dtype for spec in self.prepared.operands]
         if expected.who != "Torch" or expected.refused_in("forward") or len(set(dtypes)) < 2:
             return False
         return expected.mixed_dtypes or takes_one_dtype(self.prepared.name, dtypes[0])
 
-    def _deviations(self) -> list[str]:
+    def _deviations(self, expected: SideRun) -> list[str]:
         """Return the ways in which the reference follows Paddle's documentation, and not Torch, for this line."""
+        if expected.who != "Torch":
+            return []
         return [f"as Paddle documents, {text}" for text in deviations_of(self.prepared.name, self.prepared.given)]
 
     def _passed(self, pairs: list[Pair], expected: SideRun) -> Outcome:
@@ -130,7 +136,7 @@ class Judge:
             notes.append("gradients not compared: no input is floating")
         else:
             notes.append(f"gradients not compared: {reason if skipped else 'no result has one'}")
-        return Outcome("pass", "; ".join([*notes, *dict.fromkeys(self.notes), *self._deviations()]), compared)
+        return Outcome("pass", "; ".join([*notes, *dict.fromkeys(self.notes), *self._deviations(expected)]), compared)
 
 
 def _in_dtypes_of(got: SideRun, expected: SideRun) -> SideRun:

@@ -103,9 +103,11 @@ def _mismatch(prepared: PreparedLine, got: SideRun, expected: SideRun, framework
     rounding, defined = RoundingCheck(prepared, side, got), None
     for plain in comparing.pairs_of(got, expected):
         limits = comparing.tolerance_for(prepared, plain, expected, bounds, None)
-        if plain.backward and bounds.default:
-            # The ordinary values have tested the precision. Here terms cancel often, so only a gross error counts.
-            limits = max(limits[0], comparing.epsilon_of(prepared, plain, expected, None) ** 0.5), limits[1]
+        if plain.floating and bounds.default:
+            # The ordinary values have tested the precision, so small results get no tighter limit than 1 does. In a
+            # gradient terms cancel often here, so only a gross error counts.
+            least = comparing.epsilon_of(prepared, plain, expected, None) ** 0.5 if plain.backward else limits[1] / 2
+            limits = max(limits[0], least), limits[1]
         if not (comparing.shape_mismatch(plain, any_float=True) or _differs(plain, *limits)):
             continue
         defined = defined or {p.name: p for p in comparing.pairs_of(got, defined_run(prepared, got, expected, side))}
@@ -153,6 +155,9 @@ def _undefined(prepared: PreparedLine, pair: Pair) -> Any:
             return _name_equal_elements(prepared, pair)
         return torch.tensor(any(word in prepared.name for word in _VALUES_AND_POSITIONS))
     expected = pair.expected.to(torch.complex128)
+    if pair.expected.is_complex():
+        # C leaves it open which parts of a complex infinity are NaN.
+        return ~expected.isfinite()
     if prepared.values == special.LARGEST and (not _is_elementwise(prepared) or pair.expected.dtype == torch.float64):
         # The reference may have overflowed on its way, and nothing wider can show that.
         return ~expected.isfinite()

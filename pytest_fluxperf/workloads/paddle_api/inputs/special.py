@@ -73,6 +73,9 @@ def takers(
     # A norm with p=0 counts elements, and the libraries disagree on whether NaN counts.
     if (kind in _EXTREME and _converts_to_integers(name, given)) or (kind == NAN and given.get("p") == 0):
         return []
+    if given.get("assume_unique"):
+        # The call promises distinct elements, and special values repeat.
+        return []
     if kind == LARGEST and reduces and any(spec.dtype == "float64" for spec in operands):
         # The reference's own sums would overflow, and there is no wider dtype to check it in.
         return []

@@ -86,6 +86,8 @@ def against_eager(prepared: PreparedLine, frameworks: Frameworks) -> Outcome:
         gives_python = not any(map(torch.is_tensor, expected.results))
         if got.refused_in("forward") and (gives_python or _is_eager_only(prepared, str(got.refusal))):
             return Outcome("no_kernel", f"{got.refusal}; this API is for eager mode only")
+        if got.refused_in("forward") and prepared.name in SPARSE and "op: sparse_coo_tensor" in str(got.refusal):
+            return Outcome("no_kernel", f"{got.refusal}; a graph cannot make the sparse inputs of this call")
         if gives_python:
             # A graph returns a tensor where eager mode returns a number, as for `item`.
             got.results = [v.item() if torch.is_tensor(v) and v.numel() == 1 else v for v in got.results]

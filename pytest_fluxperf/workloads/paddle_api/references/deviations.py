@@ -27,16 +27,17 @@ def _rank(value: Any) -> int:
     return len(value.shape) if isinstance(value, TensorSpec) else 0
 
 
+def _copies_a_size(given: Arguments) -> bool:
+    return isinstance(given["x"], TensorSpec) and given["x"].size > 0 and 0 in leaves(given["shape"])
+
+
 def _pads_from_the_first_axis(given: Arguments) -> bool:
     whole = isinstance(given["pad"], list | tuple) and len(given["pad"]) == 2 * _rank(given["x"])
     return bool(whole and given["mode"] == "constant" and given["pad_from_left_axis"])
 
 
 _ROWS: list[tuple[str, Deviation]] = [
-    (
-        "reshape sparse.reshape",
-        Deviation("a size of 0 copies the input's size", lambda given: 0 in leaves(given["shape"])),
-    ),
+    ("reshape sparse.reshape", Deviation("a size of 0 copies the input's size", _copies_a_size)),
     ("F.pad", Deviation("the padding starts at the first axis", _pads_from_the_first_axis)),
     (
         "as_strided Tensor.set_",

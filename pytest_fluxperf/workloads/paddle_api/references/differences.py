@@ -38,7 +38,8 @@ _TABLE = {
         "the rate is a float32 attribute, even when a tensor gives it", constant=("p",), float32_attributes=True
     ),
     "addmm diag stanh F.celu F.elu F.selu F.hardsigmoid F.hardtanh F.hardshrink F.softshrink F.softplus F.rrelu "
-    "F.thresholded_relu F.leaky_relu F.label_smooth F.batch_norm F.instance_norm F.layer_norm F.group_norm": Difference(
+    "F.thresholded_relu F.leaky_relu F.label_smooth F.batch_norm F.instance_norm F.layer_norm F.group_norm "
+    "vision.ops.psroi_pool": Difference(
         "Paddle's operator declares its attributes as float32", float32_attributes=True
     ),
     "copysign": Difference("Paddle keeps an integer dtype, which Torch promotes", keeps_dtype=True),
@@ -48,7 +49,7 @@ DIFFERENCES = rows("", _TABLE)
 # With one of these arguments the gradient is meant to be something else than the derivative of the result.
 _RESCALING = ("norm_by_times", "fastemit_lambda", "scale_grad_by_freq")
 _ONE_DTYPE = """F.linear F.bilinear F.hsigmoid_loss F.log_loss F.sigmoid_focal_loss F.softmax_with_cross_entropy add_n
-    dot heaviside lerp linalg.triangular_solve put_along_axis multiplex incubate.F.swiglu"""
+    concat dot heaviside lerp linalg.triangular_solve put_along_axis multiplex incubate.F.swiglu"""
 
 
 def is_derivative(name: str, given: Mapping[str, Any]) -> bool:
@@ -59,9 +60,10 @@ def is_derivative(name: str, given: Mapping[str, Any]) -> bool:
 
 
 def takes_one_dtype(name: str, first_dtype: str) -> bool:
-    """Return whether a reference accepts mixed dtypes only because of how it is written.
+    """Return whether Paddle may refuse mixed dtypes, although the reference accepts them.
 
-    Torch's own function refuses them, or Torch has none. Its norms do take float32 weights for a 16-bit input.
+    Torch's own function refuses them, Torch has none, or Paddle documents the limit. Torch's norms do take float32
+    weights for a 16-bit input.
     """
     if name in ("F.layer_norm", "F.group_norm", "F.instance_norm"):
         return not first_dtype.endswith("16")

@@ -61,7 +61,7 @@ def _slices(x: Any, axes: Any, starts: Any, ends: Any, strides: Any = None) -> t
 def _crop(x: Any, shape: Any = None, offsets: Any = None) -> Any:
     for axis, (size, offset) in enumerate(zip(shape or x.shape, offsets or [0] * x.ndim, strict=True)):
         size = x.shape[axis] - offset if size == -1 else size
-        # An empty axis stays empty.
+        # An empty axis stays empty, as it does under a slice in Torch.
         x = x.narrow(axis, offset, size) if x.shape[axis] else x
     return x
 
@@ -96,6 +96,8 @@ def _broadcast_indices(arr: Any, indices: Any, axis: int) -> Any:
 
 
 def _take_along_axis(arr: Any, indices: Any, axis: int, broadcast: bool = True) -> Any:
+    if indices.is_floating_point():
+        raise TypeError("the indices must be integers")
     return arr.take_along_dim(indices.long(), axis) if broadcast else arr.gather(axis, indices.long())
 
 
@@ -150,6 +152,8 @@ def _fill_diagonal(x: Any, value: float, offset: int = 0, wrap: bool = False) ->
 
 
 def _shard_index(input: Any, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Any:
+    if input.shape[-1:] != (1,):
+        raise ValueError("the last axis must have the size 1")
     size = -(-index_num // nshards)
     return torch.where(input // size == shard_id, input % size, ignore_value)
 

@@ -43,6 +43,13 @@ def _norm(x: Any, p: Any = None, axis: Any = None, keepdim: bool = False, dtype:
     return _vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim, dtype)
 
 
+def _cond(x: Any, p: Any = None) -> Any:
+    # Torch documents this limit too, but does not check an empty matrix.
+    if p not in (None, 2, -2) and x.shape[-1] != x.shape[-2]:
+        raise ValueError("this norm needs square matrices")
+    return linalg.cond(x, p)
+
+
 def _cov(x: Any, rowvar: bool = True, ddof: bool = True, fweights: Any = None, aweights: Any = None) -> Any:
     fweights = fweights if fweights is None else fweights.long()
     aweights = aweights if aweights is None else aweights.to(x.dtype)
@@ -109,7 +116,7 @@ _TABLE: Table = {
     "norm": _norm,
     "vector_norm": _vector_norm,
     "matrix_norm": lambda x, p="fro", axis=(-2, -1), keepdim=False: linalg.matrix_norm(x, p, axis, keepdim),
-    "cond": lambda x, p=None: linalg.cond(x, p),
+    "cond": _cond,
     "det": lambda x: linalg.det(x),
     "slogdet": lambda x: torch.stack(linalg.slogdet(x)),
     "inv": lambda x: linalg.inv(x),

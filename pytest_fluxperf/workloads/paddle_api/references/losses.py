@@ -58,7 +58,7 @@ def _softmax_with_cross_entropy(
     loss = -(
         (label * logs).sum(axis, keepdim=True) if soft_label else _gather_labels(logs, label, axis, ignore_index)[0]
     )
-    return (loss, logs.exp().detach()) if return_softmax else loss
+    return (loss, logs.exp()) if return_softmax else loss
 
 
 def _margin_cross_entropy(
@@ -76,7 +76,7 @@ def _margin_cross_entropy(
     target = torch.cos(margin1 * logits.gather(1, label).acos() + margin2) - margin3
     logs = (logits.scatter(1, label, target) * scale).log_softmax(1)
     loss = reduce_loss(-logs.gather(1, label), reduction)
-    return (loss, logs.exp().detach()) if return_softmax else loss
+    return (loss, logs.exp()) if return_softmax else loss
 
 
 def _focal(
@@ -93,6 +93,12 @@ def _with_logits(logit: Any, label: Any, weight: Any = None, reduction: str = "m
         raise ValueError("the labels do not fit the input")
     loss = -(times(label * F.logsigmoid(logit), pos_weight) + (1 - label) * F.logsigmoid(-logit))
     return reduce_loss(times(loss, weight), reduction)
+
+
+def _log_loss(input: Any, label: Any, epsilon: float = 1e-4) -> Any:
+    if input.shape != label.shape or input.shape[1:] != (1,):
+        raise ValueError("the input and the labels must have the shape [N, 1]")
+    return -label * (input + epsilon).log() - (1 - label) * (1 - input + epsilon).log()
 
 
 def _dice(input: Any, label: Any, epsilon: float = 1e-5) -> Any:
@@ -192,9 +198,7 @@ _TABLE: Table = {
     "kl_div": lambda input, label, reduction="mean", log_target=False: F.kl_div(
         *promoted(input, label), reduction=reduction, log_target=log_target
     ),
-    "log_loss": lambda input, label, epsilon=1e-4: (
-        -label * (input + epsilon).log() - (1 - label) * (1 - input + epsilon).log()
-    ),
+    "log_loss": _log_loss,
     "poisson_nll_loss": lambda input, label, log_input=True, full=False, epsilon=1e-8, reduction="mean": (
         F.poisson_nll_loss(input, label, log_input, full, eps=epsilon, reduction=reduction)
     ),

@@ -39,7 +39,10 @@ class _Windows:
 
     def of(self, x: Any, padding: float, overhang: float) -> Any:
         """Return the elements of each window in a new last axis."""
+        is_empty = 0 in x.shape[2:]
         x = padded(padded(x, self.pairs, padding), self.overhang, overhang)
+        if is_empty and x.numel():
+            raise ValueError("the windows hold nothing but padding")
         for axis, (size, step) in enumerate(zip(self.kernel, self.stride, strict=True), 2):
             x = x.unfold(axis, size, step)
         return x.flatten(-len(self.kernel))
@@ -92,6 +95,8 @@ def _lp_pool(
     ceil_mode: bool = False,
     data_format: str = "NC",
 ) -> Any:
+    if float(norm_type) == -math.inf:
+        raise NoReference("neither Torch nor Paddle's docs define a norm_type of -inf")
     if float(norm_type) == math.inf:
         return max_pool(x, kernel_size, stride, padding, False, ceil_mode, data_format)
     return _avg_pool(x**norm_type, kernel_size, stride, padding, ceil_mode, True, 1, data_format) ** (1 / norm_type)

@@ -75,7 +75,7 @@ def _prod(x: Any, axis: Any = None, keepdim: bool = False, dtype: Any = None) ->
 def _renorm(x: Any, p: float, axis: int, max_norm: float) -> Any:
     """Compute `renorm` directly, because Torch's own version adds 1e-7 to the norm."""
     norm = torch.linalg.vector_norm(x, p, [other for other in range(x.ndim) if other != axis % x.ndim], keepdim=True)
-    return x * (max_norm / norm.clamp(min=max_norm))
+    return x * (max_norm / torch.where(norm > max_norm, norm, max_norm))
 
 
 def _range(input: Any, min: float, max: float) -> tuple[float, float]:

@@ -96,6 +96,13 @@ def _shuffle(x: Any, groups: int) -> Any:
     return x.unflatten(1, (groups, x.shape[1] // groups)).transpose(1, 2).flatten(1, 2)
 
 
+def _unshuffle(x: Any, factor: int) -> Any:
+    """Compute `pixel_unshuffle`. Torch's own function leaves the shape of an empty input as it is."""
+    if x.numel():
+        return F.pixel_unshuffle(x, factor)
+    return x.reshape(F.pixel_unshuffle(x.to("meta"), factor).shape)
+
+
 def _to_parameters(vec: Any, parameters: Any) -> Any:
     pieces = vec.detach().split([math.prod(parameter.shape) for parameter in parameters])
     return [piece.reshape(parameter.shape) for piece, parameter in zip(pieces, parameters, strict=True)]
@@ -111,7 +118,7 @@ _TABLE: Table = {
     "unsqueeze": _unsqueeze,
     "transpose permute": lambda x, perm: x.permute(perm),
     "t": lambda input: input.t(),
-    "matrix_transpose linalg.matrix_transpose": lambda x: x.mT,
+    "matrix_transpose linalg.matrix_transpose": lambda x: x.permute(*range(x.ndim - 2), -1, -2),
     "moveaxis": lambda x, source, destination: x.movedim(source, destination),
     "expand broadcast_to": lambda x, shape: x.expand(as_list(shape)),
     "expand_as": lambda x, y: x.expand_as(y),
@@ -150,7 +157,7 @@ _TABLE: Table = {
         x, data_format, lambda x: F.pixel_shuffle(x, upscale_factor)
     ),
     "F.pixel_unshuffle": lambda x, downscale_factor, data_format="NCHW": channels_first(
-        x, data_format, lambda x: F.pixel_unshuffle(x, downscale_factor)
+        x, data_format, lambda x: _unshuffle(x, downscale_factor)
     ),
     "F.channel_shuffle": lambda x, groups, data_format="NCHW": channels_first(
         x, data_format, lambda x: _shuffle(x, groups)

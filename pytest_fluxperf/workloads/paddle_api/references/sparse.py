@@ -8,7 +8,15 @@ import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.common import Table, axes_of, cast, plus
+from pytest_fluxperf.workloads.paddle_api.references.common import (
+    NoReference,
+    Table,
+    as_list,
+    axes_of,
+    cast,
+    plus,
+    repeated,
+)
 from pytest_fluxperf.workloads.paddle_api.references.convolution import convolution
 from pytest_fluxperf.workloads.paddle_api.references.indexing import ROWS as _INDEXING
 from pytest_fluxperf.workloads.paddle_api.references.linalg import low_rank
@@ -25,6 +33,15 @@ def _apply_to_stored(x: Any, function: Callable[[Any], Any]) -> Any:
 
 def _unary(function: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda x: _apply_to_stored(x, function)
+
+
+def _binary(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def apply(x: Any, y: Any) -> Any:
+        if x.shape != y.shape:
+            raise ValueError("sparse tensors are not broadcast")
+        return function(x, y)
+
+    return apply
 
 
 def _sites(x: Any) -> Any:
@@ -46,7 +63,10 @@ def _convolution(rank: int, submanifold: bool) -> Callable[..., Any]:
     ) -> Any:
         kernel, dense = weight.permute(-1, -2, *range(rank)), convolution(rank)
         if submanifold:
-            stride, padding = 1, [size // 2 for size in kernel.shape[2:]]
+            # The results are at the sites of the input, so the kernel is centred on each, whatever the padding.
+            if set(as_list(stride)) != {1}:
+                raise NoReference("a submanifold convolution is not defined for a stride other than 1")
+            padding = [size // 2 * gap for size, gap in zip(kernel.shape[2:], repeated(dilation, rank), strict=True)]
         settings = stride, padding, dilation, groups, "N.C"
         reached = _sites(x) if submanifold else dense(_sites(x), torch.ones_like(kernel[:1, :1]), None, *settings)
         return plus(dense(x, kernel, None, *settings), bias) * (reached != 0)
@@ -70,10 +90,7 @@ _TABLE: Table = {
     "pow": lambda x, factor: _apply_to_stored(x, lambda values: values**factor),
     "cast": lambda x, index_dtype=None, value_dtype=None: cast(x, value_dtype),
     "coalesce": lambda x: x.clone(),
-    "add": lambda x, y: x + y,
-    "subtract": lambda x, y: x - y,
-    "multiply": lambda x, y: x * y,
-    "divide": lambda x, y: x / y,
+    **{name: _binary(getattr(torch, name)) for name in ("add", "subtract", "multiply", "divide")},
     "matmul": lambda x, y: x @ y,
     "mv": lambda x, vec: x @ vec,
     "addmm": lambda input, x, y, beta=1.0, alpha=1.0: beta * input + alpha * (x @ y),
