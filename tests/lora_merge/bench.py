@@ -38,7 +38,8 @@ class Bench:
         return [
             "merge-lora",
             f"--base_model_path={base or self.base}",
-            f"--lora_weights_path={adapter or self.adapter}",
+            "--lora_weights_path",
+            *map(str, adapter if isinstance(adapter, list) else [adapter or self.adapter]),
             f"--output_path={output or self.output}",
             *flags,
         ]
@@ -59,6 +60,11 @@ class Bench:
         assert done.status == 1
         assert contents(self.folder) == before
         return done.err
+
+    def save(self, tensors, name="style"):
+        file = self.folder / f"{name}.safetensors"
+        safetensors.save_file({key: tensor.clone() for key, tensor in tensors.items()}, file)
+        return file
 
     def transformer(self):
         return diffusers.FluxTransformer2DModel.from_pretrained(self.base / "transformer", torch_dtype=torch.float32)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lora_merge.bench import LAYER, MARKS, assert_same, diffusers, peft, rewrite, safetensors, tiny, torch, weights_in
+from lora_merge.bench import LAYER, MARKS, assert_same, diffusers, peft, safetensors, tiny, torch, weights_in
 
 pytestmark = MARKS
 FILE = "pytorch_lora_weights.safetensors"
@@ -117,9 +117,3 @@ def rewrite_keeping_metadata(file, rename):
         metadata = opened.metadata()
     tensors = safetensors.load(file.read_bytes())
     safetensors.save_file({rename(name): weight for name, weight in tensors.items()}, file, metadata)
-
-
-def test_kohya_file_is_refused_by_name(bench, file):
-    save(file, transformer_lora_layers=trained(bench.transformer())[0])
-    rewrite(file, lambda tensors: {"lora_unet_double_blocks_0_img_attn_qkv.lora_down.weight": torch.ones(4, 64)})
-    assert "Kohya's or BFL's names" in bench.refusal(adapter=file)

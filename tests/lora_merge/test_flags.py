@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_fluxperf.cli import main
-from pytest_fluxperf.workloads.lora_merge import cli
+from pytest_fluxperf.workloads.lora_merge import Params, cli
 from pytest_fluxperf.workloads.lora_merge.request import Request, bytes_in
 
 PATHS = ["merge-lora", "--base_model_path", "base", "--lora_weights_path", "lora", "--output_path", "out"]
@@ -31,11 +31,27 @@ def test_shards_are_five_gigabytes_by_default():
     assert Request("base", "lora", "out").shard_bytes == 5_000_000_000
 
 
-@pytest.mark.parametrize("flag", ["--max_shard_size=0", "--max_shard_size=big", "--dtype=fp8", "--output_path="])
+@pytest.mark.parametrize(
+    "flag", ["--max_shard_size=0", "--max_shard_size=big", "--dtype=fp8", "--output_path=", "--strength=x", "--alpha=x"]
+)
 def test_bad_flag_is_a_usage_error(flag, capsys):
     with pytest.raises(SystemExit, match="2"):
         main([*PATHS, flag])
     assert f"argument {flag.partition('=')[0]}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ({"lora_weights_path": []}, "no adapter is named"),
+        ({"strength": 0.5}, "give one strength for each adapter, in the same order: 2, not 1"),
+        ({"alpha": [1, None, 2]}, "give one alpha for each adapter, in the same order: 2, not 3"),
+        ({"alpha": [0, None]}, "an alpha must be a finite number above zero"),
+    ],
+)
+def test_params_need_a_value_for_each_adapter(values, text):
+    with pytest.raises(ValueError, match=text):
+        Params(**{"base_model_path": "base", "lora_weights_path": ["one", "two"], **values})
 
 
 def test_missing_extra_is_named(monkeypatch, capsys):

@@ -16,6 +16,25 @@ names = st.text(st.characters(codec="utf-8"), min_size=1, max_size=8)
 words = st.sampled_from(["attn", "to_q", "q", "0", "10", "ff"])
 layers = st.lists(words, min_size=1, max_size=4).map(".".join)
 patterns = st.tuples(st.sampled_from(["", "^", ".*", r"\d+\.", "ff|"]), layers, st.sampled_from(["", "$", ".*"]))
+spans = st.tuples(st.integers(0, 5), st.integers(1, 5)).map(lambda pair: range(pair[0], sum(pair)))
+PREFIXES = {
+    **dict.fromkeys(["", "base_model.model.", "transformer.", "model.diffusion_model.", "lora_unet_"], "transformer"),
+    **dict.fromkeys(["text_encoder.", "lora_te_", "lora_te1_", "text_encoders.clip_l.transformer."], "text_encoder"),
+    **dict.fromkeys(
+        ["text_encoder_2.", "lora_te2_", "lora_te3_", "text_encoders.t5xxl.transformer."], "text_encoder_2"
+    ),
+}
+ENDINGS = {
+    **dict.fromkeys(["lora_A.weight", "lora_A.default.weight", "lora.down.weight", "down.weight"], "down"),
+    **dict.fromkeys(["lora_B.weight", "lora_up.weight", "lora_linear_layer.up.weight"], "up"),
+    **dict.fromkeys(["dora_scale", "lora_magnitude_vector", "lora_magnitude_vector.weight"], "magnitude"),
+    **dict.fromkeys(["weight", "scale", "base_layer.weight"], "weight"),
+    **dict.fromkeys(["diff", "scale.diff", "w_norm"], "weight_change"),
+    "alpha": "alpha",
+    "lora_B.bias": "up_bias",
+    "diff_b": "bias_change",
+    "base_layer.bias": "bias",
+}
 
 
 @settings(max_examples=40)
@@ -36,6 +55,25 @@ def test_any_tensors_are_read_and_written_as_safetensors_does_and_within_the_lim
             assert (folder / "out" / shard.name).stat().st_size == shard.nbytes
             assert shard.nbytes <= limit or len(shard.places) == 1
             assert all(offset % transfer.dtype.itemsize == 0 for transfer, offset in shard.places)
+
+
+@given(layers, st.sampled_from(sorted(PREFIXES)), st.sampled_from(sorted(ENDINGS)))
+def test_any_name_is_split_into_what_it_was_made_of(layer, prefix, ending):
+    from pytest_fluxperf.workloads.lora_merge.names import component_of, layer_and_role
+
+    component, key = component_of(f"{prefix}{layer}.{ending}")
+    assert (component, layer_and_role(key)) == (PREFIXES[prefix], (layer, ENDINGS[ending]))
+
+
+@given(st.lists(spans, min_size=1, max_size=3), st.data())
+def test_any_rows_of_a_part_are_the_rows_that_indexing_gives(chosen, data):
+    from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
+
+    matrix = torch.arange(20).reshape(10, 2)
+    expected = matrix[[row for span in chosen for row in span]]
+    start = data.draw(st.integers(0, len(expected) - 1))
+    stop = data.draw(st.integers(start + 1, len(expected)))
+    assert torch.equal(StoredTensor.of(Path(), "", matrix).part(chosen).rows(range(start, stop)), expected[start:stop])
 
 
 @settings(max_examples=200)

@@ -1,25 +1,22 @@
-"""An adapter's files, as PEFT or diffusers saves them."""
+"""An adapter's files, sorted by the component of the pipeline that each tensor is for."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
 from pytest_fluxperf.workloads.lora_merge.json_files import parse_settings, read_settings
+from pytest_fluxperf.workloads.lora_merge.names import PEFT_PREFIX, component_of, is_bfl_name
+from pytest_fluxperf.workloads.lora_merge.request import AdapterChoice
 from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor, read_weights
 
 PEFT_CONFIG = "adapter_config.json"
-PEFT_PREFIX = "base_model.model."
 
 _PEFT_STEM = "adapter_model"
 _FILES = [f"{stem}.{end}" for stem in (_PEFT_STEM, "pytorch_lora_weights") for end in ("safetensors", "bin")]
 _METADATA = "lora_adapter_metadata"
-_OWNER = re.compile(r"(?:(transformer|text_encoder(?:_\d)?)\.)?(.*)", re.DOTALL)
-# torch.compile, activation checkpointing and FSDP add these words to the names of tensors.
-_WRAPPERS = re.compile(r"(?<![^.])(?:_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 
 
 @dataclass(frozen=True)
@@ -28,47 +25,93 @@ class ComponentAdapter:
 
     file: Path
     tensors: dict[str, StoredTensor]
-    """The tensors, by their names within the component."""
+    """The tensors, by their names without the component's prefix."""
     config: dict[str, Any]
-    """The adapter's settings. They are empty for a diffusers file that was saved without any."""
+    """The adapter's settings. They are empty for a file that was saved without any."""
     config_place: str
     from_peft: bool
+    alpha: float | None
+    """The alpha that the user gave, for the layers that record none."""
 
     def refuse(self, tensors: Sequence[StoredTensor], fault: str, fix: str) -> FluxperfError:
-        more = f" (and {len(tensors) - 1} more)" if len(tensors) > 1 else ""
-        return FluxperfError(f"{self.file}: {tensors[0].name}{more} {fault}; {fix}")
+        return FluxperfError(f"{self.file}: {first_of(tensors)} {fault}; {fix}")
 
 
-def read_adapter(path: Path) -> dict[str, ComponentAdapter]:
-    """Read an adapter's files, and return its contents by the name of the component."""
-    file = _weights_file(path)
+@dataclass(frozen=True)
+class Adapter:
+    choice: AdapterChoice
+    file: Path
+    parts: dict[str, ComponentAdapter]
+    left_out: dict[str, list[StoredTensor]]
+    """The tensors that are in no part, by the reason."""
+
+
+def first_of(tensors: Sequence[StoredTensor]) -> str:
+    return tensors[0].name + (f" (and {len(tensors) - 1} more)" if len(tensors) > 1 else "")
+
+
+def skip_reason(pattern: str) -> str:
+    return f"--skip '{pattern}' asks for that"
+
+
+def read_adapter(choice: AdapterChoice, skip: Sequence[str]) -> Adapter:
+    file = _weights_file(choice.path)
     tensors, metadata = read_weights(file)
     if not tensors:
         raise FluxperfError(f"{file} holds no tensors; save the adapter again")
-    from_peft = file.stem == _PEFT_STEM or any(name.startswith(PEFT_PREFIX) for name in tensors)
+    from_peft = _is_from_peft(file, list(tensors), choice.alpha)
     if from_peft:
-        source = file.with_name(PEFT_CONFIG)
-        if not source.exists():
-            raise FluxperfError(f"there is no {source}, which holds the adapter's alpha; put it beside {file.name}")
-        config, place = read_settings(source), str(source)
+        config, place = read_settings(file.with_name(PEFT_CONFIG)), str(file.with_name(PEFT_CONFIG))
         if not config.get("peft_type"):
-            raise FluxperfError(f"{source} has no 'peft_type'; use the file that PEFT saved with the adapter")
+            raise FluxperfError(f"{place} has no 'peft_type'; use the file that PEFT saved with the adapter")
     else:
         place = f"the {_METADATA} of {file}"
         config = parse_settings(metadata.get(_METADATA) or "{}", place)
     owned: dict[str, dict[str, StoredTensor]] = {}
+    left_out: dict[str, list[StoredTensor]] = {}
     for name, tensor in tensors.items():
-        owner, key = _owner_of(_WRAPPERS.sub("", name).removeprefix(PEFT_PREFIX))
-        if (earlier := owned.setdefault(owner, {}).setdefault(key, tensor)) is not tensor:
-            raise FluxperfError(f"{file}: {name} and {earlier.name} are the same tensor; save the adapter again")
-    return {
-        owner: ComponentAdapter(file, own, _config_of(owner, config), place, from_peft) for owner, own in owned.items()
+        owner, key = component_of(name)
+        if reason := _why_left_out(name, skip):
+            left_out.setdefault(reason, []).append(tensor)
+        elif (earlier := owned.setdefault(owner, {}).setdefault(key, tensor)) is not tensor:
+            raise FluxperfError(f"{file}: {name} and {earlier.name} are the same tensor; leave one out with --skip")
+    if not owned:
+        raise FluxperfError(f"every tensor of {file} is left out, since {next(iter(left_out))}; name another adapter")
+    parts = {
+        owner: ComponentAdapter(file, own, _config_of(owner, config), place, from_peft, choice.alpha)
+        for owner, own in owned.items()
     }
+    return Adapter(choice, file, parts, left_out)
+
+
+def _is_from_peft(file: Path, names: Sequence[str], alpha: float | None) -> bool:
+    """Return whether the adapter's settings are in PEFT's file beside it."""
+    if file.stem != _PEFT_STEM and not any(name.startswith(PEFT_PREFIX) for name in names):
+        return False
+    if (source := file.with_name(PEFT_CONFIG)).exists():
+        return True
+    # fal's Kontext adapters have PEFT's prefix on BFL's names, and never come with settings.
+    if alpha is not None or (file.stem != _PEFT_STEM and any(is_bfl_name(component_of(name)[1]) for name in names)):
+        return False
+    raise FluxperfError(
+        f"there is no {source}, which holds the adapter's alpha; put it beside {file.name}, or give --alpha"
+    )
+
+
+def _why_left_out(name: str, skip: Sequence[str]) -> str | None:
+    owner, key = component_of(name)
+    if pattern := next(
+        (pattern for pattern in skip if fnmatchcase(name, pattern) or fnmatchcase(owner, pattern)), None
+    ):
+        return skip_reason(pattern)
+    if owner == "text_encoder" and key.startswith("text_projection."):
+        return "Flux does not use CLIP's projection"
+    return None
 
 
 def _weights_file(path: Path) -> Path:
     if not path.exists():
-        raise FluxperfError(f"the adapter {path} does not exist; name a PEFT folder or a diffusers LoRA file")
+        raise FluxperfError(f"the adapter {path} does not exist; name a PEFT folder or a LoRA file")
     if not path.is_dir():
         return _weights_file(path.parent) if path.name == PEFT_CONFIG else path
     if usual := next((path / name for name in _FILES if (path / name).exists()), None):
@@ -82,13 +125,7 @@ def _weights_file(path: Path) -> Path:
     raise FluxperfError(f"{path} holds neither {_FILES[0]} nor {_FILES[2]}; name the folder that training saved")
 
 
-def _owner_of(name: str) -> tuple[str, str]:
-    match = _OWNER.fullmatch(name)
-    assert match
-    return match[1] or TRANSFORMER, match[2]
-
-
 def _config_of(component: str, config: dict[str, Any]) -> dict[str, Any]:
     """Return one component's settings. A pipeline saves all in one mapping, with the component's name as a prefix."""
-    owners = {name: _owner_of(name) for name in config}
+    owners = {name: component_of(name) for name in config}
     return {key: config[name] for name, (owner, key) in owners.items() if owner == component}

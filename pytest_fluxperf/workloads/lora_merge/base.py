@@ -1,8 +1,9 @@
 """The base model's files."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, PIPELINE_INDEX, TRANSFORMER, components_of
@@ -25,6 +26,11 @@ class Component:
     stem: str
     """The start of its weight files' names. It is empty for a component without weights, such as a tokenizer."""
     tensors: dict[str, StoredTensor]
+    new_settings: dict[str, Any] = field(default_factory=dict)
+    """The settings that an adapter changes."""
+
+    def settings(self) -> dict[str, Any]:
+        return read_settings(self.folder / CONFIG) | self.new_settings
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """One merge, from request to output folder."""
 
-import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +9,10 @@ import torch
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import size
 from pytest_fluxperf.workloads import torch_device
-from pytest_fluxperf.workloads.lora_merge.adapter import ComponentAdapter, read_adapter
+from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, ComponentAdapter, first_of, read_adapter, skip_reason
 from pytest_fluxperf.workloads.lora_merge.base import Base, Component, read_base
-from pytest_fluxperf.workloads.lora_merge.hub import PIPELINE_INDEX, locate
+from pytest_fluxperf.workloads.lora_merge.control import widened_for, write_pipeline_index
+from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER, locate
 from pytest_fluxperf.workloads.lora_merge.json_files import write_settings
 from pytest_fluxperf.workloads.lora_merge.lora_config import why_not_streamed
 from pytest_fluxperf.workloads.lora_merge.matching import MatchedAdapter, match_lora
@@ -23,6 +23,7 @@ from pytest_fluxperf.workloads.lora_merge.rounding import Rounding, overall, rou
 from pytest_fluxperf.workloads.lora_merge.shards import Shard, index_of, lay_out
 from pytest_fluxperf.workloads.lora_merge.streaming import Transfer
 from pytest_fluxperf.workloads.lora_merge.through_peft import merge_through_peft
+from pytest_fluxperf.workloads.lora_merge.updates import Update, combined
 from pytest_fluxperf.workloads.lora_merge.writing import write_shards
 
 Warn = Callable[[str], None]
@@ -45,18 +46,25 @@ def merge(request: Request, warn: Warn) -> Merged:
 
 
 def _merge(request: Request, warn: Warn) -> Merged:
-    device, adapters = open_device(request.device), read_adapter(request.adapter)
-    adapter_file = next(iter(adapters.values())).file
+    device = open_device(request.device)
+    adapters = [read_adapter(choice, request.skip_patterns) for choice in request.adapters]
     # Check the output before any download, and again once the places of the base's files are known.
-    refuse_overlap(request.output, [Path(request.base)], adapter_file)
+    for adapter in adapters:
+        refuse_overlap(request.output, [Path(request.base)], adapter.file)
     refuse_occupied(request.output, request.overwrite)
     base = read_base(locate(request.base, request.full_pipeline), request.full_pipeline)
-    refuse_overlap(request.output, base.places, adapter_file)
-    matches = {name: _match(name, adapter, base, request, warn) for name, adapter in adapters.items()}
-    layouts = {name: _lay_out(part, matches.get(name), request, warn) for name, part in base.components.items()}
+    refuse_overlap(request.output, base.places, adapters[0].file)
+    base = widened_for(adapters, base, warn)
+    _warn_of_what_is_left_out(adapters, request, warn)
+    matches = [(adapter, _match_parts(adapter, base, request, warn)) for adapter in adapters]
+    updates = {
+        name: combined([(adapter.choice.strength, own[name].updates) for adapter, own in matches if name in own])
+        for name in base.components
+    }
+    layouts = {name: _lay_out(part, updates[name], request, warn) for name, part in base.components.items()}
     merged = Merged(
-        adapter_tensors=sum(len(adapter.tensors) for adapter in adapters.values()),
-        changed_tensors=sum(len(matched.updates) for matched in matches.values()),
+        adapter_tensors=sum(len(part.tensors) for adapter in adapters for part in adapter.parts.values()),
+        changed_tensors=sum(map(len, updates.values())),
         written_bytes=sum(shard.nbytes for shards in layouts.values() for shard in shards),
     )
     with drafting(request.output, request.overwrite) as draft:
@@ -68,8 +76,8 @@ def _merge(request: Request, warn: Warn) -> Merged:
             "Rounding error": f"{overall(roundings).lost:.1%} of the update",
             **({"Warning": warning} if warning else {}),
         }
-        info = info_of(request, {name: matched.config for name, matched in matches.items()}, facts)
-        (draft / INFO).write_text(info, encoding="utf-8", errors="surrogateescape")
+        configs = [(adapter, {name: matched.config for name, matched in own.items()}) for adapter, own in matches]
+        (draft / INFO).write_text(info_of(request, configs, facts), encoding="utf-8", errors="surrogateescape")
     if warning:
         warn(warning)
     return merged
@@ -87,9 +95,37 @@ def open_device(name: str) -> torch.device:
     return device
 
 
+def _warn_of_what_is_left_out(adapters: Sequence[Adapter], request: Request, warn: Warn) -> None:
+    for adapter in adapters:
+        for reason, tensors in adapter.left_out.items():
+            warn(f"{adapter.file}: {first_of(tensors)} is left out, since {reason}")
+    for pattern in request.skip_patterns:
+        if not any(skip_reason(pattern) in adapter.left_out for adapter in adapters):
+            warn(f"--skip '{pattern}' leaves nothing out; name a component, or tensors as the file names them")
+
+
+def _match_parts(adapter: Adapter, base: Base, request: Request, warn: Warn) -> dict[str, MatchedAdapter]:
+    # The transformer comes first, since its errors tell best that an adapter is for another model.
+    names = sorted(adapter.parts, key=lambda name: name != TRANSFORMER)
+    matches = {name: _match(name, adapter.parts[name], base, request, warn) for name in names}
+    lacks_alpha = any(matched.lacks_alpha for matched in matches.values())
+    if lacks_alpha and adapter.choice.alpha is None:
+        warn(
+            f"{adapter.file} does not record its alpha, so alpha is taken to equal the rank, as diffusers takes it; "
+            "if it was trained with another, give --alpha"
+        )
+    if not lacks_alpha and adapter.choice.alpha is not None:
+        raise FluxperfError(
+            f"{adapter.file} lacks no alpha, so --alpha {adapter.choice.alpha:g} would not be used; give 'none' for "
+            "it, and use --strength to scale the adapter"
+        )
+    return matches
+
+
 def _match(name: str, adapter: ComponentAdapter, base: Base, request: Request, warn: Warn) -> MatchedAdapter:
     if name not in base.components:
         fix = "use a base that has one" if request.full_pipeline else "add --save_full_pipeline"
+        fix += f", or leave that part out with --skip {name}"
         raise adapter.refuse(list(adapter.tensors.values()), f"is for {name}, which the output would not hold", fix)
     component = base.components[name]
     if reason := why_not_streamed(adapter.config):
@@ -99,8 +135,10 @@ def _match(name: str, adapter: ComponentAdapter, base: Base, request: Request, w
     return match_lora(adapter, component, warn)
 
 
-def _lay_out(component: Component, matched: MatchedAdapter | None, request: Request, warn: Warn) -> list[Shard]:
-    dtype, updates = getattr(torch, request.dtype), matched.updates if matched else {}
+def _lay_out(
+    component: Component, updates: Mapping[str, Sequence[Update]], request: Request, warn: Warn
+) -> list[Shard]:
+    dtype = getattr(torch, request.dtype)
     transfers = [Transfer.of(tensor, updates.get(name, ()), dtype) for name, tensor in component.tensors.items()]
     shards = lay_out(transfers, component.stem, request.shard_bytes) if transfers else []
     if (largest := max(shards, key=lambda shard: shard.nbytes, default=None)) and largest.nbytes > request.shard_bytes:
@@ -121,5 +159,5 @@ def _write(
             write_settings(folders[name] / f"{component.stem}.safetensors.index.json", index_of(layouts[name]))
         copy_other_files(component, folders[name], request.dtype)
     if request.full_pipeline:
-        shutil.copyfile(base.folder / PIPELINE_INDEX, draft / PIPELINE_INDEX)
+        write_pipeline_index(base, draft)
     return roundings

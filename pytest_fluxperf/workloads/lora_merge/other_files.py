@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, first_of
 from pytest_fluxperf.workloads.lora_merge.base import Component
 from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.json_files import read_bytes, read_settings, write_settings
+from pytest_fluxperf.workloads.lora_merge.json_files import read_bytes, write_settings
 from pytest_fluxperf.workloads.lora_merge.request import Request
 
 _WEIGHTS = re.compile(r"\.(?:safetensors|bin|pt|pth|ckpt|onnx|onnx_data|msgpack|h5|gguf)(?:\.index\..*json)?$")
@@ -35,26 +36,38 @@ def copy_other_files(component: Component, folder: Path, dtype: str) -> None:
                 (folder / relative).parent.mkdir(parents=True, exist_ok=True)
                 (folder / relative).write_bytes(read_bytes(path))
     if component.tensors:
-        config = read_settings(component.folder / CONFIG)
+        config = component.settings()
         # transformers loads a model in the type that its settings name.
         write_settings(folder / CONFIG, config | {key: dtype for key in ("dtype", "torch_dtype") if key in config})
 
 
-def info_of(request: Request, configs: Mapping[str, Mapping[str, Any]], facts: Mapping[str, object]) -> str:
-    """Return the text of merge_info.txt. `configs` holds the adapter's settings for each component."""
+def info_of(
+    request: Request, adapters: Sequence[tuple[Adapter, Mapping[str, Mapping[str, Any]]]], facts: Mapping[str, object]
+) -> str:
+    """Return the text of merge_info.txt. Each adapter comes with its settings for each component."""
     lines: dict[str, object] = {
         "Base model": os.path.abspath(request.base) if os.path.exists(request.base) else request.base,
-        "LoRA adapter": os.path.abspath(request.adapter),
+        "LoRA adapter": os.path.abspath(adapters[0][0].choice.path),
         "Output": os.path.abspath(request.output),
         "Data type": request.dtype,
         "Saved": "full pipeline" if request.full_pipeline else "transformer",
     }
-    for component, config in sorted(configs.items(), key=lambda item: item[0] != TRANSFORMER):
-        suffix = "" if component == TRANSFORMER else f" ({component})"
-        lines |= {label + suffix: config.get(key, config.get(_ALIASES.get(key, key))) for key, label in _ALWAYS.items()}
-        lines |= {label + suffix: config[key] for key, label in _WHERE_SET.items() if config.get(key)}
+    for number, (adapter, configs) in enumerate(adapters, 1):
+        lines |= _adapter_lines(adapter, configs, f" {number}" if number > 1 else "")
     lines |= {**facts, "Merged by": f"fluxperf {_own_version()}", "Format version": 1}
     return "".join(f"{label}: {_text(value)}\n" for label, value in lines.items())
+
+
+def _adapter_lines(adapter: Adapter, configs: Mapping[str, Mapping[str, Any]], number: str) -> dict[str, object]:
+    lines: dict[str, object] = {f"LoRA adapter{number}": os.path.abspath(adapter.choice.path)}
+    for component, config in configs.items():
+        suffix = number if component == TRANSFORMER else f"{number} ({component})"
+        lines |= {label + suffix: config.get(key, config.get(_ALIASES.get(key, key))) for key, label in _ALWAYS.items()}
+        lines |= {label + suffix: config[key] for key, label in _WHERE_SET.items() if config.get(key)}
+    lines[f"Strength{number}"] = f"{adapter.choice.strength:.10g}"
+    if adapter.left_out:
+        lines[f"Left out{number}"] = [first_of(tensors) for tensors in adapter.left_out.values()]
+    return lines
 
 
 def _own_version() -> str:

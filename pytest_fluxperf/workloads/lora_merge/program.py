@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -21,7 +20,7 @@ def run(settings: RunSettings[Params]) -> None:
     params = settings.params
     request = Request(
         base=os.path.expanduser(params.base_model_path),
-        adapter=Path(params.lora_weights_path).expanduser(),
+        adapter=params.lora_weights_path,
         output=settings.output_dir / "merged",
         full_pipeline=params.save_full_pipeline,
         dtype=DTYPE_OF[settings.precision],
@@ -29,6 +28,9 @@ def run(settings: RunSettings[Params]) -> None:
         shard_bytes=bytes_in(params.max_shard_size),
         # The folder is the run's own, and repro.sh runs in it again.
         overwrite=True,
+        strength=params.strength,
+        alpha=params.alpha,
+        skip=params.skip,
     )
     probe = Probe(1, open_device(request.device))
     # Download first, so that the download is not timed.

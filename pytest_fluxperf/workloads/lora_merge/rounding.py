@@ -31,7 +31,7 @@ def rounding_warning(roundings: Sequence[Rounding], dtype: str) -> str | None:
     moved = [rounding for rounding in roundings if rounding.update]
     mostly_lost = sum(rounding.lost > _MAX_LOST_SHARE for rounding in moved)
     if not moved:
-        return "the adapter changes no weight, so the output equals the base; it may have been saved before training"
+        return "the adapter changes no weight, so the output equals the base; it is untrained, or its strength is 0"
     # One large change, such as a layer that was trained in full, must not hide that all the others are lost.
     if overall(moved).lost > _MAX_LOST_SHARE or mostly_lost > len(moved) * _MAX_LOST_SHARE:
         finer = "--dtype float16 or float32" if dtype == "bfloat16" else "--dtype float32"

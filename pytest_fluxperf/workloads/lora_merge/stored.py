@@ -6,8 +6,8 @@ only checks the file here, and the bytes come through plain reads.
 
 import json
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,29 @@ class StoredTensor:
 
     def whole(self) -> torch.Tensor:
         return self.rows(range(self.height)).reshape(self.shape)
+
+    def part(self, spans: Sequence[range]) -> "StoredTensor":
+        """Return the tensor that is made of these rows, in this order. Nothing is read yet."""
+        if list(spans) == [range(self.height)]:
+            return self
+
+        def rows(wanted: range) -> torch.Tensor:
+            pieces, passed = [], 0
+            for span in spans:
+                if piece := span[max(wanted.start - passed, 0) : max(wanted.stop - passed, 0)]:
+                    pieces.append(self.rows(piece))
+                passed += len(span)
+            return torch.cat(pieces)
+
+        return replace(self, shape=(sum(map(len, spans)), *self.shape[1:]), rows=rows)
+
+    def widened(self, width: int) -> "StoredTensor":
+        """Return the matrix with columns of zeros added on the right. Nothing is read yet."""
+
+        def rows(wanted: range) -> torch.Tensor:
+            return torch.nn.functional.pad(self.rows(wanted).float(), (0, width - self.width))
+
+        return replace(self, shape=(self.height, width), dtype=torch.float32, rows=rows)
 
 
 def read_weights(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str]]:

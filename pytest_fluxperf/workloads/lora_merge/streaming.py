@@ -9,7 +9,7 @@ import torch
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.lora_merge.rounding import Rounding
 from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
-from pytest_fluxperf.workloads.lora_merge.updates import Update
+from pytest_fluxperf.workloads.lora_merge.updates import Update, chained
 
 _BLOCK_VALUES = 1 << 18
 # The host waits for an accelerator after each block, so an accelerator gets fewer and larger blocks.
@@ -32,22 +32,20 @@ class Transfer:
 
     def run(self, device: torch.device, write: Callable[[torch.Tensor], None]) -> Rounding:
         tensor, rounding = self.tensor, Rounding()
-        changes = [update.on(device) for update in self.updates]
+        change = chained(self.updates, device)
         step = max((_BLOCK_VALUES if device.type == "cpu" else _DEVICE_BLOCK_VALUES) // max(tensor.width, 1), 1)
         for number, start in enumerate(range(0, tensor.height, step)):
             rows = range(start, min(start + step, tensor.height))
             exact = stored = tensor.rows(rows)
-            if changes:
-                exact = stored.to(device).to(torch.float32, copy=True)
-                for change in changes:
-                    exact = change(exact, rows)
+            if self.updates:
+                exact = change(stored.to(device).to(torch.float32, copy=True), rows)
                 # Rounded on the host, since some accelerators clamp what overflows and would hide it.
                 exact = exact.cpu()
             rounded = exact.to(self.dtype)
             if not _is_finite(rounded):
                 raise self._non_finite(stored, exact)
             # Measuring the error costs more than merging, so only one block in 16 is measured.
-            if changes and number % 16 == 0:
+            if self.updates and number % 16 == 0:
                 rounding += Rounding(_squares(exact - stored.float()), _squares(exact - rounded.float()))
             write(rounded)
         return rounding

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.adapter import PEFT_PREFIX, ComponentAdapter
+from pytest_fluxperf.workloads.lora_merge.adapter import ComponentAdapter
 from pytest_fluxperf.workloads.lora_merge.base import Component
-from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.json_files import read_settings
+from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
 from pytest_fluxperf.workloads.lora_merge.matching import WRONG_BASE, MatchedAdapter, unmatched_error
+from pytest_fluxperf.workloads.lora_merge.names import PEFT_PREFIX
 from pytest_fluxperf.workloads.lora_merge.request import INSTALL
 from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
 from pytest_fluxperf.workloads.lora_merge.updates import Replacement, Update
@@ -49,7 +49,7 @@ def _adapted(adapter: ComponentAdapter, component: Component) -> Any:
         fix = "correct it, such as to LORA, or upgrade PEFT"
         raise FluxperfError(f"{adapter.config_place}: PEFT {peft.__version__} has no peft_type '{kind}'; {fix}")
     with torch.device("meta"):
-        model = FluxTransformer2DModel.from_config(read_settings(component.folder / CONFIG))
+        model = FluxTransformer2DModel.from_config(component.settings())
     model.load_state_dict({name: tensor.whole().float() for name, tensor in component.tensors.items()}, assign=True)
     config = peft.PeftConfig.from_peft_type(**{"peft_type": "LORA", **adapter.config, "inference_mode": True})
     adapted = peft.PeftModel(model, config).eval()

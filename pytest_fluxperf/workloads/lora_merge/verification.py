@@ -5,20 +5,17 @@ give the same result on any hardware.
 """
 
 import gc
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from diffusers import DiffusionPipeline, FluxTransformer2DModel
-from diffusers.loaders import FluxLoraLoaderMixin
-from peft import PeftModel
+from diffusers import DiffusionPipeline
 from peft.tuners.tuners_utils import BaseTunerLayer
 
 from pytest_fluxperf.workloads import torch_device
-from pytest_fluxperf.workloads.lora_merge.adapter import ComponentAdapter, read_adapter
+from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, read_adapter
 from pytest_fluxperf.workloads.lora_merge.base import transformer_folder
-from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
+from pytest_fluxperf.workloads.lora_merge.reference import Reference, load
 from pytest_fluxperf.workloads.lora_merge.request import Request
 
 _SIDE = 8
@@ -36,49 +33,35 @@ class CheckResult(NamedTuple):
 
 
 def verify(request: Request) -> Iterator[CheckResult]:
-    adapters = read_adapter(request.adapter)
-    base, adapted, rounded = _references(request, adapters.get(TRANSFORMER))
+    adapters = [read_adapter(choice, request.skip_patterns) for choice in request.adapters]
+    reference = Reference(request, adapters)
+    base, adapted, rounded = _reference_outputs(reference, request.dtype)
     # PEFT's layers refer to each other, and the device may have room for one model only.
     gc.collect()
-    merged = _predict(_load(transformer_folder(request.output), request.device))
+    merged = _predict(load(transformer_folder(request.output), request.device))
     allowed = _ROUNDING_FACTOR * _distance(rounded, adapted) + _MIN_ALLOWANCE
     error, effect = _distance(merged, adapted), _distance(merged, base)
     rounding = f"rounding to {request.dtype} accounts for {allowed:.2g} at most"
-    yield CheckResult(
-        "agrees with base plus adapter", error <= allowed, f"its output is off by {error:.2g}; {rounding}"
-    )
+    detail = "; ".join([f"its output is off by {error:.2g}", rounding, *reference.notes])
+    yield CheckResult("agrees with base plus adapter", error <= allowed, detail)
     yield CheckResult("differs from the base", effect > allowed, f"its output has moved by {effect:.2g}; {rounding}")
     if request.full_pipeline:
         yield _rest_of_pipeline(request, adapters)
 
 
-def _references(request: Request, adapter: ComponentAdapter | None) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Return the outputs of the base, of base plus adapter, and of PEFT's own merge after rounding."""
-    model = _load(transformer_folder(Path(request.base)), request.device)
+def _reference_outputs(reference: Reference, dtype: str) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Return the outputs of the base, of base plus adapters, and of their own merge after rounding."""
+    changes = reference.summed_changes()
+    model = reference.base()
     base = _predict(model)
-    model = _attach(model, adapter).eval() if adapter else model
+    model = reference.adapt(model, changes)
     adapted = _predict(model)
     for layer in model.modules():
         if isinstance(layer, BaseTunerLayer):
             layer.merge()
     for weight in model.parameters():
-        weight.data.copy_(weight.data.to(getattr(torch, request.dtype)))
+        weight.data.copy_(weight.data.to(getattr(torch, dtype)))
     return base, adapted, _predict(model)
-
-
-def _load(folder: Path, device: str) -> Any:
-    return FluxTransformer2DModel.from_pretrained(folder, torch_dtype=torch.float32).to(device)
-
-
-def _attach(model: Any, adapter: ComponentAdapter) -> Any:
-    if adapter.from_peft:
-        return PeftModel.from_pretrained(model, adapter.file.parent, torch_device="cpu")
-    weights, alphas, metadata = FluxLoraLoaderMixin.lora_state_dict(
-        adapter.file.parent, weight_name=adapter.file.name, return_alphas=True, return_lora_metadata=True
-    )
-    prefix = TRANSFORMER if any(name.startswith(f"{TRANSFORMER}.") for name in weights) else None
-    model.load_lora_adapter(weights, prefix=prefix, network_alphas=alphas or None, metadata=metadata)
-    return model
 
 
 @torch.no_grad()
@@ -101,7 +84,7 @@ def _distance(output: torch.Tensor, reference: torch.Tensor) -> float:
     return float((output - reference).norm() / reference.norm())
 
 
-def _rest_of_pipeline(request: Request, adapters: Mapping[str, ComponentAdapter]) -> CheckResult:
+def _rest_of_pipeline(request: Request, adapters: Sequence[Adapter]) -> CheckResult:
     """Compare the other models' weights with the base's.
 
     Loading them would prove little, because transformers fills a missing weight with random values.
@@ -112,7 +95,8 @@ def _rest_of_pipeline(request: Request, adapters: Mapping[str, ComponentAdapter]
         for folder in (request.base, request.output)
     )
     models = [name for name, part in base.items() if isinstance(part, torch.nn.Module)]
-    wrong = [name for name in models if _same_weights(base[name], merged[name], dtype) == (name in adapters)]
+    adapted = {name for adapter in adapters if adapter.choice.strength for name in adapter.parts}
+    wrong = [name for name in models if _same_weights(base[name], merged[name], dtype) == (name in adapted)]
     detail = f"wrong weights in {', '.join(wrong)}" if wrong else f"compared {', '.join(models)}"
     return CheckResult("the other models change only where the adapter says", not wrong, detail)
 
