@@ -9,7 +9,12 @@ from pytest_fluxperf.workloads.chatlm import adapter, model
 from pytest_fluxperf.workloads.chatlm.batches import Encoder
 
 pytestmark = MARKS
-FULL_AND_LORA = pytest.mark.parametrize("keys", [{}, {"lora_rank": 8, "learning_rate": 5e-3}], ids=["full", "lora"])
+LORA = {"lora_rank": 8, "learning_rate": 5e-3}
+FULL_AND_LORA = pytest.mark.parametrize(
+    "keys",
+    [{}, LORA, {"lora_rank": 8, "learning_rate": 1e-3, "lora_bias": "all", "lora_dropout": 0.1}],
+    ids=["full", "lora", "lora-bias-dropout"],
+)
 
 
 def loaded(folder):
@@ -72,6 +77,21 @@ def test_merged_model_generates_what_the_unmerged_adapter_does(stages):
     unmerged = generated(PeftModel.from_pretrained(base, report.folder / "adapter"))
     assert generated(loaded(report.folder / "model")[0]) == unmerged != before
     assert report.named("check", "passed") == {"merged model agrees with the adapter": True}
+
+
+def test_lora_dropout_changes_the_training_and_lora_bias_trains_the_position_biases(stages):
+    plain, dropped = (stages.run("dpo", steps=2, lora_dropout=rate, **LORA).series() for rate in (0, 0.5))
+    assert plain[0] == dropped[0]
+    assert plain[1] != dropped[1]
+
+    from peft import PeftModel
+
+    report = stages.run("dpo", steps=2, lora_bias="all", **LORA)
+    before, merged = (loaded(folder)[0].state_dict() for folder in (stages.tiny, report.folder / "model"))
+    moved = {name.split(".")[-2] for name in before if not torch.equal(before[name], merged[name])}
+    assert moved == {"q", "v", "relative_attention_bias"}
+    again = PeftModel.from_pretrained(loaded(stages.tiny)[0], report.folder / "adapter").merge_and_unload()
+    torch.testing.assert_close(again.state_dict(), merged)
 
 
 def test_merge_that_loses_the_adapter_fails_its_check(stages, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from chatlm.stages import MARKS, torch
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import api, model
+from pytest_fluxperf.workloads.chatlm import api, chat, model
 from pytest_fluxperf.workloads.chatlm.batches import Encoder
 
 pytestmark = MARKS
@@ -59,6 +59,12 @@ def test_api_that_takes_any_key_fails_the_serving_case(stages, monkeypatch):
     monkeypatch.setattr(api, "_authorise", lambda request, key: None)
     checks = stages.run("serve", batch_size=1, steps=1).named("check", "passed")
     assert [name for name in checks if not checks[name]] == ["a wrong key gets 401", "a missing key gets 401"]
+
+
+def test_stream_that_loses_its_pieces_fails_the_serving_case(stages, monkeypatch):
+    monkeypatch.setattr(chat.Pieces, "_send_up_to", lambda self, text: None)
+    checks = stages.run("serve", batch_size=1, steps=1).named("check", "passed")
+    assert [name for name in checks if not checks[name]] == ["a streamed answer is the same"]
 
 
 def test_prompt_that_the_api_refuses_is_named(stages):

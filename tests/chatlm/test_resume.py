@@ -38,13 +38,31 @@ def test_killed_and_resumed_run_has_the_loss_curve_of_an_unbroken_one(stages):
 
 @pytest.mark.parametrize(
     ("stage", "keys"),
-    [("sft", {"precision": "fp16"}), ("dpo", {}), ("dpo", {"lora_rank": 4})],
-    ids=["sft-fp16", "dpo", "dpo-lora"],
+    [
+        ("sft", {"precision": "fp16"}),
+        ("dpo", {}),
+        ("dpo", {"lora_rank": 4}),
+        ("dpo", {"lora_rank": 4, "lora_bias": "all", "lora_dropout": 0.3}),
+    ],
+    ids=["sft-fp16", "dpo", "dpo-lora", "dpo-lora-bias"],
 )
 def test_every_stage_resumes_where_it_was(stages, stage, keys):
     unbroken = stages.run(stage, steps=7, save_every=4, **keys)
     resumed = stages.run(stage, steps=7, resume_from=unbroken.folder / "checkpoints" / "step-4", **keys)
     assert resumed.series() == pytest.approx(unbroken.series()[4:], rel=1e-6)
+
+
+def test_checkpoint_of_the_first_release_resumes_with_the_defaults_of_later_params(stages):
+    keys = {"steps": 3, "optimizer": "adafactor"}
+    unbroken = stages.run("sft", save_every=2, **keys)
+    path = unbroken.folder / "checkpoints" / "step-2" / "state.json"
+    state = json.loads(path.read_text())
+    for name in ("scale_parameter", "freeze_encoder", "lora_bias"):
+        del state["settings"][name]
+    path.write_text(json.dumps(state))
+    assert stages.run("sft", resume_from=path.parent, **keys).series() == pytest.approx(unbroken.series()[2:])
+    with pytest.raises(FluxperfError, match="its scale_parameter is True, and this run's is False"):
+        stages.run("sft", resume_from=path.parent, scale_parameter=False, **keys)
 
 
 def test_loss_scale_is_resumed_too(stages):

@@ -66,8 +66,9 @@ def test_too_few_rows_are_refused_before_any_training():
     ids=["linear", "constant"],
 )
 def test_rate_warms_up_and_follows_its_schedule(curve, rates):
-    schedule = schedule_of(24, learning_rate=4, warmup_steps=2, schedule=curve)
-    assert [schedule.rate(step) for step in range(1, 7)] == rates
+    for warmup in ({"warmup_steps": 2}, {"warmup_ratio": 0.2}):
+        schedule = schedule_of(24, learning_rate=4, schedule=curve, **warmup)
+        assert [schedule.rate(step) for step in range(1, 7)] == rates
 
 
 @pytest.mark.parametrize("curve", ["linear", "one-cycle"])
@@ -78,14 +79,16 @@ def test_rate_is_positive_however_short_the_run(curve, warmup, count):
 
 
 @pytest.mark.framework
-def test_one_cycle_is_torchs():
+@pytest.mark.parametrize(
+    ("total", "warmup", "options"),
+    [(1500, {"warmup_steps": 1024}, {"pct_start": 1024 / 1500}), (107, {"warmup_ratio": "30%"}, {})],
+)
+def test_one_cycle_is_torchs(total, warmup, options):
     torch = pytest.importorskip("torch")
-    schedule = schedule_of(
-        1500, batch_size=1, learning_rate=1e-4, schedule="one-cycle", peak_factor=50, warmup_steps=1024
-    )
+    schedule = schedule_of(total, batch_size=1, learning_rate=1e-4, schedule="one-cycle", peak_factor=50, **warmup)
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
-    peer = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, 1500, pct_start=1024 / 1500, div_factor=50)
-    for step in range(1, 1501):
+    peer = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total, div_factor=50, **options)
+    for step in range(1, total + 1):
         assert schedule.rate(step) == pytest.approx(peer.get_last_lr()[0], rel=1e-9)
         optimizer.step()
         peer.step()

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 
-from chatlm.stages import MARKS, torch
+from chatlm.stages import MARKS, fresh_process, torch
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.chatlm import learner, model, ranks
 from pytest_fluxperf.workloads.chatlm.batches import Encoder
@@ -41,6 +41,31 @@ def test_loss_and_tokens_leave_out_the_padding(stages):
     (tokens,), (seconds,) = report.series("tokens"), report.series("seconds")
     assert tokens == sum(prompt.numel() + labels.numel() for prompt, labels in ids)
     assert report.named("metric")["tokens_per_second"] == pytest.approx(tokens / seconds)
+
+
+def test_frozen_encoder_and_embedding_stay_as_they_were(stages):
+    tuned = stages.run("sft", steps=2, freeze_encoder=True, weight_decay=0.1).folder / "model"
+    tokenizer = model.load_tokenizer(str(tuned))
+    before, after = (model.load_model(str(folder), tokenizer).state_dict() for folder in (stages.tiny, tuned))
+    moved = {name for name in before if not torch.equal(before[name], after[name])}
+    assert moved == {name for name in before if name.startswith("decoder.") and "embed_tokens" not in name}
+
+
+def test_adafactor_without_scale_parameter_trains_as_transformers_trainer_does(stages, tmp_path):
+    from transformers import Trainer, TrainingArguments
+
+    (row,) = rows = stages.rows("sft_train.json")[:1]
+    keys = {"optimizer": "adafactor", "scale_parameter": False, "batch_size": 1, "epochs": 4}
+    report = stages.run("sft", train_file=stages.write("row.json", rows), **keys)
+    tokenizer = model.load_tokenizer(str(stages.tiny))
+    prompt, labels = ([*tokenizer(text).input_ids, 1] for text in row.values())
+    options = {"learning_rate": 1e-3, "num_train_epochs": 4, "logging_steps": 1, "save_strategy": "no"}
+    with fresh_process():
+        arguments = TrainingArguments(str(tmp_path), optim="adafactor", use_cpu=True, report_to=[], **options)
+        network = model.load_model(str(stages.tiny), tokenizer)
+        peer = Trainer(network, arguments, train_dataset=[{"input_ids": prompt, "labels": labels}])
+        peer.train()
+    assert report.series() == pytest.approx([line["loss"] for line in peer.state.log_history[:4]], rel=1e-3)
 
 
 def test_text_that_is_too_long_is_cut_and_still_ends(tiny):

@@ -25,6 +25,8 @@ def _command(settings: RunSettings[Params]) -> list[str]:
 
 def _requires(params: Params) -> RequiredReports:
     metrics = {"tokens_per_second": Metric("throughput", "higher")}
+    if params.bleu:
+        metrics["test_bleu4"] = Metric(better="higher")
     if params.stage not in TRAINING:
         metrics |= dict.fromkeys(LATENCIES, Metric("throughput", "lower"))
         return RequiredReports(metrics=metrics, outputs=True, checks=params.stage == "serve")

@@ -25,7 +25,11 @@ def attach(model: T5ForConditionalGeneration, params: Params) -> PeftModel:
         task_type="SEQ_2_SEQ_LM",
         r=params.lora_rank,
         lora_alpha=params.lora_alpha,
+        lora_dropout=params.lora_dropout,
         target_modules=list(params.lora_layers),
+        # peft's own bias="all" trains these tables in old releases, and nothing in a T5 in new ones. It also changes
+        # them in place, where this trains copies, so that the model without its adapter is still DPO's reference.
+        modules_to_save=["relative_attention_bias"] if params.lora_bias == "all" else None,
     )
     return get_peft_model(model, config)
 

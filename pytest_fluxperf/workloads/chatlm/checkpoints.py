@@ -16,13 +16,15 @@ from safetensors.torch import load_file, load_model
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.chatlm import model
 from pytest_fluxperf.workloads.chatlm.learner import Learner
-from pytest_fluxperf.workloads.chatlm.params import SHAPE
+from pytest_fluxperf.workloads.chatlm.params import SHAPE, Params
 from pytest_fluxperf.workloads.chatlm.schedule import Schedule
 
 _STATE = "state.json"
 _OPTIMIZER = "optimizer.pt"
 # If one of these params changed, the saved step, weights or optimizer would mean something else.
 _MUST_MATCH = ("stage", "seed", "shuffle_buffer", "optimizer", "lora_rank", "lora_alpha", *SHAPE)
+# The same holds for these. A checkpoint of the first release lacks them, and was trained with their defaults.
+_LATER_PARAMS = ("scale_parameter", "freeze_encoder", "lora_bias")
 
 
 class State(BaseModel):
@@ -61,8 +63,9 @@ def resume(learner: Learner, schedule: Schedule, source: Path) -> int:
     if not (folder / _STATE).is_file():
         raise FluxperfError(f"there is no checkpoint in {source.absolute()}; correct 'params.resume_from'")
     state = _state(folder)
+    settings = {name: Params.model_fields[name].default for name in _LATER_PARAMS} | state.settings
     for key, value in _values_to_match(schedule).items():
-        if (before := state.settings.get(key)) != value:
+        if (before := settings.get(key)) != value:
             raise FluxperfError(
                 f"cannot resume from {folder}: its {key} is {before}, and this run's is {value}; "
                 "make them agree, or start afresh"
@@ -91,7 +94,7 @@ def resume(learner: Learner, schedule: Schedule, source: Path) -> int:
 
 def _values_to_match(schedule: Schedule) -> dict[str, Any]:
     return {
-        **{name: getattr(schedule.params, name) for name in _MUST_MATCH},
+        **{name: getattr(schedule.params, name) for name in (*_MUST_MATCH, *_LATER_PARAMS)},
         "lora_layers": sorted(schedule.params.lora_layers),
         "rows": len(schedule.rows),
         "rows_per_step": schedule.rows_per_step,

@@ -81,6 +81,7 @@ def make(folder: Path) -> None:
         ("pretrain_train.parquet", plain, pairs),
         *((f"pretrain_{split}.parquet", rows, pairs) for split, rows in held_out.items()),
         ("sft_train.json", polite, pairs),
+        ("sft_test.json", _rows(_CHINESE, [_HELD_OUT_WORDINGS["test"]], _POLITE), pairs),
         ("dpo_train.json", plain, preferences),
         ("dpo_eval.json", held_out["validation"], preferences),
         ("prompts.json", _rows(_CHINESE, _WORDINGS[:2])[::3], ("prompt",)),

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import islice
+from statistics import fmean
 
 import numpy as np
 
-from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import RunSettings
+from pytest_fluxperf.workloads.chatlm import bleu
 from pytest_fluxperf.workloads.chatlm.chat import Answer, Chat
 from pytest_fluxperf.workloads.chatlm.meter import Meter
 from pytest_fluxperf.workloads.chatlm.params import LATENCIES, Params
@@ -17,6 +19,8 @@ AskFunction = Callable[[Sequence[str]], Sequence[tuple[Answer, float]]]
 
 
 def run(settings: RunSettings[Params]) -> None:
+    params = settings.params
+    test_rows = Rows(str(params.test_file), ("prompt", "response")) if params.bleu else None
     prompts, chat = load(settings)
 
     def ask(batch: Sequence[str]) -> list[tuple[Answer, float]]:
@@ -25,18 +29,27 @@ def run(settings: RunSettings[Params]) -> None:
         seconds = time.perf_counter() - start
         return [(answer, seconds) for answer in answers]
 
-    measure(settings, prompts, chat, ask)
+    meter = measure(settings, prompts, chat, ask)
+    if test_rows:
+        scores = bleu.scores(chat.network, chat.encoder, islice(test_rows, params.bleu_rows), settings.batch_size)
+        meter.figure("test_bleu4", fmean(scores))
 
 
 def load(settings: RunSettings[Params]) -> tuple[list[str], Chat]:
     params = settings.params
     prompts = [prompt for (prompt,) in Rows(str(params.prompts_file), ("prompt",))]
     return prompts, Chat(
-        str(params.model), params.tokenizer, settings.accelerator, settings.precision, params.max_length
+        str(params.model),
+        params.tokenizer,
+        settings.accelerator,
+        settings.precision,
+        params.max_length,
+        shape=params.shape,
+        config_file=params.config_file,
     )
 
 
-def measure(settings: RunSettings[Params], prompts: Sequence[str], chat: Chat, ask: AskFunction) -> Probe:
+def measure(settings: RunSettings[Params], prompts: Sequence[str], chat: Chat, ask: AskFunction) -> Meter:
     """Time the answers, one batch in each step. If there are more steps than batches, the prompts are used again."""
     starts = range(0, len(prompts), settings.batch_size)
     # The first call loads kernels and grows the allocator, so it is not timed: it would distort the percentiles.
@@ -52,4 +65,4 @@ def measure(settings: RunSettings[Params], prompts: Sequence[str], chat: Chat, a
     meter.finish()
     for name, percent in LATENCIES.items():
         meter.figure(name, float(np.percentile(latencies, percent)))
-    return meter.probe
+    return meter

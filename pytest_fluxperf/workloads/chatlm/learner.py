@@ -9,7 +9,7 @@ from accelerate import Accelerator
 from transformers.optimization import Adafactor
 
 from pytest_fluxperf.workloads import RunSettings
-from pytest_fluxperf.workloads.chatlm import adapter, model
+from pytest_fluxperf.workloads.chatlm import adapter, bleu, model
 from pytest_fluxperf.workloads.chatlm.batches import Encoder
 from pytest_fluxperf.workloads.chatlm.objectives import Likelihood, Preference
 from pytest_fluxperf.workloads.chatlm.params import Params
@@ -25,9 +25,17 @@ class Learner:
 
         torch.manual_seed(params.seed)
         if params.model:
-            network = model.load_model(params.model, self.tokenizer, dropout=params.dropout)
+            network = model.load_model(
+                params.model, self.tokenizer, dropout=params.dropout, shape=params.shape, config_file=params.config_file
+            )
         else:
             network = model.new_model(params, self.tokenizer)
+        if params.freeze_encoder:
+            network.shared.requires_grad_(False)
+            network.encoder.requires_grad_(False)
+            network.decoder.embed_tokens.requires_grad_(False)
+        # An adapter puts its layers into this network, so the network's answers are those of the adapted model.
+        self._network = network
         self.model = adapter.attach(network, params) if params.lora_rank else network
         if params.stage == "dpo":
             objective = Preference(self.model, params.beta, adapted=bool(params.lora_rank))
@@ -78,13 +86,23 @@ class Learner:
         means = accelerator.reduce(totals, "sum") / accelerator.reduce(self._tensor([count]), "sum")
         return dict(zip(objective.figures, means.tolist(), strict=True))
 
-    def _tensor(self, values: Sequence[int]) -> torch.Tensor:
+    def bleu4(self, rows: Rows) -> float:
+        """Return the mean BLEU-4 of the rows, which the devices share among them. Every rank must call this."""
+        accelerator = self.accelerator
+        own = islice(rows, accelerator.process_index, self._params.bleu_rows, accelerator.num_processes)
+        self._objective.eval()
+        with accelerator.autocast():
+            scores = list(bleu.scores(self._network, self.encoder, own, self._batch_size))
+        self._objective.train()
+        total, count = accelerator.reduce(self._tensor([sum(scores), len(scores)]), "sum").tolist()
+        return float(total / count)
+
+    def _tensor(self, values: Sequence[float]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self.accelerator.device)
 
 
 def _optimizer(weights: list[torch.nn.Parameter], params: Params) -> torch.optim.Optimizer:
     options = {"lr": params.learning_rate, "weight_decay": params.weight_decay}
     if params.optimizer == "adafactor":
-        # Adafactor's rate is a share of each weight's own size, so it stays stable at the peak of one-cycle.
-        return Adafactor(weights, scale_parameter=True, relative_step=False, **options)
+        return Adafactor(weights, scale_parameter=params.scale_parameter, relative_step=False, **options)
     return torch.optim.AdamW(weights, **options)

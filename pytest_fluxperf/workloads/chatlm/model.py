@@ -1,6 +1,7 @@
 """Makes, loads and saves a T5 and its tokenizer."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,19 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, T5C
 from transformers.utils import logging
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import initial_weights
+from pytest_fluxperf.workloads.chatlm import initial_weights, state_dict
 from pytest_fluxperf.workloads.chatlm.params import SHAPE, Params
 
 logging.disable_progress_bar()
 
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
+    """Load a tokenizer, or a model's. That of a state dict lies beside it, or else in `tokenizer/` there."""
+    if file := state_dict.path_of(name):
+        folders = [file.absolute().parent, file.absolute().parent / "tokenizer"]
+        if not (found := [folder for folder in folders if (folder / "tokenizer_config.json").is_file()]):
+            raise FluxperfError(f"there is no tokenizer in {folders[0]} or {folders[1]}; name one as the tokenizer")
+        name = str(found[0])
     tokenizer = _fetch("tokenizer", AutoTokenizer, name)
     # Given a model's folder with no tokenizer files, transformers makes one that knows no word.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
@@ -42,9 +49,25 @@ def new_model(params: Params, tokenizer: PreTrainedTokenizerBase) -> T5ForCondit
 
 
 def load_model(
-    name: str, tokenizer: PreTrainedTokenizerBase, dtype: torch.dtype = torch.float32, dropout: float | None = None
+    name: str,
+    tokenizer: PreTrainedTokenizerBase,
+    dtype: torch.dtype = torch.float32,
+    dropout: float | None = None,
+    *,
+    shape: Mapping[str, Any] | None = None,
+    config_file: str | None = None,
 ) -> T5ForConditionalGeneration:
-    config = _fetch("model", AutoConfig, name)
+    """Load a folder, a hub name or a state dict. Only a state dict can be given a `shape` or a `config_file`."""
+    weights = None
+    if file := state_dict.path_of(name):
+        weights = state_dict.read(file)
+        config = state_dict.config_of(file, weights, shape or {}, config_file)
+        config.pad_token_id, config.eos_token_id = tokenizer.pad_token_id, tokenizer.eos_token_id
+    elif shape or config_file:
+        unused = f"'{next(iter(shape))}'" if shape else "a config file"
+        raise FluxperfError(f"the model '{name}' has its own config, and {unused} is only for a state dict; remove it")
+    else:
+        config = _fetch("model", AutoConfig, name)
     if not isinstance(config, T5Config):
         raise FluxperfError(f"the model '{name}' is a {config.model_type}; name a T5")
     if len(tokenizer) > config.vocab_size:
@@ -56,9 +79,17 @@ def load_model(
         config.dropout_rate = dropout
     if getattr(config, "decoder_start_token_id", None) is None:
         config.decoder_start_token_id = tokenizer.pad_token_id
-    model, report = _fetch(
-        "model", T5ForConditionalGeneration, name, config=config, dtype=dtype, output_loading_info=True
-    )
+    options = {"config": config, "dtype": dtype, "output_loading_info": True}
+    if weights is None:
+        model, report = _fetch("model", T5ForConditionalGeneration, name, **options)
+    else:
+        model, report = T5ForConditionalGeneration.from_pretrained(
+            None, state_dict=weights, ignore_mismatched_sizes=True, **options
+        )
+        if misfits := sorted(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]):
+            raise FluxperfError(f"{file}: {misfits[0]} has another size than the other weights imply; save it again")
+        if unknown := sorted(report["unexpected_keys"]):
+            raise FluxperfError(f"{file} has weights that a T5 has not, such as {unknown[0]}; save the T5 alone")
     # transformers would go on with random values in their place.
     if missing := sorted(report["missing_keys"]):
         raise FluxperfError(f"the model '{name}' lacks {len(missing)} weights, such as {missing[0]}; save it again")

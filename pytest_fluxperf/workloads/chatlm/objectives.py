@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from peft.tuners.lora import LoraLayer
 from torch.nn.functional import cross_entropy, logsigmoid
 from transformers import T5ForConditionalGeneration
 
@@ -56,8 +57,15 @@ class Preference(Objective):
         self.reference = None if adapted else copy.deepcopy(model).requires_grad_(False)
 
     def train(self, mode: bool = True) -> "Preference":
-        """Keep dropout off in any mode. Its noise would look like a difference between the model and the reference."""
+        """Keep the model's dropout off, since its noise would look like a difference from the reference.
+
+        Only an adapter's dropout follows the mode. It leaves the reference alone.
+        """
         super().train(False)
+        # Set the whole adapted layer, since peft may give its dropout the layer's mode.
+        for layer in self.model.modules():
+            if isinstance(layer, LoraLayer):
+                layer.train(mode)
         return self
 
     def count(self, batch: Batch) -> int:

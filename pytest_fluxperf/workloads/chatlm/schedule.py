@@ -70,9 +70,12 @@ class Schedule:
 
         It follows all the epochs, so a shortened run is the start of the full one.
         """
-        base, warmup = self.params.learning_rate, self.params.warmup_steps
+        base, ratio = self.params.learning_rate, self.params.warmup_ratio
+        # torch's one-cycle may peak between two steps. The other schedules round up, as transformers' Trainer does.
+        exact = ratio * self.total_steps if ratio else self.params.warmup_steps
+        warmup = math.ceil(exact)
         if self.params.schedule == "one-cycle":
-            top, peak = max(warmup, 1), base * self.params.peak_factor
+            top, peak = max(exact, 1), base * self.params.peak_factor
             if step < top:
                 return _cosine(base, peak, (step - 1) / (top - 1))
             return _cosine(peak, base * _LAST_SHARE, (step - top) / max(self.total_steps - top, 1))

@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 
 from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import FluxperfError, RunSettings
-from pytest_fluxperf.workloads.chatlm import api, infer
+from pytest_fluxperf.workloads.chatlm import api, infer, server
 from pytest_fluxperf.workloads.chatlm.chat import Answer, Chat
 from pytest_fluxperf.workloads.chatlm.params import Params
 
@@ -43,29 +43,30 @@ class Client:
 
 def run(settings: RunSettings[Params]) -> None:
     # Always use a key, so that the API's check of the key is always tested.
-    key = api.key_from_environment() or secrets.token_urlsafe()
+    key = server.key_from_environment() or secrets.token_urlsafe()
     prompts, chat = infer.load(settings)
     with serving(chat, key, settings.port) as port, ThreadPoolExecutor(settings.batch_size) as clients:
         client = Client(port, key)
-        probe = infer.measure(settings, prompts, chat, lambda batch: list(clients.map(client.ask, batch)))
+        probe = infer.measure(settings, prompts, chat, lambda batch: list(clients.map(client.ask, batch))).probe
         _check_refusals(client, _request(prompts[0]), probe)
+        _check_forms(client, prompts[0], probe)
 
 
 @contextmanager
 def serving(chat: Chat, key: str | None, port: int) -> Iterator[int]:
     """Run the API in a thread, and yield its port. If `port` is 0, a free one is chosen."""
-    server = api.server_for(api.application(chat, key))
-    with api.listen(_LOOPBACK, port) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    running = server.server_for(api.application(chat, key))
+    with server.listen(_LOOPBACK, port) as listener:
+        thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            while not server.started:
+            while not running.started:
                 if not thread.is_alive():
                     raise FluxperfError("the API did not start; see the log above")
                 time.sleep(0.01)
             yield listener.getsockname()[1]
         finally:
-            server.should_exit = True
+            running.should_exit = True
             thread.join()
 
 
@@ -80,5 +81,21 @@ def _check_refusals(client: Client, valid_body: bytes, probe: Probe) -> None:
         probe.check(f"{name} gets {expected}", status == expected, f"the status was {status}")
 
 
-def _request(prompt: str) -> bytes:
-    return json.dumps({"prompt": prompt}, ensure_ascii=False).encode()
+def _check_forms(client: Client, prompt: str, probe: Probe) -> None:
+    """Check that the other ways to ask give the answer that the baseline gates."""
+    expected = client.ask(prompt)[0].response
+    status, body = client.post(_request(prompt, stream=True))
+    events = [json.loads(line.removeprefix(b"data: ")) for line in body.splitlines() if line.startswith(b"data: ")]
+    streamed = "".join(event.get("delta", "") for event in events)
+    detail = f"the status was {status}, and the text {streamed[:80]!r}"
+    probe.check("a streamed answer is the same", status == 200 and streamed == expected, detail)
+
+    status, body = client.post(json.dumps({"input_txt": prompt}).encode())
+    # That form removes some spaces, so all spaces are left out of the comparison.
+    wanted = (expected or api.NO_ANSWER).replace(" ", "")
+    same = status == 200 and json.loads(body)["response"].replace(" ", "") == wanted
+    probe.check("input_txt gets the same answer", same, f"the status was {status}, and the body {body.decode()[:80]!r}")
+
+
+def _request(prompt: str, **fields: bool) -> bytes:
+    return json.dumps({"prompt": prompt, **fields}, ensure_ascii=False).encode()

@@ -50,6 +50,8 @@ def _train(settings: RunSettings[Params], accelerator: Accelerator) -> None:
             meter.restart()
 
     scores = {f"{split}_{k}": v for split, rows in held_out.items() for k, v in learner.evaluate(rows).items()}
+    if params.bleu:
+        scores["test_bleu4"] = learner.bleu4(held_out["test"])
     if accelerator.is_main_process:
         meter.finish()
         for name, value in scores.items():
