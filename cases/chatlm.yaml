@@ -7,7 +7,8 @@ defaults:
 
 cases:
   # `steps` caps each training stage for a nightly run. Without it, a stage runs all its epochs.
-  - network: ChatLM-mini-pretrain
+  - &pretrain
+    network: ChatLM-mini-pretrain
     accelerator: [npu, cuda]
     matrix: {devices: [1, 8]}
     batch_size: 16
@@ -25,21 +26,33 @@ cases:
       num_layers: 10
       num_decoder_layers: 10
       tokenizer: ${CHATLM_DATA}/tokenizer
-      train_file: ${CHATLM_DATA}/pretrain_train.parquet
-      validation_file: ${CHATLM_DATA}/pretrain_validation.parquet
-      test_file: ${CHATLM_DATA}/pretrain_test.parquet
-      shuffle_buffer: 50000
-      max_length: 256
-      optimizer: adafactor
-      learning_rate: 1e-4
-      schedule: one-cycle
-      peak_factor: 50
-      warmup_steps: 1024
-      epochs: 8
-      log_every: 50
-      save_every: 10000
-      keep_checkpoints: 8
       resume_from: ${CHATLM_RESUME_FROM:-}
+      <<: &pretrain-recipe
+        train_file: ${CHATLM_DATA}/pretrain_train.parquet
+        validation_file: ${CHATLM_DATA}/pretrain_validation.parquet
+        test_file: ${CHATLM_DATA}/pretrain_test.parquet
+        bleu: true
+        bleu_rows: 1000
+        shuffle_buffer: 50000
+        max_length: 256
+        optimizer: adafactor
+        learning_rate: 1e-4
+        schedule: one-cycle
+        peak_factor: 50
+        warmup_ratio: 30%
+        epochs: 8
+        log_every: 50
+        save_every: 10000
+        keep_checkpoints: 8
+
+  # The same recipe, for the decoder alone.
+  - <<: *pretrain
+    network: ChatLM-mini-finetune
+    params:
+      <<: *pretrain-recipe
+      stage: sft
+      model: ${CHATLM_PRETRAINED_MODEL}
+      freeze_encoder: true
 
   - network: ChatLM-mini-sft
     accelerator: [npu, cuda]
@@ -53,11 +66,14 @@ cases:
       model: ${CHATLM_PRETRAINED_MODEL}
       train_file: ${CHATLM_DATA}/sft_train.json
       max_length: 392
+      optimizer: adafactor
+      scale_parameter: false
       learning_rate: 1e-5
       warmup_steps: 100
       epochs: 4
       log_every: 100
       save_every: 5000
+      keep_checkpoints: 3
 
   - &dpo
     network: ChatLM-mini-dpo
@@ -81,6 +97,8 @@ cases:
       train_file: ${CHATLM_DATA}/dpo_train.json
       validation_file: ${CHATLM_DATA}/dpo_eval.json
       max_length: 520
+      optimizer: adafactor
+      scale_parameter: false
       learning_rate: 1e-5
       warmup_steps: 1000
       beta: 0.1
@@ -90,7 +108,7 @@ cases:
 
   - <<: *dpo
     network: ChatLM-mini-dpo-lora
-    params: {<<: *dpo-params, lora_rank: 16, lora_alpha: 16}
+    params: {<<: *dpo-params, lora_rank: 16, lora_alpha: 16, lora_dropout: 0.1, lora_bias: all}
 
   - &infer
     network: ChatLM-mini-infer
@@ -164,6 +182,26 @@ cases:
       train_file: "{prepare.corpus}/sft_train.json"
       learning_rate: 1e-3
       warmup_steps: 5
+      epochs: 2
+
+  - extends: _chatlm_smoke.yaml
+    network: ChatLM-tiny-finetune
+    batch_size: 8
+    steps: 40
+    tolerance: {test_loss: 2%, test_bleu4: {abs: 0.03}}
+    params:
+      stage: sft
+      model: "{prepare.tiny}/model"
+      freeze_encoder: true
+      train_file: "{prepare.corpus}/sft_train.json"
+      test_file: "{prepare.corpus}/sft_test.json"
+      bleu: true
+      max_length: 64
+      optimizer: adafactor
+      scale_parameter: false
+      # At 5e-3 the curve would differ from one CPU to the next.
+      learning_rate: 1e-3
+      warmup_ratio: 10%
       epochs: 2
 
   - &tiny-dpo

@@ -16,7 +16,9 @@ from pytest_fluxperf.workloads.chatlm.params import Params
 CASES = Loader("npu", environ={}).load(REPOSITORY / "cases" / "chatlm.yaml")
 TUNING = {"model": "m", "train_file": "t.json"}
 ASKING = {"model": "m", "prompts_file": "p.json"}
+TRAINER = {"optimizer": "adafactor", "scale_parameter": False, "schedule": "linear"}
 DPO = {
+    **TRAINER,
     "max_length": 520,
     "learning_rate": 1e-5,
     "warmup_steps": 1000,
@@ -41,12 +43,14 @@ RECIPES = {
         "learning_rate": 1e-4,
         "schedule": "one-cycle",
         "peak_factor": 50,
-        "warmup_steps": 1024,
+        "warmup_ratio": 0.3,
         "save_every": 10000,
         "keep_checkpoints": 8,
         "resume_from": None,
     },
+    "finetune_bs16_bf16_8p": {"freeze_encoder": True, "grad_accum": 8, "warmup_ratio": 0.3, "bleu": True},
     "sft_bs12_fp16_8p": {
+        **TRAINER,
         "grad_accum": 4,
         "max_length": 392,
         "learning_rate": 1e-5,
@@ -56,7 +60,7 @@ RECIPES = {
         "save_every": 5000,
     },
     "dpo_bs4_fp16_8p": {**DPO, "grad_accum": 8, "lora_rank": None},
-    "dpo-lora_bs4_fp16_8p": {**DPO, "grad_accum": 8, "lora_rank": 16},
+    "dpo-lora_bs4_fp16_8p": {**DPO, "grad_accum": 8, "lora_rank": 16, "lora_dropout": 0.1, "lora_bias": "all"},
     "infer_bs16_bf16_1p": {"max_length": 320},
     "serve_bs4_bf16_1p": {"max_length": 320},
 }
@@ -109,6 +113,11 @@ def test_precision_no_is_fp32(tmp_path):
         ({"stage": "sft", **TUNING, "lora_rank": 4}, "the stage 'sft' does not use 'lora_rank'; remove it"),
         ({"stage": "dpo", **TUNING, "lora_alpha": 4}, "'lora_alpha' has no effect without 'lora_rank'"),
         ({"stage": "sft", **TUNING, "keep_checkpoints": 2}, "'keep_checkpoints' has no effect without 'save_every'"),
+        ({"stage": "sft", **TUNING, "scale_parameter": False}, "no effect without 'optimizer: adafactor'"),
+        ({"stage": "sft", **TUNING, "bleu": True}, "'bleu' has no effect without 'test_file'"),
+        ({"stage": "infer", **ASKING, "test_file": "t"}, "'test_file' has no effect without 'bleu: true'"),
+        ({"stage": "sft", **TUNING, "warmup_ratio": 0.1, "warmup_steps": 2}, "cannot both be set"),
+        ({"stage": "sft", **TUNING, "config_file": "c", "d_ff": 2}, "'config_file' and 'd_ff' cannot both be set"),
         ({"stage": "serve", **ASKING, "api_key": "not-to-be-shown"}, "unknown key 'api_key'"),
     ],
 )
