@@ -61,3 +61,44 @@ def test_missing_kernel_is_named_with_the_way_round_it():
 def test_mixed_precision_that_has_no_effect_is_refused(precision):
     with pytest.raises(FluxperfError, match=f"Paddle has no {precision} on cpu"):
         device.require_precision(precision)
+
+
+def without_kernel(*args, **keywords):
+    half = paddle.ones([1, 1, 1], "float16")
+    assert paddle.get_flags(FALLBACK) == {FALLBACK: False}
+    paddle.nn.functional.conv1d(half, half)
+
+
+def raising(error):
+    def stft(*args, **keywords):
+        raise error
+
+    return stft
+
+
+@pytest.mark.usefixtures("_accelerators")
+@pytest.mark.parametrize(
+    ("module", "name", "stand_in", "has_it"),
+    [
+        (paddle.fft, "rfft", paddle.fft.rfft, True),
+        (paddle.fft, "rfft", without_kernel, False),
+        (paddle.signal, "frame", without_kernel, False),
+        (paddle.Tensor, "backward", without_kernel, False),
+        (paddle.signal, "stft", raising(NotImplementedError("only constant padding")), False),
+    ],
+)
+def test_npu_takes_paddles_stft_only_if_it_runs_there(monkeypatch, module, name, stand_in, has_it):
+    device.select_device("npu", cpu_kernels=True)
+    monkeypatch.setattr(paddle, "get_device", lambda: "cpu")
+    monkeypatch.setattr(module, name, stand_in)
+    assert device.has_stft("npu") == has_it
+    assert paddle.get_flags(FALLBACK) == {FALLBACK: True}
+
+
+def test_broken_stft_is_not_replaced(monkeypatch):
+    monkeypatch.setattr(paddle.signal, "stft", raising(RuntimeError("out of memory")))
+    with pytest.raises(RuntimeError, match="out of memory"):
+        device.has_stft("npu")
+    monkeypatch.setattr(paddle.signal, "stft", without_kernel)
+    assert device.has_stft("cuda")
+    assert device.has_stft("cpu")

@@ -20,9 +20,11 @@ def noise(*shape, seed=0):
 
 
 def fft_magnitudes(waves, size, hop, window):
-    """By Paddle's FFT in float64, which shares nothing with our product of matrices."""
+    """By Paddle's FFT in float64, with Paddle's own window and padding."""
     hann = paddle.audio.functional.get_window("hann", window, dtype="float64")
-    return paddle.signal.stft(waves.astype("float64"), size, hop, window, hann).abs()
+    rows = waves.astype("float64").reshape([-1, 1, waves.shape[-1]])
+    padded = paddle.nn.functional.pad(rows, [size // 2] * 2, "reflect", data_format="NCL")
+    return paddle.signal.stft(padded.reshape([*waves.shape[:-1], -1]), size, hop, window, hann, center=False).abs()
 
 
 def reach(output, given):
@@ -50,10 +52,12 @@ def test_each_sample_sees_as_far_as_the_dilations_reach_on_both_sides():
     assert reach(model.Discriminator(FULL)(wave)[0, 0, 800], wave) == [800 - 38, 800 + 38]
 
 
+@pytest.mark.parametrize("has_stft", [True, False])
 @pytest.mark.parametrize(
-    ("resolutions", "length"), [(FULL.stft, 25500), ([(255, 64, 255)], 1024), ([(128, 50, 31), (64, 1, 64)], 130)]
+    ("resolutions", "length"),
+    [(FULL.stft, 25500), ([(255, 64, 255)], 1024), ([(128, 50, 31), (64, 1, 64)], 130), ([(128, 30, 100)], 65)],
 )
-def test_stft_loss_and_its_gradient_agree_with_an_fft(resolutions, length):
+def test_stft_loss_and_its_gradient_agree_with_an_fft(resolutions, length, has_stft):
     generated = paddle.to_tensor(noise(2, 1, length) * 0.3, stop_gradient=False)
     real = paddle.to_tensor((noise(2, 1, length, seed=1) * 0.01 + np.sin(np.arange(length) / 9)).astype("float32"))
     terms = []
@@ -61,15 +65,25 @@ def test_stft_loss_and_its_gradient_agree_with_an_fft(resolutions, length):
         ours, theirs = (fft_magnitudes(wave[:, 0], *resolution).clip(min=1e-7**0.5) for wave in (generated, real))
         convergence = paddle.linalg.norm((theirs - ours).flatten()) / paddle.linalg.norm(theirs.flatten())
         terms.append(paddle.stack([convergence, (ours / theirs).log().abs().mean()]))
-    expected, measured = paddle.stack(terms).mean(axis=0), paddle.stack(losses.StftLoss(resolutions)(generated, real))
+    expected = paddle.stack(terms).mean(axis=0)
+    measured = paddle.stack(losses.StftLoss(resolutions, has_stft)(generated, real))
     np.testing.assert_allclose(measured.numpy(), expected.numpy(), rtol=1e-4)
     slope, expected_slope = (paddle.grad(loss.sum(), generated)[0].numpy() for loss in (measured, expected))
     assert np.linalg.norm(slope - expected_slope) < 0.01 * np.linalg.norm(expected_slope)
 
 
-def test_nan_in_the_generated_wave_is_not_hidden_by_the_floor():
+@pytest.mark.parametrize("has_stft", [True, False])
+def test_nan_in_the_generated_wave_is_not_hidden_by_the_floor(has_stft):
     wave = paddle.to_tensor(noise(1, 1, 400))
-    assert all(np.isnan(loss.item()) for loss in losses.StftLoss([(64, 16, 64)])(wave * float("nan"), wave))
+    assert all(np.isnan(loss.item()) for loss in losses.StftLoss([(64, 16, 64)], has_stft)(wave * float("nan"), wave))
+
+
+def test_regression_in_paddles_stft_changes_the_loss(monkeypatch):
+    waves = [paddle.to_tensor(noise(1, 1, 400, seed=seed)) for seed in (0, 1)]
+    loss, stft = losses.StftLoss([(64, 16, 64)]), paddle.signal.stft
+    before = sum(loss(*waves)).item()
+    monkeypatch.setattr(paddle.signal, "stft", lambda wave, size, *_, center: stft(wave, size))
+    assert abs(sum(loss(*waves)).item() / before - 1) > 0.005
 
 
 @pytest.mark.parametrize("audio", [Audio(), Audio(sample_rate=22050, n_fft=1000, hop=256, window=801, mels=40, fmin=0)])

@@ -11,9 +11,12 @@ import paddle
 from paddle import distributed, nn
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.workloads.pwgan.losses import Spectrogram
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 _ADVICE = "set the param 'cpu_kernels' to true and accept the lower speed"
+_CPU_FALLBACK = "FLAGS_enable_api_kernel_fallback"
+_MISSING_KERNEL = re.compile(r"kernel `(\w+)` is not registered")
 
 
 def select_device(accelerator: str, cpu_kernels: bool) -> str:
@@ -28,7 +31,7 @@ def select_device(accelerator: str, cpu_kernels: bool) -> str:
     paddle.set_device(kind)
     if not (name := str(paddle.get_device())).startswith(kind):
         raise FluxperfError(f"Paddle chose {name} when asked for {kind}; check its installation and the driver")
-    paddle.set_flags({"FLAGS_enable_api_kernel_fallback": cpu_kernels})
+    paddle.set_flags({_CPU_FALLBACK: cpu_kernels})
     if distributed.get_world_size() > 1:
         distributed.init_parallel_env()
     return name
@@ -40,11 +43,34 @@ def explain_missing_kernels() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not (missing := re.search(r"kernel `(\w+)` is not registered", str(error))):
+        if not (missing := _MISSING_KERNEL.search(str(error))):
             raise
         raise FluxperfError(
             f"{error}\nPaddle has no kernel '{missing[1]}' for {paddle.get_device()}; to run it on the CPU, {_ADVICE}"
         ) from error
+
+
+def has_stft(accelerator: str) -> bool:
+    """Return whether `paddle.signal.stft` and its gradient run on the device itself.
+
+    Paddle has them for every CPU and GPU. If they fail there, that is a regression, which must fail the case.
+    """
+    if accelerator != "npu":
+        return True
+    flags = paddle.get_flags(_CPU_FALLBACK)
+    paddle.set_flags({_CPU_FALLBACK: False})
+    try:
+        wave = paddle.to_tensor(np.ones((1, 64), np.float32), stop_gradient=False)
+        # Ask for the FFT first. The STFT starts with a padding, which a plug-in may refuse with any kind of error.
+        paddle.fft.rfft(wave)
+        Spectrogram(16, 4, 8)(wave).sum().backward()
+    except RuntimeError as error:
+        if isinstance(error, NotImplementedError) or _MISSING_KERNEL.search(str(error)):
+            return False
+        raise
+    finally:
+        paddle.set_flags(flags)
+    return True
 
 
 def autocast(precision: str) -> AbstractContextManager[None]:
@@ -70,6 +96,15 @@ def peak_memory(device: str) -> tuple[int, int] | None:
     if device == "cpu":
         return None
     return paddle.device.max_memory_reserved(device), paddle.device.max_memory_allocated(device)
+
+
+def sum_over_ranks(value: float) -> float:
+    """Return the sum of all ranks' values. Every rank must call this."""
+    if distributed.get_world_size() == 1:
+        return value
+    total = paddle.to_tensor([value], "float32")
+    distributed.all_reduce(total)
+    return float(total.item())
 
 
 def ranks_that_differ(networks: Iterable[nn.Layer]) -> list[int]:

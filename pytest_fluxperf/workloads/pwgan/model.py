@@ -11,13 +11,33 @@ from pytest_fluxperf.workloads.pwgan.params import Params
 
 _KERNEL = 3
 _LEAK = 0.2
+# On Ascend A2 and A3, neither the dilation nor the padding of a convolution may be larger.
+_MAX_DILATION = 255
+
+
+class FoldedConv1D(nn.Conv1D):
+    """A dilated convolution whose output is as long as its input, computed with no dilation.
+
+    The wave is folded into rows of `dilation` samples. Samples that were `dilation` apart now lie above each other,
+    so a plain 2D convolution down the columns gives the same sums.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        (batch, channels, length), (dilation,), (kernel,) = x.shape, self._dilation, self._kernel_size
+        if missing := -length % dilation:
+            x = paddle.concat([x, paddle.zeros([batch, channels, missing], x.dtype)], axis=2)
+        rows = x.reshape([batch, channels, -1, dilation])
+        rows = functional.conv2d(rows, self.weight.unsqueeze(3), self.bias, padding=(kernel // 2, 0))
+        return rows.flatten(2)[:, :, :length]
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, bias: bool = True) -> nn.Layer:
     """Return a weight-normalized 1D convolution whose output is as long as its input."""
     padding = kernel // 2 * dilation
+    # Every device takes the folded form, so that a run on a CPU or a GPU tries the code that an NPU runs.
+    layer = FoldedConv1D if max(padding, dilation) > _MAX_DILATION else nn.Conv1D
     return weight_norm(
-        nn.Conv1D(inputs, outputs, kernel, padding=padding, dilation=dilation, bias_attr=None if bias else False)
+        layer(inputs, outputs, kernel, padding=padding, dilation=dilation, bias_attr=None if bias else False)
     )
 
 

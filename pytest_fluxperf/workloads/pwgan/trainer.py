@@ -28,7 +28,8 @@ def train(settings: RunSettings[Params]) -> None:
     place = device.select_device(settings.accelerator, params.cpu_kernels)
     device.require_precision(settings.precision)
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
-    updater = Updater(params, settings.precision)
+    has_stft = device.has_stft(settings.accelerator)
+    updater = Updater(params, settings.precision, has_stft)
     networks = {"generator": updater.generator.network, "discriminator": updater.discriminator.network}
 
     for line in (*description.left_out, *training.left_out):

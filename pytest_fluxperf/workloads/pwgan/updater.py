@@ -46,12 +46,14 @@ class Learner:
     def step(self, losses_of: Callable[..., Losses], goal: str, batches: Sequence[Any]) -> Losses:
         """Take one optimizer step on the loss named `goal`. Return each loss as a mean over the micro-batches."""
         means: Losses = {}
+        # In Paddle 3.3, `tensor / number` calls the kernel `div_scale`, which the NPU plug-in may lack.
+        share = 1 / len(batches)
         for index, batch in enumerate(batches, 1):
             unsynchronized = index < len(batches) and self.parallel is not self.network
             with self.parallel.no_sync() if unsynchronized else nullcontext():
                 losses = losses_of(*batch)
-                self._scaler.scale(losses[goal] / len(batches)).backward()
-            means = {name: means.get(name, 0) + loss.detach() / len(batches) for name, loss in losses.items()}
+                self._scaler.scale(losses[goal] * share).backward()
+            means = {name: means.get(name, 0) + loss.detach() * share for name, loss in losses.items()}
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.clear_grad()
@@ -60,12 +62,12 @@ class Learner:
 
 
 class Updater:
-    def __init__(self, params: Params, precision: str) -> None:
+    def __init__(self, params: Params, precision: str, has_stft: bool = True) -> None:
         paddle.seed(params.seed)
         self._params, self._precision = params, precision
         self.generator = Learner(Generator(params), params.generator_lr, 10.0, precision)
         self.discriminator = Learner(Discriminator(params), params.discriminator_lr, 1.0, precision)
-        self.stft_loss = StftLoss(params.stft)
+        self.stft_loss = StftLoss(params.stft, has_stft)
         self._adversarial = False
 
     def step(self, step: int, batches: Sequence[Sequence[Tensor]]) -> dict[str, float]:
