@@ -28,6 +28,7 @@ class Suite:
         for name in ("CORPUS", "CORPUS_CHECKSUM", "DURATIONS", "DURATIONS_CHECKSUM"):
             monkeypatch.delenv(f"PWGAN_{name}", raising=False)
         monkeypatch.setenv("LOG_PATH_INDEX_DIR", str(self.dashboards))
+        monkeypatch.delenv("TRAIN_LOG_DIR", raising=False)
         monkeypatch.setenv("FLUXPERF_CACHE_DIR", str(common / "cache"))
         monkeypatch.setenv("OMP_NUM_THREADS", "1")
         (project.path / "baselines/cpu").mkdir(parents=True)
@@ -35,7 +36,8 @@ class Suite:
             shutil.copy(baseline, project.path / "baselines/cpu")
 
     def case(self, base="smoke", **keys):
-        """All work in one folder, so that they share the stages' cache."""
+        """All work in one folder, so that they share the stages' cache. All ask for the dashboard."""
+        keys = {"marks": ["smoke", "dashboard"], **keys}
         case = {"extends": str(CASES / f"_pwgan_{base}.yaml"), "launcher": "none", "cwd": str(self._common), **keys}
         self.project.write("cases/pwgan.yaml", yaml.safe_dump(case, sort_keys=False))
 

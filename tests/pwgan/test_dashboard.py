@@ -58,3 +58,11 @@ def test_folder_that_cannot_be_written_fails_the_case_before_it_trains(suite, la
     suite.case()
     result = suite.run(LOG_PATH_INDEX_DIR=last_night / "below a file")
     assert (result["attempts"], "cannot write" in result["headline"]) == ([], True)
+
+
+def test_pytest_says_why_a_case_on_two_devices_is_not_published(suite, npus):
+    suite.case(accelerator="npu", devices=2, launcher="paddle", prepare={"corpus": "false"})
+    session = suite.project.run("--npus=2")
+    assert suite.project.result["failures"] == ["prepare"]
+    assert "pwgan_smoke_bs2_fp32_2p is not written to LOG_PATH_INDEX_DIR" in session.stdout.str()
+    assert not suite.dashboards.exists()

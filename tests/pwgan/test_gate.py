@@ -3,8 +3,11 @@
 import json
 import os
 import re
+import textwrap
 
 import pytest
+
+from kit.sampled import npu_scene
 
 pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("pwgan")]
 two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
@@ -19,11 +22,16 @@ def failed(result):
     return {check["metric"] for check in result["checks"] if not check["passed"]}
 
 
+def usage(lines):
+    return dict(line.split("=") for line in lines if "_USE" in line)
+
+
 def test_sound_run_passes_vocodes_and_reaches_the_dashboard(suite):
     import soundfile
 
     suite.case()
-    result = suite.run()
+    train_log = suite.project.path / "train_log/pwgan_smoke_sp_bs2_fp32_1"
+    result = suite.run(TRAIN_LOG_DIR=train_log.parent)
     assert (result["outcome"], result["unit"]) == ("passed", "sequences/s")
     assert {"loss_curve", "discriminator_loss_curve", "dev_loss"} <= {check["metric"] for check in result["checks"]}
     wave, rate = soundfile.read(suite.file("000016.wav"))
@@ -31,7 +39,7 @@ def test_sound_run_passes_vocodes_and_reaches_the_dashboard(suite):
 
     name, lines, record = suite.dashboard
     assert record == {
-        "log_file": str(suite.dashboards / "speech_pwgan_smoke_bs2_fp32_speed_1gpus"),
+        "log_file": str(train_log),
         "model_name": "pwgan_smoke_bs2_fp32",
         "mission_name": "语音合成",
         "direction_id": 1,
@@ -44,18 +52,46 @@ def test_sound_run_passes_vocodes_and_reaches_the_dashboard(suite):
         "log_with_profiler": "",
         "profiler_path": "",
     }
-    assert record["log_file"].endswith(name)
+    assert name == "speech_pwgan_smoke_bs2_fp32_speed_1gpus"
+    assert lines == [*train_log.read_text().splitlines(), "AVG_GPU_USE=0.00"]
+    assert usage(lines)["MAX_GPU_MEMORY_USE"] == "0"
+    assert 0 < float(usage(lines)["AVG_CPU_USE"]) < 110 * os.cpu_count()
+    assert any(line.endswith("STFT: paddle.signal.stft") for line in lines)
     steps = [step for step in map(json.loads, suite.file("steps.jsonl").read_text().splitlines()) if "step" in step]
     for step, line in zip(steps, filter(None, map(STEP_LINE.fullmatch, lines)), strict=True):
         reader, batch = step["reader_seconds"], step["batch_seconds"]
         assert reader + batch <= step["seconds"]
-        expected = [step["step"], step["loss"], reader, batch, 2 / (reader + batch)]
+        expected = [step["step"], step["loss"], reader, reader + batch, 2 / (reader + batch)]
         assert list(map(float, line.groups())) == pytest.approx(expected, abs=1e-5)
+
+
+def test_npu_without_an_fft_has_the_same_losses_and_publishes_its_samples(suite, npus):
+    # The driver is a stand-in, and the training stays on the CPU.
+    stand_in = """
+        import os, time, paddle
+        from pathlib import Path
+        from pytest_fluxperf.workloads.pwgan import device
+        device.select_device = lambda *_: "npu:0"
+        device.wait_for, device.peak_memory = lambda _: None, lambda _: (9000 << 20, 7000 << 20)
+        def lacking(*_, **__):
+            raise RuntimeError("The kernel `fft_r2c` is not registered.")
+        paddle.fft.rfft = paddle.signal.stft = lacking
+        output = Path(os.environ["FLUXPERF_STEPS"]).parent
+    """
+    suite.case(accelerator="npu", reference={"platform": "cpu", "first_loss": "0.01%", "mean_loss": "0.1%"})
+    fault = textwrap.dedent(stand_in) + npu_scene(npus, samples=1)
+    result = suite.run("--npus=1", **suite.plant("trainer", fault))
+    assert result["failures"] == ["no-baseline"]
+    assert [check["passed"] for check in result["checks"] if check["failure"] == "reference"] == [True, True]
+    _, lines, record = suite.dashboard
+    assert record["JOB_FAIL_FLAG"] == 0
+    assert usage(lines).items() > {("MAX_GPU_MEMORY_USE", "9000"), ("AVG_GPU_USE", "97.00")}
+    assert any("STFT: a matrix product" in line for line in lines)
 
 
 @two_cores
 def test_both_ranks_end_with_the_same_weights(suite):
-    suite.case(devices=2, launcher="paddle")
+    suite.case(devices=2, launcher="paddle", marks=["smoke"])
     save_each = """
         import atexit, os, numpy
         from pytest_fluxperf.workloads.pwgan import updater
@@ -64,11 +100,12 @@ def test_both_ranks_end_with_the_same_weights(suite):
         path = os.path.join(os.path.dirname(os.environ["FLUXPERF_STEPS"]), "weights" + os.environ["PADDLE_TRAINER_ID"])
         atexit.register(lambda: numpy.hstack([w.numpy().ravel() for n in made for w in n.parameters()]).tofile(path))
     """
-    result = suite.run(**suite.plant("trainer", save_each))
+    result = suite.run(TRAIN_LOG_DIR=suite.project.path, **suite.plant("trainer", save_each))
     assert result["outcome"] == "passed"
     assert suite.file("weights0").read_bytes() == suite.file("weights1").read_bytes() != b""
-    name, lines, record = suite.dashboard
-    assert (name, record["JOB_FAIL_FLAG"]) == ("speech_pwgan_smoke_bs2_fp32_speed_2gpus2p", 0)
+    assert not suite.dashboards.exists()
+    lines = (suite.project.path / "pwgan_smoke_mp_bs2_fp32_2").read_text().splitlines()
+    assert float(usage(lines)["AVG_CPU_USE"]) > 0
     assert len(list(filter(STEP_LINE.fullmatch, lines))) == 16
 
 
@@ -77,7 +114,7 @@ def test_ranks_that_do_not_share_gradients_turn_it_red(suite):
     suite.case(devices=2, launcher="paddle", steps=2, tolerance={"discriminator_loss": "off"})
     result = suite.run(**suite.plant("trainer", "import paddle; paddle.DataParallel = lambda network: network"))
     assert "ranks end with the same weights" in failed(result)
-    assert suite.dashboard[2]["JOB_FAIL_FLAG"] == 1
+    assert not suite.dashboards.exists()
 
 
 def test_fault_in_the_model_turns_it_red(suite):

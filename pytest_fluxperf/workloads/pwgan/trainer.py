@@ -1,9 +1,11 @@
 """The trainer. It runs as one process for each device, and gets its run settings as JSON."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import paddle
 from paddle import distributed
@@ -37,10 +39,12 @@ def train(settings: RunSettings[Params]) -> None:
     if params.cpu_kernels:
         _log.warning("'cpu_kernels' is set: operators that the device lacks run on the CPU")
     _log.info(f"rank {rank} of {ranks} on {place}, {settings.precision}, {len(training.clips)} training clips")
+    _log.info("STFT: paddle.signal.stft" if has_stft else "STFT: a matrix product, since the device lacks Paddle's")
     _log.info(", ".join(f"{name}: {parameter_count(network)} parameters" for name, network in networks.items()))
 
     probe = Probe(world_size=ranks, device=place)
-    _run_steps(settings, updater, read_ahead(training.batches(settings.batch_size, rank, ranks)), place, probe)
+    with _print_usage(place):
+        _run_steps(settings, updater, read_ahead(training.batches(settings.batch_size, rank, ranks)), place, probe)
 
     if ranks > 1:
         differing = device.ranks_that_differ(networks.values())
@@ -52,6 +56,17 @@ def train(settings: RunSettings[Params]) -> None:
         probe.metric("dev_loss", evaluation.dev_loss(networks["generator"], updater.stft_loss, params))
         if params.vocode:
             _log.info(f"wrote {evaluation.vocode(networks['generator'], params, settings.output_dir)}")
+
+
+@contextmanager
+def _print_usage(place: str) -> Iterator[None]:
+    """Print the use of memory and of the CPU afterwards, in the lines that the dashboards read."""
+    started, user_seconds = time.perf_counter(), os.times().user
+    yield
+    cores = device.sum_over_ranks((os.times().user - user_seconds) / (time.perf_counter() - started))
+    # The driver's samples can miss a short run. A dashboard would then store 0, and keep that as the best run so far.
+    reserved, _ = device.peak_memory(place) or (0, 0)
+    print(f"MAX_GPU_MEMORY_USE={reserved >> 20}\nAVG_CPU_USE={100 * cores:.2f}", flush=True)
 
 
 def _run_steps(
@@ -66,14 +81,16 @@ def _run_steps(
         losses = updater.step(step, tensors)
         device.wait_for(place)
         reader_seconds, batch_seconds = read - start, time.perf_counter() - read
+        seconds = reader_seconds + batch_seconds
 
         memory = device.peak_memory(place)
-        # This is the log line of PaddleSpeech, which the dashboards read. Its figures are for one rank.
+        # This is the log line of PaddleSpeech, which the dashboards read. Its figures are for one rank, and its
+        # batch cost includes the reading.
         fields = [
             f"iter: {step}/{settings.steps}, Rank: {rank}",
             *(f"{name}: {loss:.6f}" for name, loss in losses.items()),
-            f"avg_reader_cost: {reader_seconds:.5f} sec, avg_batch_cost: {batch_seconds:.5f} sec",
-            f"avg_samples: {samples}, avg_ips: {samples / (reader_seconds + batch_seconds):.5f} sequences/sec",
+            f"avg_reader_cost: {reader_seconds:.5f} sec, avg_batch_cost: {seconds:.5f} sec",
+            f"avg_samples: {samples}, avg_ips: {samples / seconds:.5f} sequences/sec",
             *([f"max_mem_reserved: {memory[0] >> 20} MB, max_mem_allocated: {memory[1] >> 20} MB"] if memory else []),
         ]
         _log.info(" " + ", ".join(fields))
