@@ -44,6 +44,9 @@ FAULTS = {
     "clamps denormals": lambda f: lambda x: f(paddle.where((x > 0) & (x < 1.1e-38), x * 0 + 1.2e-38, x)),
     "last of equals": lambda f: lambda x: x.size - 1 - f(x.flip(0)),
     "segfault on NaN": lambda f: lambda x: os.kill(os.getpid(), signal.SIGSEGV) if x.isnan().any() else f(x),
+    "drops NaN, or segfault in training": lambda f: (
+        lambda x: FAULTS["drops NaN" if x.stop_gradient else "segfault on NaN"](f)(x)
+    ),
     "eager only": lambda f: lambda x: f(x) if paddle.in_dynamic_mode() else f(x) * 0,
 }
 

@@ -79,9 +79,10 @@ def test_one_cause_spans_the_forms_of_an_operation_and_a_specific_error_spans_op
 
 def test_crashes_with_one_native_stack_are_one_cause():
     stacks = {"a": ["f", "g", "h", "a"], "b": ["f", "g", "h", "b"], "c": ["f", "x", "y"], "d": ["none"], "e": ["none"]}
+    stacks |= {api: ["f", "g", f"pybind::eager_api_{api}"] for api in ("max", "min", "roll")}
     crash = {"verdict": "paddle_crash", "detail": "Paddle died of SIGSEGV in backward"}
     rows = [{"line": call(api), **crash, "script": {"stack": stack}} for api, stack in stacks.items()]
-    assert [len(cause.apis) for cause in causes_of(rows)] == [2, 1, 1, 1]
+    assert [len(cause.apis) for cause in causes_of(rows)] == [3, 2, 1, 1, 1]
 
 
 def traceback(file, error):
@@ -137,6 +138,7 @@ class TestScripts:
             (EXP, "eager only", {"mode": "paddle_cinn"}, "Tensor([1, 1],"),
             (call("floor", tensor(9)), "flaky", {"mode": "accuracy_stable", "atol": 1e-3}, "Tensor([1],"),
             (call("exp", tensor(64, 64)), "finite", {"special_values": True}, "Tensor([1, 1],"),
+            (call("exp", tensor(40)), "drops NaN, or segfault in training", {"special_values": True}, "Tensor([1],"),
             (call("exp", tensor(40)), "segfault on NaN", {"special_values": True}, "Tensor([1],"),
             (call("exp", tensor(4), 'name="coding=none"'), "zeros", {}, "Tensor([1],"),
             (call("poisson", tensor(4000)), "plus one", {"filing_seconds": 0}, "Tensor([4000],"),

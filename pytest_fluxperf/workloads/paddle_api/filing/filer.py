@@ -89,10 +89,12 @@ class Filer:
     def _script(self, line: str, outcome: Outcome, smallest: str, detail: str, deadline: float) -> Script:
         """Try ever more faithful forms of a script, until one fails as the line did. The last one stays on disk."""
         path = self._options.folder / "failed_tests" / f"{api_of(line).replace('.', '_')}_{id_of(line)}.py"
-        whole = ScriptRequest(line, outcome.draw, outcome.verdict, outcome.detail, str(path), self._flags)
-        small = replace(whole, line=smallest, detail=detail)
-        # Paddle's check for NaN would also stop at a correct NaN, so a script sets it only if the fault needs it.
+        # Paddle's check for NaN would also stop at a correct NaN, so a script sets it only if the fault needs it. A
+        # comparison never does.
         plain = {name: value for name, value in self._flags.items() if name != "FLAGS_check_nan_inf"}
+        variables = plain if outcome.verdict in ("paddle_accuracy", "paddle_bitwise") else self._flags
+        whole = ScriptRequest(line, outcome.draw, outcome.verdict, outcome.detail, str(path), variables)
+        small = replace(whole, line=smallest, detail=detail)
         seconds = max(deadline - time.monotonic(), self._settings.filing_seconds / 10)
         limit = _SPARE_SECONDS + self._settings.filing_seconds + 4 * outcome.seconds * (outcome.verdict != "timeout")
         script, problem = None, FluxperfError()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES
 REPORT = "failures.md"
 # Crashes whose innermost frames agree this far are one fault, whichever API led there.
 _SHARED_FRAMES = 3
+# Each API has a frame with this in its name. That frame and the outer ones say nothing about the fault.
+_BINDING = "::eager_api_"
 
 
 @dataclass
 class Cause:
     verdict: str
-    way: str
     detail: str
     """The detail of one of its lines."""
     lines: list[str] = field(default_factory=list)
@@ -46,12 +48,13 @@ def causes_of(results: Iterable[dict[str, Any]]) -> list[Cause]:
     for result in (result for result in results if result["verdict"] in FAILURES):
         line, verdict, detail = result["line"], result["verdict"], result["detail"]
         key = cause_of(line, verdict, detail)
-        cause = by_detail.setdefault(key, Cause(verdict, key[2], detail.partition("; ")[0]))
+        cause = by_detail.setdefault(key, Cause(verdict, detail.partition("; ")[0]))
         cause.add([line], result.get("script") or {})
     by_stack: dict[tuple[str, ...], Cause] = {}
     for key, cause in by_detail.items():
-        frames = tuple(cause.script.get("stack", ())[:_SHARED_FRAMES])
-        first = by_stack.setdefault(frames if len(frames) == _SHARED_FRAMES else key, cause)
+        inner = takewhile(lambda frame: _BINDING not in frame, cause.script.get("stack", ()))
+        frames = tuple(islice(inner, _SHARED_FRAMES))
+        first = by_stack.setdefault(frames if len(frames) > 1 else key, cause)
         if first is not cause:
             first.add(cause.lines, cause.script)
     return sorted(by_stack.values(), key=lambda cause: (-len(cause.lines), cause.lines[0]))

@@ -60,6 +60,9 @@ class _Script:
         self._settings, self._problem = frameworks.options.settings, request.problem
         self._arrays = Arrays(math.inf if self._settings.generate_failed_tests else _MAX_UNASKED_BYTES)
         self._backward = self._settings.mode != "paddle_cinn" or self._settings.test_backward
+        if prepared.draw and not re.search("^the gradient | in backward", self._problem):
+            # Most special values are checked forward only, and a backward pass on them may fail in a way of its own.
+            self._backward = False
         on_cpu = self._problem.startswith("Paddle-on-CPU")
         self._side = replace(frameworks.paddle, device="cpu") if on_cpu else frameworks.paddle
         self._canonical = None if " in forward" in self._problem else CANONICAL.get(prepared.name)
