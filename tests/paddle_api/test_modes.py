@@ -101,6 +101,15 @@ def test_the_sanitizer_s_status_is_a_cuda_fault(check, tmp_path):
     assert "Invalid read" in faulty.detail
 
 
+def test_special_values_do_not_overwrite_the_dump_of_the_ordinary_ones(check, tmp_path):
+    import numpy as np
+
+    check(EXP, options={"dump": str(tmp_path)}, special_values=True)
+    ordinary = np.load(tmp_path / "inputs.npz")["x"]
+    assert len(np.unique(ordinary[np.isfinite(ordinary)])) == ordinary.size
+    assert np.isnan(np.load(tmp_path / "special_values/NaN/inputs.npz")["x"]).any()
+
+
 def test_a_dump_holds_the_stages_and_the_flags_that_workers_default_to(check, tmp_path):
     check(EXP, options={"dump": str(tmp_path)})
     facts = json.loads((tmp_path / "dump.json").read_text())

@@ -83,7 +83,9 @@ def _set_aside_earlier_dump(folder: Path) -> None:
     """Move the files of an earlier dump to `replaced/`, so that they are neither overwritten nor taken for new."""
     target = folder / REPLACED / f"dump-{time.time_ns()}"
     with writing(folder):
-        for path in (folder / name for name in ("dump.json", "inputs.npz", "paddle.npz", "torch.npz")):
+        for path in (
+            folder / name for name in ("dump.json", "inputs.npz", "paddle.npz", "torch.npz", "special_values")
+        ):
             if path.exists():
                 target.mkdir(parents=True, exist_ok=True)
                 path.rename(target / path.name)

@@ -16,7 +16,12 @@ from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLi
 
 
 def dump(prepared: PreparedLine, frameworks: Frameworks, folder: Path) -> None:
-    """Run a line and save its data. Each stage is saved before the next begins, so a crash keeps the earlier ones."""
+    """Run a line and save its data. Each stage is saved before the next begins, so a crash keeps the earlier ones.
+
+    Each kind of special values has a folder of its own. It gets no backward pass, which could fail where the check does
+    not run one.
+    """
+    folder = folder / "special_values" / prepared.values.replace(" ", "_") if prepared.draw else folder
     stages: list[str] = []
     facts = {
         "version": VERSION,
@@ -42,7 +47,7 @@ def dump(prepared: PreparedLine, frameworks: Frameworks, folder: Path) -> None:
         if frameworks.options.settings.mode == "accuracy"
         else (frameworks.paddle,)
     ):
-        run = side.run(prepared)
+        run = side.run(prepared, backward=not prepared.draw)
         results = {f"result_{position}": value for position, value in enumerate(run.results)}
         gradients = {f"gradient_{name}": value for name, value in (run.gradients or {}).items()}
         save(f"{side.who.lower()}.npz", results | gradients, str(run.refusal or "ran"))
