@@ -85,6 +85,14 @@ def test_crashes_with_one_native_stack_are_one_cause():
     assert [len(cause.apis) for cause in causes_of(rows)] == [3, 2, 1, 1, 1]
 
 
+def test_a_cause_names_its_special_values_and_no_other_notes():
+    detail = f"{differs('nan', 1)}; with NaN"
+    (cause,) = causes_of(
+        [{"line": call("a"), "verdict": "paddle_accuracy", "detail": f"{detail}; also, more; with ties"}]
+    )
+    assert cause.detail == detail
+
+
 def traceback(file, error):
     return f'Traceback (most recent call last):\n  File "a.py", line 9, in main\n  File "{file}", line 1, in f\n{error}'
 
@@ -141,6 +149,8 @@ class TestScripts:
             (call("exp", tensor(40)), "drops NaN, or segfault in training", {"special_values": True}, "Tensor([1],"),
             (call("exp", tensor(40)), "segfault on NaN", {"special_values": True}, "Tensor([1],"),
             (call("exp", tensor(4), 'name="coding=none"'), "zeros", {}, "Tensor([1],"),
+            (call("exp", tensor(600, 600)), "zeros", {"filing_seconds": 0}, "Tensor([600, 600],"),
+            (EXP, "hang", {"timeout": 3}, "Tensor([4, 10],"),
             (call("poisson", tensor(4000)), "plus one", {"filing_seconds": 0}, "Tensor([4000],"),
         ],
     )

@@ -1,5 +1,7 @@
+import math
 import os
 import re
+import time
 from contextlib import closing
 
 import pytest
@@ -129,6 +131,11 @@ def test_what_a_worker_prints_is_neither_padded_nor_lost():
         for text in ("a" * 200_000, "b", "", "c"):
             worker.ask("check", text, 60)
             assert worker.printed() == text
+
+
+def test_a_worker_that_only_sleeps_is_stopped_before_its_time_limit():
+    with closing(Worker(lambda *_: time.sleep(3600), 10**9, capped=False)) as worker:
+        assert worker.ask("script", "", math.inf, idle=0.1).cause == "timeout"
 
 
 def test_a_log_entry_has_the_marks_of_both_versions_of_error_stat_and_no_nul():

@@ -64,7 +64,7 @@ class Summary:
             return []
         lines = [f"{counted(len(causes), 'cause')}, listed with every line in {self.folder / REPORT}"]
         for cause in causes[:_CAUSES_SHOWN]:
-            lines += [f"  {cause.title}", f"    {cause.detail[:200]}"]
+            lines += [f"  {cause.title}", f"    {cause.detail[:300]}"]
             lines += [f"    {cause.script['path']}: {cause.script['status']}"] if cause.script else []
         lines += [f"  and {len(causes) - _CAUSES_SHOWN} more"] * (len(causes) > _CAUSES_SHOWN)
         if lacking := [cause.verdict for cause in causes if not cause.script and cause.verdict != "config_parse"]:
@@ -74,7 +74,8 @@ class Summary:
         return [*map(printable, lines), ""]
 
     def _count_lines(self) -> list[str]:
-        notes = {**dict.fromkeys(FAILURES, "FAIL"), "pass": f"{self.gradients} with gradients compared"}
+        notes: dict[str, str] = dict.fromkeys(FAILURES, "FAIL")
+        notes["pass"] = f"{self.gradients} with gradients compared"
         rows = [(f"  {verdict}", str(count), notes.get(verdict, "")) for verdict, count in self._verdicts.items()]
         left = self.total - self.counts.total()
         parts = [counted(self.total, "line"), counted(self._failures, "failure"), *[f"{left} not run"] * bool(left)]

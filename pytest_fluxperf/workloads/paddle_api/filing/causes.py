@@ -44,6 +44,11 @@ def cause_of(line: str, verdict: str, detail: str) -> tuple[str, str, str]:
     return verdict, operation, way + ", with an empty input" * bool(_EMPTY_TENSOR.search(line))
 
 
+def symptom_of(detail: str) -> str:
+    """Return what went wrong, and with which special values, without the detail's other notes."""
+    return "; ".join([detail.partition("; ")[0], *_SPECIAL_VALUES.findall(detail)[:1]])
+
+
 def error_message(detail: str) -> str:
     """Return the exception that a detail begins with, or an empty string if nothing was raised."""
     found = _RAISED.search(detail.partition("; ")[0])

@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.wording import counted, first_few, printable
-from pytest_fluxperf.workloads.paddle_api.filing.causes import cause_of
+from pytest_fluxperf.workloads.paddle_api.filing.causes import cause_of, symptom_of
 from pytest_fluxperf.workloads.paddle_api.lines.values import api_of
 from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES
 
@@ -24,7 +24,7 @@ _BINDING = "::eager_api_"
 class Cause:
     verdict: str
     detail: str
-    """The detail of one of its lines."""
+    """The symptom of one of its lines."""
     lines: list[str] = field(default_factory=list)
     script: dict[str, Any] = field(default_factory=dict)
     """The best script of its lines, in the form of `Outcome.script`."""
@@ -47,8 +47,8 @@ def causes_of(results: Iterable[dict[str, Any]]) -> list[Cause]:
     by_detail: dict[tuple[str, ...], Cause] = {}
     for result in (result for result in results if result["verdict"] in FAILURES):
         line, verdict, detail = result["line"], result["verdict"], result["detail"]
-        key = cause_of(line, verdict, detail)
-        cause = by_detail.setdefault(key, Cause(verdict, detail.partition("; ")[0]))
+        key: tuple[str, ...] = cause_of(line, verdict, detail)
+        cause = by_detail.setdefault(key, Cause(verdict, symptom_of(detail)))
         cause.add([line], result.get("script") or {})
     by_stack: dict[tuple[str, ...], Cause] = {}
     for key, cause in by_detail.items():

@@ -97,7 +97,7 @@ def input_lines(prepared: PreparedLine, arrays: Arrays, backward: bool, values_m
 
 def call_lines(prepared: PreparedLine, backward: bool) -> list[str]:
     """Return the lines that make the call, and leave what it gives in `result`."""
-    call, lines = prepared.call, []
+    call, lines = prepared.call, list[str]()
     names = {spec: variable_for(prepared.label(spec)) for spec in prepared.tensors}
     for spec in (spec for name in SPARSE.get(prepared.name, ()) for spec in specs_in(prepared.given.get(name))):
         names[spec] += f".to_sparse_coo({len(spec.shape) - (prepared.name in WITH_DENSE_CHANNELS)})"

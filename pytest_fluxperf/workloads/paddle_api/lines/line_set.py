@@ -32,7 +32,7 @@ class LineSet:
     def __iter__(self) -> Iterator[str]:
         return (line for (line,) in self._db.execute("SELECT line FROM lines ORDER BY line"))
 
-    def __contains__(self, line: str) -> bool:
+    def __contains__(self, line: object) -> bool:
         return self._db.execute("SELECT 1 FROM lines WHERE line = ?", (line,)).fetchone() is not None
 
     def __len__(self) -> int:
