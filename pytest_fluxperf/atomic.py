@@ -24,6 +24,12 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
             draft.unlink(missing_ok=True)
 
 
+def keep_out_of_git(folder: Path) -> None:
+    """Make a folder that git ignores. A `.gitignore` that the user has put there stays as it is."""
+    if not os.path.exists(ignore := folder / ".gitignore"):
+        write_atomically(ignore, "*\n")
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn an error of the operating system into one that names `path` and the fix."""

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pytest_fluxperf.atomic import write_atomically, writing
+from pytest_fluxperf.atomic import keep_out_of_git, write_atomically, writing
 from pytest_fluxperf.bisection.trials import Lab, Question, Trial
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices import locks
@@ -74,7 +74,7 @@ def open_journal(cache: Path, case_id: str, conditions: object) -> Iterator[Jour
     """Open the journal of one bisection. Answers are kept apart by the `conditions` under which they hold."""
     digest = hashlib.sha256(json.dumps(conditions, sort_keys=True, default=str).encode()).hexdigest()[:16]
     path = cache / "bisections" / f"{case_id}-{digest}.json"
-    write_atomically(path.with_name(".gitignore"), "*\n")
+    keep_out_of_git(path.parent)
     if (lock := locks.try_lock(path.with_suffix(".lock"))) is None:
         raise FluxperfError(f"the same bisection of {case_id} is running already; wait for it, or end it")
     try:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_fluxperf.atomic import cannot_write, write_atomically
+from pytest_fluxperf.atomic import cannot_write, keep_out_of_git, write_atomically
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.errors import CaseError
@@ -31,8 +31,7 @@ def prepare(
             continue
         try:
             stage.home.mkdir(parents=True, exist_ok=True)
-            if not (ignore := stage.home.parent / ".gitignore").exists():
-                write_atomically(ignore, "*\n")
+            keep_out_of_git(stage.home.parent)
             while (lock := locks.try_lock(stage.home / "lock")) is None:
                 observer.wait_for(f"another case to prepare '{stage.name}'")
                 time.sleep(0.1)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.atomic import write_atomically, writing
+from pytest_fluxperf.atomic import keep_out_of_git, writing
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.revisions.paths import Relocation
@@ -61,7 +61,7 @@ def scratch_folder(cache: Path, name: str) -> Iterator[Path]:
     # pytest collects no tests in a folder whose name starts with a dot.
     parent = cache / ".checkouts"
     home = parent / f"{name}-{os.urandom(3).hex()}"
-    write_atomically(parent / ".gitignore", "*\n")
+    keep_out_of_git(parent)
     with writing(home), locks.locked(parent / "lock"):
         unused = {
             folder: locks.try_lock(folder / "lock") for folder in parent.glob("*-*") if os.access(folder, os.W_OK)

@@ -27,6 +27,9 @@ from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease
 from pytest_fluxperf.runner.variant import Variant, prepare_variant
 
+# The progress line says why a case is run again.
+_REASONS = {"confirm": ", to confirm it", "repeat": ", to see whether the weights repeat"}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -159,7 +162,7 @@ class Gate:
             steps_only=due.purpose in ("confirm", "repeat"),
             needs_after=confirming and window_end is None,
             early_stop=early_stop if stops_early else None,
-            title=f"attempt {len(earlier) + 1}: " if earlier else "",
+            title=f"attempt {len(earlier) + 1}{_REASONS.get(due.purpose, '')}: " if earlier else "",
             usual_last_step=match.figures.last_step if match.figures else None,
         )
 
