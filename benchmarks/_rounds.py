@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from harness import REPOSITORY, project
 
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
+from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.paired import log_speed_ratio
 from pytest_fluxperf.launch.local import LocalExecutor
 from pytest_fluxperf.observer import Observer
@@ -44,23 +46,26 @@ def recorded_rounds(name: str, count: int = 100) -> list[float]:
     return [log_speed_ratio(*times) for times in rounds]
 
 
-def _record(name: str, count: int) -> list[Any]:
+@contextmanager
+def playing_rounds(root: Path) -> Iterator[tuple[Rounds, MeasuredRun]]:
+    """Yield the rounds of a project's one case against itself on one core, and its run alone."""
     executor = LocalExecutor(choose_pool(PoolRequest("cpu", count=1)), patience=0)
-    with project(CASE) as root:
-        (case,) = Loader("cpu").load(root / "cases" / "cases.yaml")
-        variant = prepare_variant(case, "cpu", root / "cache", root, Observer())
-        with hold_lease(executor, Observer(), case) as runner:
-            alone = runner.run(variant, root, RunControl())
-            rounds = Rounds(runner, variant, variant, root, alone)
+    (case,) = Loader("cpu").load(root / "cases" / "cases.yaml")
+    variant = prepare_variant(case, "cpu", root / "cache", root, Observer())
+    with hold_lease(executor, Observer(), case) as runner:
+        alone = runner.run(variant, root, RunControl())
+        yield Rounds(runner, variant, variant, root, alone), alone
 
-            def play(_: int) -> list[list[float]]:
-                played = rounds.play()
-                assert rounds.schedule, rounds.why
-                return [
-                    step_times(SeenRun.of(run), rounds.schedule) for run in (played.ours, played.theirs, alone, alone)
-                ]
 
-            return kept(name, count, play)
+def _record(name: str, count: int) -> list[Any]:
+    with project(CASE) as root, playing_rounds(root) as (rounds, alone):
+
+        def play(_: int) -> list[list[float]]:
+            played = rounds.play()
+            assert rounds.schedule, rounds.why
+            return [step_times(SeenRun.of(run), rounds.schedule) for run in (played.ours, played.theirs, alone, alone)]
+
+        return kept(name, count, play)
 
 
 if __name__ == "__main__":

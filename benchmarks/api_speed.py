@@ -78,9 +78,8 @@ def main() -> None:
         few, many = peak_for(10_000, Path(name)), peak_for(1_000_000, Path(name))
     counts = Counter(result["verdict"] for result in results)
     print(dict(counts.most_common()))
-    rate = (len(results) - counts["timeout"]) / (
-        seconds - sum(r["seconds"] for r in results if r["verdict"] == "timeout")
-    )
+    timed_out = [result["seconds"] for result in results if result["verdict"] == "timeout"]
+    rate = (len(results) - len(timed_out)) / (seconds - sum(timed_out))
     mapped = sum(reference_for(api) is not None for api in {api_of(result["line"]) for result in results})
     passes = [result for result in results if result["verdict"] == "pass"]
     gradients = sum(result["gradients"] for result in passes)
@@ -96,7 +95,8 @@ def main() -> None:
             Row("lines that pass", str(len(passes)), "7828", "> 7828", len(passes) > 7828),
             Row("with gradients compared", str(gradients), "4385", "> 5000", gradients > 5000),
             Row("config_input, config_convert, skip", f"{unchecked:.1%}", "5%", "<= 2%", unchecked <= 0.02),
-            Row("lines/s, time-outs aside", f"{rate:.0f}", "1.8 as shipped, 35 tuned", ">= 110", rate >= 110),
+            Row("lines/s", f"{len(results) / seconds:.0f}", ""),
+            Row("lines/s, time-outs aside", f"{rate:.0f}", "", ">= 110", rate >= 110),
             Row("ms for a passing line", f"{whole:.2f}", f"{bare:.2f}, the bare calls"),
             Row("MB for 1,000,000 lines", f"{many:.0f}", f"{few:.0f} for 10,000", "< 1.5 times", many < 1.5 * few),
         ]

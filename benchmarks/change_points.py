@@ -45,6 +45,17 @@ def otava(p_value: float, histories: Sequence[Sequence[float]]) -> list[Points]:
     return json.loads(answer.stdout)
 
 
+def untuned_noise() -> list[float]:
+    """Return noise of the real reruns' median size. The thresholds were tuned on their shape, so it has another one."""
+    generator = random.Random(0)
+    # This is Student's t with 3 degrees of freedom.
+    drawn = [generator.gauss(0, 1) / math.sqrt(generator.gammavariate(1.5, 1)) for _ in range(10_000)]
+    # A pair's difference holds the noise of two runs.
+    size = median(map(abs, log_ratios(rerun_pairs()))) / math.sqrt(2)
+    scale = size / median(map(abs, drawn))
+    return [one * scale for one in drawn]
+
+
 def simulated(noise: Sequence[float], trials: int, nights: int, level: Callable[[int], float]) -> list[list[float]]:
     """`level` takes the count of nights since the history, from 1."""
     draw = random.Random(nights).choice
@@ -132,9 +143,7 @@ def rows() -> Iterator[Row]:
         strict, lax = (form.format(measure(peer, trials[: len(trials) // OTAVA_ONE_IN])) for peer in peers)
         return own, form.format(own), f"Otava: {strict}; at p=0.01: {lax}"
 
-    differences = log_ratios(rerun_pairs())
-    # A pair's difference holds the noise of two runs.
-    noise = [difference / math.sqrt(2) for difference in differences]
+    noise = untuned_noise()
     finding = "{0[0]:.0%}, night {0[1]:g}"
     own, *shown = cells(found, simulated(noise, 2000, 10, lambda night: 0.97), finding)
     yield Row("3% step, found in 10 nights", *shown, ">= 90%", own[0] >= 0.9)
@@ -142,7 +151,7 @@ def rows() -> Iterator[Row]:
     yield Row("quiet nights to a false alarm", *shown, ">= 200", own >= 200)
     own, *shown = cells(found, simulated(noise, 200, 34, lambda night: 1 - night / 700), finding)
     yield Row("1% a week, found before it is 5%", *shown, ">= 90%", own[0] >= 0.9)
-    _, *shown = cells(found, simulated(differences, 500, 10, lambda night: 0.97), "{0[0]:.0%}")
+    _, *shown = cells(found, simulated([1.4 * one for one in noise], 500, 10, lambda night: 0.97), "{0[0]:.0%}")
     yield Row("3% step, with 1.4 times the noise", *shown)
     noisier = simulated([3 * one for one in noise], 100, 60, lambda night: 1.0)
     _, *shown = cells(nights_to_a_false_alarm, noisier, "{:.0f}")
