@@ -11,8 +11,8 @@ from harness import REPOSITORY, project
 
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
+from pytest_fluxperf.gate.comparing.paired import log_speed_ratio
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.paired import log_speed_ratio
 from pytest_fluxperf.launch.local import LocalExecutor
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.runner.comparing.rounds import Rounds, step_times

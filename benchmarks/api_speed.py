@@ -25,6 +25,7 @@ _MEASURED = (
 def api_check(lines: Path, folder: Path, *flags: str) -> tuple[float, float]:
     """Run `api-check` on a file, and return its time in seconds and its peak memory in MB."""
     command = [sys.executable, "-c", _MEASURED, "api-check", "--accuracy=True", "--cpus=1", *flags]
+    command.append("--filing_seconds=0")
     start = time.perf_counter()
     printed = subprocess.check_output([*command, f"--api_config_file={lines}", f"--log_dir={folder}"], text=True)
     return time.perf_counter() - start, int(printed.split()[-1]) / 1024

@@ -22,7 +22,7 @@ from harness import PYTEST, Row, peer_programs, project, report
 
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
-from pytest_fluxperf.gate.sequential import Decision, decide
+from pytest_fluxperf.gate.comparing.sequential import Decision, decide
 from pytest_fluxperf.launch.local import LocalExecutor
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease

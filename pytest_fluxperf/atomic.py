@@ -24,6 +24,13 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
             draft.unlink(missing_ok=True)
 
 
+def made_folder(folder: Path) -> Path:
+    """Make a folder if it is not there, and return it."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def keep_out_of_git(folder: Path) -> None:
     """Make a folder that git ignores. A `.gitignore` that the user has put there stays as it is."""
     if not os.path.exists(ignore := folder / ".gitignore"):

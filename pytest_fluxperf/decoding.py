@@ -4,7 +4,10 @@ import json
 
 
 def encoding_of(data: bytes) -> str:
-    """Return the encoding of a file that starts with `data`: the one that its byte order mark names, or else UTF-8."""
+    """Return the encoding of a file that starts with `data`: the one that its byte order mark names, or else UTF-8.
+
+    NUL bytes among the first four are taken for UTF-16 or UTF-32.
+    """
     # The standard library does this, since workloads also run in interpreters that have only their own packages.
     return json.detect_encoding(data)
 

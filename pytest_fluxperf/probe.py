@@ -112,7 +112,8 @@ class Probe:
 
     def _write(self, record: dict[str, Any]) -> None:
         if self._file is not None:
-            os.write(self._file, json.dumps(record).encode() + b"\n")
+            # NumPy's numbers and a framework's tensors have `tolist`.
+            os.write(self._file, json.dumps(record, default=lambda value: value.tolist()).encode() + b"\n")
 
 
 def _gpu_uuids(device: Any) -> list[str]:

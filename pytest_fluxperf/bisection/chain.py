@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from pytest_fluxperf.bisection.gauges import Gauge
-from pytest_fluxperf.bisection.trials import Step
+from pytest_fluxperf.bisection.trials import Verification
 
 _CERTAIN = 0.97
 _MOST_VERIFICATIONS = 6
@@ -28,7 +28,7 @@ class Stretch:
 
     before: int
     after: int
-    step: Step | None = None
+    verified: Verification | None = None
     """What the fresh runs showed. It is None if the search ended with no verdict."""
 
 
@@ -40,19 +40,19 @@ def probes_needed(steps: int) -> int:
 def search_chain(points: Sequence[str], gauge: Gauge) -> Stretch:
     """Return the verified step, or else the stretch that the trials point to. `points` starts with the good end."""
     cleared: set[int] = set()
-    trials, verifications = gauge.plan.budget * (probes_needed(len(points) - 1) + 1), 0
+    trials, verifications = gauge.search.budget * (probes_needed(len(points) - 1) + 1), 0
     while True:
         evidence = gauge.evidence()
         below = _probability_below(points, evidence, cleared)
         usable = _usable(points, gauge.broken, evidence)
         before, after = max(pairwise(usable), key=lambda pair: below[pair[1]] - below[pair[0]])
         if below[after] - below[before] >= _CERTAIN:
-            step = gauge.verify(points[before], points[after])
-            if step.verdict == "worse":
-                return Stretch(before, after, step)
-            verifications += step.verdict != "broken"
-            cleared.update(range(before + 1, after + 1) if step.verdict == "same" else ())
-            if step.verdict == "undecided":
+            verified = gauge.verify(points[before], points[after])
+            if verified.verdict == "worse":
+                return Stretch(before, after, verified)
+            verifications += verified.verdict != "broken"
+            cleared.update(range(before + 1, after + 1) if verified.verdict == "same" else ())
+            if verified.verdict == "undecided":
                 return Stretch(before, after)
             if verifications == _MOST_VERIFICATIONS or len(cleared) == len(points) - 1:
                 return Stretch(0, len(points) - 1)
@@ -72,11 +72,11 @@ def search_lasting(points: Sequence[str], gauge: Gauge, undoers: Callable[[Stret
     start = 0
     while True:
         found = search_chain(points[start:], gauge)
-        found = Stretch(start + found.before, start + found.after, found.step)
-        if not found.step:
+        found = Stretch(start + found.before, start + found.after, found.verified)
+        if not found.verified:
             return found
         again = next((later for later in undoers(found) if _is_good(gauge.level(points[later]))), None)
-        if not (again := again or (None if found.step.is_whole else _good_again(points, found.after, gauge))):
+        if not (again := again or (None if found.verified.is_whole else _good_again(points, found.after, gauge))):
             return found
         start = again
 

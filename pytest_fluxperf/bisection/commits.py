@@ -44,8 +44,8 @@ class Commits:
         line = self._line(gauge.good, gauge.bad)
         stretch = search_lasting(line, gauge, lambda found: self._undoers(line, found))
         before, after = line[stretch.before], line[stretch.after]
-        finding = Finding("undecided", before, after, self._between(before, after), stretch.step)
-        if stretch.step is None:
+        finding = Finding("undecided", before, after, self._between(before, after), stretch.verified)
+        if stretch.verified is None:
             return replace(finding, is_out_of_budget=True)
         finding = replace(finding, rest=tuple(_rest(line, stretch, gauge)))
         if hidden := line[stretch.before + 1 : stretch.after]:
@@ -63,13 +63,13 @@ class Commits:
         """Return what did it in the branches of a merge, or else the merge itself."""
         assert merge.before
         assert merge.after
-        assert merge.step
+        assert merge.verified
         untried = [merge.after]
         for tip in self._repository.git("rev-parse", f"{merge.after}^@").split():
             if (base := merge_base(self._repository, merge.before, tip)) == tip:
                 continue
             line = self._line(base, tip) if base else []
-            inner, good, bad = _branch_ends(line, gauge, merge.step.share)
+            inner, good, bad = _branch_ends(line, gauge, merge.verified.share)
             if inner:
                 return self._in_branch(self._search(inner), merge)
             sound = set(self._between(good, bad)) if good and bad else set()
@@ -82,14 +82,14 @@ class Commits:
 
     def _in_branch(self, inner: Finding, merge: Finding) -> Finding:
         assert merge.after
-        assert merge.step
-        if inner.step is None:
+        assert merge.verified
+        if inner.verified is None:
             raise Undecided("the search in its branch gave no verdict")
-        step = inner.step
-        if not merge.step.is_whole:
-            step = replace(step, share=step.share * merge.step.share, is_whole=False)
+        verified = inner.verified
+        if not merge.verified.is_whole:
+            verified = replace(verified, share=verified.share * merge.verified.share, is_whole=False)
         notes = (f"It came in with the merge {merge.after[:10]}.", *inner.notes)
-        return replace(inner, step=step, notes=notes, rest=(*inner.rest, *merge.rest))
+        return replace(inner, verified=verified, notes=notes, rest=(*inner.rest, *merge.rest))
 
     def _undoers(self, line: Sequence[str], found: Stretch) -> Iterator[int]:
         """Yield the later commits of the line that name the culprit, as a revert does, or that restore its files."""
@@ -150,7 +150,7 @@ def _branch_ends(line: Sequence[str], gauge: Gauge, share: float) -> tuple[Gauge
 
 def _rest(line: Sequence[str], stretch: Stretch, gauge: Gauge) -> Iterator[tuple[str, str]]:
     """Yield the ends of the stretches before and after a step that hold more of the change."""
-    if stretch.step and not stretch.step.is_whole:
+    if stretch.verified and not stretch.verified.is_whole:
         before, after = line[stretch.before], line[stretch.after]
         if (gauge.level(before) or 0) > _NOTABLE_SHARE:
             yield line[0], before

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from pytest_fluxperf.bisection.gauges import Comparison, Gauge, Plan, RunGauge, SpeedGauge
+from pytest_fluxperf.bisection.gauges import Gauge, RoundValues, RunGauge, Search, SpeedGauge
 from pytest_fluxperf.bisection.trials import Finding, Lab, Question, Symptom, Undecided, Unsteady
-from pytest_fluxperf.gate.sequential import Decision
+from pytest_fluxperf.gate.comparing.sequential import Decision
 
 BUDGET = 40
 """The default of the most rounds for one comparison. A search that gives up has wasted far more than these."""
@@ -47,7 +47,9 @@ class Course:
         finding, doubts = Finding("not-reproduced"), list[str]()
         for index, symptom in enumerate(ends.symptoms):
             try:
-                finding = self._follow(Plan(self.lab, symptom, self.budget, unseeded), ends.size if not index else None)
+                finding = self._follow(
+                    Search(self.lab, symptom, self.budget, unseeded), ends.size if not index else None
+                )
             except Unsteady as reason:
                 if symptom.failure in ("loss", "weights") and not unseeded:
                     raise _Unseeded from None
@@ -65,28 +67,28 @@ class Course:
         doubts += [ends.remark] if ends.remark else []
         return replace(finding, outcome="undecided", notes=tuple(doubts)) if doubts else finding
 
-    def _follow(self, plan: Plan, size: float | None) -> Finding:
+    def _follow(self, search: Search, size: float | None) -> Finding:
         """Search for one symptom. Its `size` at the bad end is measured, if it is not known yet."""
-        good, bad, symptom = self.space.good, self.space.bad, plan.symptom
+        good, bad, symptom = self.space.good, self.space.bad, search.symptom
         if symptom.kind == "speed":
-            return self._follow_speed(plan)
+            return self._follow_speed(search)
         if size is None:
-            if not (trial := plan.ask("confirm", bad, good)).symptoms:
+            if not (trial := search.ask("confirm", bad, good)).symptoms:
                 raise Unsteady("a second run did not")
             size = trial.size
         self.on_confirmed(symptom, None)
-        finding = self.space.search(RunGauge(plan, good, bad, size))
-        if symptom.kind == "fault" and symptom.until and finding.step and finding.before not in (None, good):
+        finding = self.space.search(RunGauge(search, good, bad, size))
+        if symptom.kind == "fault" and symptom.until and finding.verified and finding.before not in (None, good):
             # The suspect may only have brought the fault forward, for example by saving a checkpoint sooner.
-            whole_runs = replace(plan, symptom=symptom.model_copy(update={"until": None}))
+            whole_runs = replace(search, symptom=symptom.model_copy(update={"until": None}))
             if whole_runs.ask("verify", str(finding.before), good).symptoms:
                 return self._follow(whole_runs, size)
         return replace(finding, symptom=symptom)
 
-    def _follow_speed(self, plan: Plan) -> Finding:
-        good, bad, rounds = self.space.good, self.space.bad, Comparison()
+    def _follow_speed(self, search: Search) -> Finding:
+        good, bad, rounds = self.space.good, self.space.bad, RoundValues()
         while not rounds.is_settled(self.resolve) and len(rounds.values) < self.budget:
-            if (trial := plan.ask("confirm", bad, good)).broken:
+            if (trial := search.ask("confirm", bad, good)).broken:
                 raise Undecided(f"the {'good' if trial.broken == good else 'bad'} end {trial.remark}")
             rounds.add(trial)
         whole = rounds.decision(self.resolve)
@@ -94,8 +96,8 @@ class Course:
             return Finding("undecided", whole=whole, is_out_of_budget=True)
         if whole.verdict != "slower":
             return Finding("not-reproduced", whole=whole)
-        self.on_confirmed(plan.symptom, whole)
-        return replace(self.space.search(SpeedGauge(plan, good, bad, rounds)), symptom=plan.symptom, whole=whole)
+        self.on_confirmed(search.symptom, whole)
+        return replace(self.space.search(SpeedGauge(search, good, bad, rounds)), symptom=search.symptom, whole=whole)
 
 
 class _Unseeded(Exception):

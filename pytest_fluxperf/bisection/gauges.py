@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from pytest_fluxperf.bisection.trials import Lab, Purpose, Question, Step, Symptom, Trial, Undecided, Unsteady
-from pytest_fluxperf.gate.sequential import FEWEST_ROUNDS, Decision, decide
+from pytest_fluxperf.bisection.trials import Lab, Purpose, Question, Symptom, Trial, Undecided, Unsteady, Verification
+from pytest_fluxperf.gate.comparing.sequential import FEWEST_ROUNDS, Decision, decide
 
 # Two levels that are this close count as a repeat of one result.
 _REPEATED = 0.02
@@ -28,7 +28,7 @@ _LEVEL_ERROR = 0.2
 
 
 @dataclass(frozen=True)
-class Plan:
+class Search:
     """What stays the same throughout the search for one symptom."""
 
     lab: Lab
@@ -46,8 +46,8 @@ class Plan:
 class Gauge(ABC):
     """Measures points beside the `good` end. The `bad` end is known to be worse."""
 
-    def __init__(self, plan: Plan, good: str, bad: str) -> None:
-        self.plan, self.good, self.bad = plan, good, bad
+    def __init__(self, search: Search, good: str, bad: str) -> None:
+        self.search, self.good, self.bad = search, good, bad
         self.broken: dict[str, str] = {}
         """The points that cannot be judged, each with the reason."""
 
@@ -64,7 +64,7 @@ class Gauge(ABC):
         """Return the point's level, after as many trials as that takes. It is None if the point is broken."""
 
     @abstractmethod
-    def verify(self, before: str, suspect: str) -> Step:
+    def verify(self, before: str, suspect: str) -> Verification:
         """Compare a suspect with the point before it, on fresh runs alone."""
 
     @abstractmethod
@@ -73,7 +73,7 @@ class Gauge(ABC):
 
     def _ask(self, purpose: Purpose, point: str, reference: str) -> Trial | None:
         """Return a trial, or None if one of the two points broke."""
-        trial = self.plan.ask(purpose, point, reference)
+        trial = self.search.ask(purpose, point, reference)
         if trial.broken is None:
             return trial
         self.broken[trial.broken] = trial.remark
@@ -88,8 +88,8 @@ class RunGauge(Gauge):
     From then on it takes the failure for one that shows only now and then, and never at a good point.
     """
 
-    def __init__(self, plan: Plan, good: str, bad: str, size: float) -> None:
-        super().__init__(plan, good, bad)
+    def __init__(self, search: Search, good: str, bad: str, size: float) -> None:
+        super().__init__(search, good, bad)
         self._whole = size or 1.0
         self._levels: dict[str, list[float]] = defaultdict(list, {good: [0.0], bad: [1.0]})
 
@@ -114,34 +114,34 @@ class RunGauge(Gauge):
             self.measure(point)
         return None if point in self.broken else max(self._levels[point])
 
-    def verify(self, before: str, suspect: str) -> Step:
+    def verify(self, before: str, suspect: str) -> Verification:
         ours, theirs = list[float](), list[float]()
-        while len(ours) < max(self.plan.budget, _FLAKY_FAILURES):
+        while len(ours) < max(self.search.budget, _FLAKY_FAILURES):
             if (level := self._run("verify", suspect)) is None:
-                return Step("broken")
+                return Verification("broken")
             ours.append(level)
             if max(ours) < 0.5 and len(ours) == _PASSES_OF_A_FLUKE:
                 return self._fluke(suspect)
             # The point before needs as many runs, but only once there is a failure to compare with.
             while level >= 0.5 and len(theirs) < len(ours):
                 if (other := self._run("verify", before)) is None:
-                    return Step("broken")
+                    return Verification("broken")
                 if other >= 0.5:
-                    return Step("same")
+                    return Verification("same")
                 theirs.append(other)
             failed = [one for one in ours if one >= 0.5]
             if len(failed) >= self._failures_needed(before, suspect):
                 share = fmean(failed) - fmean(theirs)
-                size = share * self._whole if self.plan.symptom.kind == "figure" else None
-                return Step("worse", share, abs(share - 1) < 0.1, size=size, repeats=len(ours))
-        return Step("undecided")
+                size = share * self._whole if self.search.symptom.kind == "figure" else None
+                return Verification("worse", share, abs(share - 1) < 0.1, size=size, repeats=len(ours))
+        return Verification("undecided")
 
     def between(self, good: str, bad: str, share: float) -> Gauge | None:
         for _ in range(_PASSES_OF_A_FLUKE if self._is_flaky else 1):
             if not (trial := self._ask("confirm", bad, good)):
                 return None
-            if self._level_of(trial) >= share / 2 and (trial.symptoms or self.plan.symptom.kind == "figure"):
-                return RunGauge(self.plan, good, bad, trial.size)
+            if self._level_of(trial) >= share / 2 and (trial.symptoms or self.search.symptom.kind == "figure"):
+                return RunGauge(self.search, good, bad, trial.size)
         return None
 
     @property
@@ -160,7 +160,7 @@ class RunGauge(Gauge):
     def _level_of(self, trial: Trial) -> float:
         """Return a trial's level. Only a figure counts as bad while it is still within its tolerance."""
         level = trial.size / self._whole
-        return level if trial.symptoms or self.plan.symptom.kind == "figure" else min(level, 0.49)
+        return level if trial.symptoms or self.search.symptom.kind == "figure" else min(level, 0.49)
 
     def _failures_needed(self, before: str, suspect: str) -> int:
         ours, theirs = self._levels[suspect], self._levels[before]
@@ -168,16 +168,16 @@ class RunGauge(Gauge):
             return _FLAKY_FAILURES
         # Noise does not give the same numbers twice, at both points.
         is_repeated = all(len(levels) > 1 and max(levels) - min(levels) <= _REPEATED for levels in (ours, theirs))
-        return 1 if is_repeated and self.plan.symptom.has_size else _STEADY_FAILURES
+        return 1 if is_repeated and self.search.symptom.has_size else _STEADY_FAILURES
 
-    def _fluke(self, point: str) -> Step:
+    def _fluke(self, point: str) -> Verification:
         self.broken[point] = f"failed at first, and then passed {_PASSES_OF_A_FLUKE} times"
         if point == self.bad:
             raise Unsteady(f"the bad end {self.broken[point]}")
-        return Step("broken")
+        return Verification("broken")
 
 
-class Comparison:
+class RoundValues:
     """The rounds of one point beside a reference."""
 
     def __init__(self) -> None:
@@ -214,8 +214,8 @@ class Comparison:
 class SpeedGauge(Gauge):
     """For a slowdown. No one round is trusted: each adds to the evidence, by how far it stands out from the noise."""
 
-    def __init__(self, plan: Plan, good: str, bad: str, ends: Comparison) -> None:
-        super().__init__(plan, good, bad)
+    def __init__(self, search: Search, good: str, bad: str, ends: RoundValues) -> None:
+        super().__init__(search, good, bad)
         self._whole = fmean(ends.values)
         self._rounds: dict[str, list[float]] = defaultdict(list, {bad: list(ends.values)})
         self._verifications: list[list[float]] = []
@@ -239,37 +239,37 @@ class SpeedGauge(Gauge):
     def level(self, point: str) -> float | None:
         if point == self.good:
             return 0.0
-        needed = min(max(math.ceil((self._noise / _LEVEL_ERROR) ** 2), 2), self.plan.budget)
+        needed = min(max(math.ceil((self._noise / _LEVEL_ERROR) ** 2), 2), self.search.budget)
         while point not in self.broken and len(self._rounds.get(point, ())) < needed:
             self.measure(point)
         return None if point in self.broken else fmean(self._rounds[point]) / self._whole
 
-    def verify(self, before: str, suspect: str) -> Step:
+    def verify(self, before: str, suspect: str) -> Verification:
         low, high = self._sought
         # Half of the step that is sought: a suspect may explain only a part of it.
-        resolve, rounds = -math.expm1(self._whole * (high - low) / 2), Comparison()
-        while (decision := rounds.decision(resolve)).verdict == "undecided" and len(rounds.values) < self.plan.budget:
+        resolve, rounds = -math.expm1(self._whole * (high - low) / 2), RoundValues()
+        while (decision := rounds.decision(resolve)).verdict == "undecided" and len(rounds.values) < self.search.budget:
             if not (trial := self._ask("verify", suspect, before)):
-                return Step("broken")
+                return Verification("broken")
             rounds.add(trial)
         self._verifications.append(rounds.values)
         share, repeats = fmean(rounds.values) / self._whole, len(rounds.values)
         error = self._noise * math.sqrt(1 / repeats + 1 / len(self._rounds[self.bad]))
-        step = Step("undecided", share, abs(share - 1) < max(0.15, 3 * error), decision, repeats=repeats)
+        verified = Verification("undecided", share, abs(share - 1) < max(0.15, 3 * error), decision, repeats=repeats)
         if decision.verdict in ("same", "faster"):
             self._look_past_a_plateau(before, suspect)
-            return replace(step, verdict="same")
-        return replace(step, verdict="worse") if decision.verdict == "slower" else step
+            return replace(verified, verdict="same")
+        return replace(verified, verdict="worse") if decision.verdict == "slower" else verified
 
     def between(self, good: str, bad: str, share: float) -> Gauge | None:
-        resolve, rounds = -math.expm1(self._whole * share * 0.75), Comparison()
-        while not rounds.is_settled(resolve) and len(rounds.values) < self.plan.budget:
+        resolve, rounds = -math.expm1(self._whole * share * 0.75), RoundValues()
+        while not rounds.is_settled(resolve) and len(rounds.values) < self.search.budget:
             if not (trial := self._ask("confirm", bad, good)):
                 return None
             rounds.add(trial)
         if (verdict := rounds.decision(resolve).verdict) == "undecided":
-            raise Undecided(f"{self.plan.budget} rounds do not show whether the branch is slower")
-        return SpeedGauge(self.plan, good, bad, rounds) if verdict == "slower" else None
+            raise Undecided(f"{self.search.budget} rounds do not show whether the branch is slower")
+        return SpeedGauge(self.search, good, bad, rounds) if verdict == "slower" else None
 
     @property
     def _noise(self) -> float:

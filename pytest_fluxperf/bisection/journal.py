@@ -19,18 +19,18 @@ from pytest_fluxperf.bisection.trials import Lab, Question, Trial
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.explain.model import Stored
 from pytest_fluxperf.report.files import refuse_newer
-from pytest_fluxperf.report.result import Data
 
 VERSION = 1
 
 
-class Entry(Data):
+class Entry(Stored):
     question: Question
     trial: Trial
 
 
-class _Versioned(Data):
+class _Versioned(Stored):
     version: int
 
 

@@ -49,17 +49,17 @@ class Packages:
         good, bad = self._isolate(gauge, frozenset(), frozenset(self._groups))
         culprits = bad - good
         finding = Finding("undecided", _point(good), _point(bad), self._packages(culprits))
-        step = gauge.verify(_point(good), _point(bad))
-        if step.verdict == "undecided":
+        verified = gauge.verify(_point(good), _point(bad))
+        if verified.verdict == "undecided":
             return replace(finding, is_out_of_budget=True)
-        if step.verdict != "worse":
+        if verified.verdict != "worse":
             reasons = [f"{short_name(point)} {why}" for point, why in gauge.broken.items()]
             note = "No mix of the packages shows it on fresh runs. It may come from what a 'prepare' stage made."
             return Finding("undecided", notes=("\n  ".join([note, *reasons[:5]]),))
-        finding = replace(finding, outcome="found", step=step)
+        finding = replace(finding, outcome="found", verified=verified)
         if len(culprits) > 1:
             return replace(finding, outcome="range", notes=("No mix that has only some of these packages runs.",))
-        if not step.is_whole:
+        if not verified.is_whole:
             note = "To find the rest, give the good environment the new version of this, and search again."
             return replace(finding, notes=(note,))
         if partners := self._partners(gauge, culprits, bad):

@@ -12,7 +12,7 @@ from pytest_fluxperf.bisection.journal import Entry
 from pytest_fluxperf.bisection.packages import short_name
 from pytest_fluxperf.bisection.trials import Finding, MadeRun, Symptom
 from pytest_fluxperf.explain.text import lines_of
-from pytest_fluxperf.gate.sequential import Decision
+from pytest_fluxperf.gate.comparing.sequential import Decision
 from pytest_fluxperf.report.text import label
 from pytest_fluxperf.wording import counted, duration, first_few, table
 
@@ -79,7 +79,7 @@ class Report:
     """Gives the command that searches between a good and a bad commit."""
 
     def data(self) -> dict[str, Any]:
-        finding, step = self.finding, self.finding.step
+        finding, verified = self.finding, self.finding.verified
         return {
             "version": VERSION,
             "case": self.case,
@@ -91,8 +91,8 @@ class Report:
             "good": self.good,
             "bad": self.bad,
             "headline": self._headline(),
-            "share": step and step.share,
-            "comparison": step and step.speed and {**asdict(step.speed), "rounds": step.repeats},
+            "share": verified and verified.share,
+            "comparison": verified and verified.speed and {**asdict(verified.speed), "rounds": verified.repeats},
             "explanation": finding.explanation and finding.explanation.model_dump(mode="json"),
             "notes": [*finding.notes, *self._rest()],
             "trials": [
@@ -138,22 +138,23 @@ class Report:
         return "undecided" + (f": the runs point to {counted(count, noun)}, and do not prove it" if count else "")
 
     def _evidence(self) -> Iterator[str]:
-        finding, step, symptom = self.finding, self.finding.step, self.finding.symptom
+        finding, verified, symptom = self.finding, self.finding.verified, self.finding.symptom
         if finding.whole or symptom:
             what = _speed(finding.whole) if finding.whole else symptom and symptom.headline
             yield f"{name_of(self.bad)} beside {name_of(self.good)}: {what}"
-        if not (step and symptom and finding.before and finding.after):
+        if not (verified and symptom and finding.before and finding.after):
             return
         pair = f"{name_of(finding.after)} beside {name_of(finding.before)}"
-        if step.speed:
-            yield f"{pair}: {_speed(step.speed)}, in {counted(step.repeats, 'fresh round')}"
+        if verified.speed:
+            yield f"{pair}: {_speed(verified.speed)}, in {counted(verified.repeats, 'fresh round')}"
         else:
-            size = "" if step.size is None else f"{label(symptom.name, '')} {step.size:+.1%}; "
+            size = "" if verified.size is None else f"{label(symptom.name, '')} {verified.size:+.1%}; "
             short = f", stopped at step {symptom.until}" if symptom.until and symptom.kind != "fault" else ""
-            yield f"{pair}: {size}only the former fails, in {counted(step.repeats, 'fresh run')} of each{short}"
-        if not step.is_whole:
-            rest = "The rest is in other changes." if step.share < 1 else "Other changes make up for a part of it."
-            yield f"That is {'only ' * (step.share < 1)}about {step.share:.0%} of the change between the ends. {rest}"
+            yield f"{pair}: {size}only the former fails, in {counted(verified.repeats, 'fresh run')} of each{short}"
+        if not verified.is_whole:
+            rest = "The rest is in other changes." if verified.share < 1 else "Other changes make up for a part of it."
+            share = verified.share
+            yield f"That is {'only ' * (share < 1)}about {share:.0%} of the change between the ends. {rest}"
 
     def _explanation(self) -> list[str]:
         return lines_of(self.finding.explanation, "before", "after") if self.finding.explanation else []

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pytest_fluxperf.bisection.trials import Symptom, Trial
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate.checks import check_curve
+from pytest_fluxperf.gate.comparing.paired import check_against_run, reported_times
 from pytest_fluxperf.gate.curve import Band, CurveComparison, curve_of
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.paired import check_against_run, reported_times
 from pytest_fluxperf.gate.verdict import Check, Verdict
 from pytest_fluxperf.gate.weights import check_weights, reported_by
 from pytest_fluxperf.metrics.measurement import mean
+from pytest_fluxperf.report.comparison import naming_the_other_side
 from pytest_fluxperf.report.text import figure, label
 from pytest_fluxperf.wording import number
 
@@ -46,7 +47,7 @@ def signature(fault: Fault) -> str:
 
 
 @dataclass(frozen=True)
-class Reference:
+class GoodRun:
     """A sound run of a good point, which other runs are compared with."""
 
     run: MeasuredRun
@@ -141,7 +142,7 @@ class Reference:
             kind="figure" if is_figure else "check",
             failure=check.failure,
             name=check.metric,
-            headline=re.sub("(?:the|its) baseline", "the good end", headline),
+            headline=naming_the_other_side(headline, "the good end"),
             until=until,
         )
 

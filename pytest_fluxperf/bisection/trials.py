@@ -6,14 +6,14 @@ from typing import Literal
 
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.explain.explanation import Explanation
-from pytest_fluxperf.gate.sequential import Decision
-from pytest_fluxperf.report.result import Data
+from pytest_fluxperf.explain.model import Stored
+from pytest_fluxperf.gate.comparing.sequential import Decision
 
 Outcome = Literal["found", "range", "not-reproduced", "undecided"]
 Purpose = Literal["confirm", "search", "verify"]
 
 
-class Symptom(Data):
+class Symptom(Stored):
     """One way in which a run is worse than the good end's."""
 
     kind: Literal["fault", "curve", "check", "figure", "speed"]
@@ -32,7 +32,7 @@ class Symptom(Data):
         return self.kind in ("figure", "curve") or self.failure in ("loss", "weights")
 
 
-class Question(Data):
+class Question(Stored):
     """Asks how a point does beside a reference point. With no symptom it asks for every difference."""
 
     purpose: Purpose
@@ -43,14 +43,14 @@ class Question(Data):
     """The reference differs from itself, so it is run twice, and the tolerances grow to cover that."""
 
 
-class MadeRun(Data):
+class MadeRun(Stored):
     point: str
     folder: str
     seconds: float
     last_step: int | None
 
 
-class Trial(Data):
+class Trial(Stored):
     """The answer to a question: one run of its point, or one round beside the reference."""
 
     symptoms: tuple[Symptom, ...] = ()
@@ -70,7 +70,7 @@ Lab = Callable[[Question], Trial]
 
 
 @dataclass(frozen=True)
-class Step:
+class Verification:
     """What fresh runs show of a suspect beside the point before it."""
 
     verdict: Literal["worse", "same", "undecided", "broken"]
@@ -93,7 +93,7 @@ class Finding:
     """The last good point and the first bad one."""
     suspects: tuple[str, ...] = ()
     """The commits, newest first, or the packages that may have done it."""
-    step: Step | None = None
+    verified: Verification | None = None
     symptom: Symptom | None = None
     whole: Decision | None = None
     """The change in speed between the two ends."""

@@ -27,6 +27,9 @@ def build_case(
     """Make one case from its keys, or raise an error that names the file, the line and the fix."""
     variables = Variables(environ)
     keys = {key: _value(key, node, variables) for key, node in written.items() if node is not None}
+    if isinstance(skip := keys.get("skip"), Unset) and skip.startswith("${"):
+        # Without this the case would be skipped for the reason `${NAME}`, and nobody would be told that it is not set.
+        del keys["skip"]
     keys["origin"] = Origin(place, written, suffix, redefined, tuple(variables.unset))
     case = _validated(keys, place)
     end, window = case.last_step, case.measure.window

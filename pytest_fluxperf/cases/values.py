@@ -56,7 +56,7 @@ def as_list(value: Any) -> Any:
 
 
 def reason(value: Any) -> Any:
-    return None if folded(value) in (*_OFF, "") else value
+    return None if folded(value) in (*_OFF, "", "0") else value
 
 
 def seconds(value: Any) -> Any:

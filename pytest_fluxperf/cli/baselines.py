@@ -9,7 +9,7 @@ from typing import Any
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.loader import cases_below
-from pytest_fluxperf.cli.project import find_project
+from pytest_fluxperf.cli.common.project import find_project
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.gate.baselines.listing import Entry, list_baselines
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
@@ -17,7 +17,7 @@ from pytest_fluxperf.gate.recording.importing import imported_candidate
 from pytest_fluxperf.gate.recording.traces import remove_trace, with_trace_stored
 from pytest_fluxperf.gate.recording.writing import provenance_of, record
 from pytest_fluxperf.report.assembly import record_results
-from pytest_fluxperf.report.files import read_results
+from pytest_fluxperf.report.plan import read_all_results
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.terminal import change_table
 from pytest_fluxperf.wording import table
@@ -54,7 +54,7 @@ def register(commands: Any) -> None:
 
 def _accept(arguments: Namespace) -> None:
     results = [
-        result for result in read_results(arguments.output) if result.outcome != "skipped" and not result.never_ran
+        result for result in read_all_results(arguments.output) if result.outcome != "skipped" and not result.never_ran
     ]
     known = {name for result in results for name in (result.id, result.case)}
     if unknown := next((name for name in arguments.ids if name not in known), None):
@@ -83,6 +83,8 @@ def _accept(arguments: Namespace) -> None:
 
 
 def _why_not_acceptable(result: Result) -> str:
+    if result.comparison:
+        return "it was part of a comparison; record it with --update-baselines"
     if result.failures:
         return f"it has no complete, sound run ({', '.join(result.failures)}); mend it, or use --update-baselines"
     return "it ran with --fluxperf-set, or its result.json is gone; record it with --update-baselines"

@@ -16,13 +16,13 @@ from pytest_fluxperf.bisection.journal import Journal, open_journal
 from pytest_fluxperf.bisection.packages import Packages
 from pytest_fluxperf.bisection.trials import Finding, Symptom
 from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.cases.workload import parts_of
 from pytest_fluxperf.cli.bisect_targets import Target, commits_target, packages_target
-from pytest_fluxperf.cli.case_choice import parts_in
-from pytest_fluxperf.cli.console import INTERRUPTED
-from pytest_fluxperf.cli.setup import Setup, add_arguments, set_up
+from pytest_fluxperf.cli.common.console import INTERRUPTED
+from pytest_fluxperf.cli.common.setup import Setup, add_arguments, set_up
 from pytest_fluxperf.errors import CaseError, FluxperfError
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
-from pytest_fluxperf.gate.sequential import FEWEST_ROUNDS, Decision
+from pytest_fluxperf.gate.comparing.sequential import FEWEST_ROUNDS, Decision
 from pytest_fluxperf.launch.versions import software_versions
 from pytest_fluxperf.runner.bisect import DeviceLab
 from pytest_fluxperf.runner.bisecting.renewed_lease import stop_if_cancelled
@@ -77,7 +77,7 @@ def _rounds(text: str | None) -> int:
 
 def _target(setup: Setup, arguments: Namespace) -> Target:
     case, project, executor = setup.case, setup.project, setup.executor
-    if setup.part is None and (parts := parts_in(case)):
+    if setup.part is None and (parts := parts_of(case)):
         raise FluxperfError(f"{case.id} has parts; name the one that fails, as in {case.id}::{parts[0]}")
     refuse_unless_ready(case, project.cache)
     if arguments.good_python:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pytest_fluxperf.bisection.commits import Commits
 from pytest_fluxperf.bisection.ends import Records, common_start, good_commit, latest, other_changes
 from pytest_fluxperf.bisection.packages import BAD, GOOD, Packages, groups_in
-from pytest_fluxperf.cli.setup import Setup
-from pytest_fluxperf.commit import commit_of
+from pytest_fluxperf.cli.common.setup import Setup
 from pytest_fluxperf.launch.environment import interpreter
 from pytest_fluxperf.revisions.checkout import checkout
-from pytest_fluxperf.revisions.environments import Environment, differences, mixed
+from pytest_fluxperf.revisions.commit import commit_of
+from pytest_fluxperf.revisions.packages.environments import Environment, differences, mixed
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.runner.bisecting.points import Points
 from pytest_fluxperf.runner.comparing.sides import Side, other_side

@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from pytest_fluxperf.cli.common.project import find_project
 from pytest_fluxperf.cli.host_checks.checklist import Checklist
 from pytest_fluxperf.cli.host_checks.finding import Finding
-from pytest_fluxperf.cli.project import find_project
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.devices.pool import PoolRequest
 from pytest_fluxperf.redaction import Redactor

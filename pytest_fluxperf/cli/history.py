@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.cli.project import find_project
+from pytest_fluxperf.cli.common.project import find_project
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.report.files import RESULTS
 from pytest_fluxperf.report.history import listing

@@ -18,7 +18,7 @@ from pytest_fluxperf.cases.document import Place, Text, shown
 from pytest_fluxperf.cases.loader import Loader, is_case_file
 from pytest_fluxperf.cases.schema import slug
 from pytest_fluxperf.cases.variables import split_command
-from pytest_fluxperf.cli.project import SECTIONS, Project, find_project, project_at
+from pytest_fluxperf.cli.common.project import SECTIONS, Project, find_project, project_at
 from pytest_fluxperf.cli.scripts.converting import convert
 from pytest_fluxperf.cli.scripts.reading import keys_for_command
 from pytest_fluxperf.errors import FluxperfError, suggest

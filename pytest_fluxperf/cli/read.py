@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pytest_fluxperf.cases.reader_choice import ReaderChoice, reader_names
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.errors import FluxperfError, suggest
-from pytest_fluxperf.gate.dead_run import dead_run
+from pytest_fluxperf.gate.faults.dead_run import dead_run
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.cli.project import find_project
+from pytest_fluxperf.cli.common.project import find_project
 from pytest_fluxperf.report import overview, terminal
 from pytest_fluxperf.report.history.findings import shift_lines
 from pytest_fluxperf.report.history.store import open_history

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.cli.case_choice import parts_in
-from pytest_fluxperf.cli.console import INTERRUPTED
-from pytest_fluxperf.cli.setup import add_arguments, set_up
-from pytest_fluxperf.commit import commit_of
+from pytest_fluxperf.cases.workload import parts_of
+from pytest_fluxperf.cli.common.console import INTERRUPTED
+from pytest_fluxperf.cli.common.setup import add_arguments, set_up
 from pytest_fluxperf.report import files, terminal
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.text import explain, main_figures, title
+from pytest_fluxperf.revisions.commit import commit_of
 from pytest_fluxperf.runner.ungated import gate_without_baselines, run_ungated
 from pytest_fluxperf.wording import counted, duration
 
@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> int:
         node_id = f"{os.path.relpath(setup.file, project.root)}::{setup.case.id}"
         setup.console.say(f"{setup.case.id}: its files go to {shown(output / setup.case.id)}")
         gate = gate_without_baselines(setup.executor, setup.console, output, project.cache)
-        for result in run_ungated(gate, setup.case, node_id, [setup.part] if setup.part else parts_in(setup.case)):
+        for result in run_ungated(gate, setup.case, node_id, [setup.part] if setup.part else parts_of(setup.case)):
             results.append(result.model_copy(update={**tree, "finished": time.time()}))
             files.write_result(output, results[-1])
         files.write_results(output, results)

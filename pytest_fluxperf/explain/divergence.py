@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from pytest_fluxperf.explain.blame import culprit_of, detail_of, title_of
+from pytest_fluxperf.explain.culprit import culprit_of, detail_of, title_of
 from pytest_fluxperf.explain.limits import Limits
 from pytest_fluxperf.explain.model import STAGES, Stage, Step, Stored, Trace, is_within, model_of, path_of
 from pytest_fluxperf.explain.pairs import Pair, pairs_of
@@ -56,7 +56,9 @@ def first_difference(before: Trace, after: Trace, has_failed: bool) -> Finding:
         return Finding(notes=(f"The numbers of {before.framework} and of {after.framework} cannot be compared.",))
     is_ported = (before.platform, before.precision) != (after.platform, after.precision)
     walks = [
-        _Walk(rank, is_ported, *([step for step in trace.steps if step.rank == rank] for trace in (before, after)))
+        _RankComparison(
+            rank, is_ported, *([step for step in trace.steps if step.rank == rank] for trace in (before, after))
+        )
         for rank in sorted({step.rank for step in before.steps} & {step.rank for step in after.steps})
     ]
     if not any(walk.compared_steps or walk.found for walk in walks):
@@ -80,7 +82,7 @@ def _earliest(divergences: Iterable[Divergence | None]) -> Divergence | None:
     return min(filter(None, divergences), key=lambda one: one.order, default=None)
 
 
-class _Walk:
+class _RankComparison:
     """Goes through the steps of one rank, in the order in which training runs."""
 
     def __init__(self, rank: int, is_ported: bool, before: Sequence[Step], after: Sequence[Step]) -> None:

@@ -88,9 +88,10 @@ def _origin(origin: NonFinite) -> Divergence:
 
 
 def _speed(before: Trace, after: Trace, slowdown: float | None, is_paired: bool, notes: list[str]) -> dict[str, Any]:
-    if (before.platform, before.framework) != (after.platform, after.framework):
-        notes.append(f"The traces are from {before.platform} and {after.platform}, so their times are not compared.")
-        return {}
+    for one, other in ((before.platform, after.platform), (before.framework, after.framework)):
+        if one and other and one != other:
+            notes.append(f"The traces are from {one} and {other}, so their times are not compared.")
+            return {}
     if not (before.timing and after.timing):
         notes += [] if before.problems or after.problems else ["One of the traces has no times."]
         return {}

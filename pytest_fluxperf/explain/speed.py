@@ -10,8 +10,8 @@ from statistics import median
 from typing import NamedTuple
 
 from pytest_fluxperf.explain.model import RankTime, Row, Stored, Timing, model_of, module_around, path_of, rows_cut_to
+from pytest_fluxperf.instrument.tracing.timeline import COMMUNICATION, DATA_LOADING, HOST_CODE
 
-HOST_CODE, DATA_LOADING, COMMUNICATION = "host code", "data loading", "communication"
 PHASES = (DATA_LOADING, "forward", "backward", "optimizer", COMMUNICATION, HOST_CODE)
 # Growth counts from this share of a step. New calls are a sure sign, so they count from less.
 _LEAST_GROWTH, _LEAST_GROWTH_WITH_CALLS = 0.02, 0.005

@@ -2,7 +2,8 @@
 
 from pytest_fluxperf.explain.divergence import Divergence
 from pytest_fluxperf.explain.explanation import Explanation
-from pytest_fluxperf.explain.speed import DATA_LOADING, Growth
+from pytest_fluxperf.explain.speed import Growth
+from pytest_fluxperf.instrument.tracing.timeline import DATA_LOADING
 from pytest_fluxperf.wording import table
 
 _MOST_ROWS = 5

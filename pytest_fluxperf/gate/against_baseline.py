@@ -7,7 +7,7 @@ from pytest_fluxperf.gate import checks
 from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.metric_rules import Rule, is_turned_off, rules_for
+from pytest_fluxperf.gate.metric_rules import Rule, is_gated_series, is_turned_off, rules_for
 from pytest_fluxperf.gate.verdict import Check, Verdict
 from pytest_fluxperf.gate.weights import check_weights, has_report
 from pytest_fluxperf.wording import duration, first_few
@@ -108,7 +108,7 @@ class _Judging:
                 self.figures.curves.get(name),
                 self._rule(name).tolerance,
             )
-            is_gated = curve or self.run.case.tolerance.get(name)
+            is_gated = curve or is_gated_series(self.run.case, name)
             if is_gated and self._comparable(name, series, curve) and curve and tolerance:
                 self.checks.append(checks.check_curve(name, series, curve, tolerance))
                 is_dense = len(series) > max(len(measurement.steps) / 2, 5)

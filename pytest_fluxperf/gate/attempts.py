@@ -1,6 +1,7 @@
 """Decides which attempt comes next, and turns all the attempts of a case into one verdict."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
@@ -110,10 +111,10 @@ def final_verdict(attempts: Sequence[Attempt]) -> Verdict:
     first, *later = _not_retried(attempts)
     votes = _speed_votes(counted_attempts(attempts))
     checks = tuple(
-        check.with_measured(median(vote.measured or 0.0 for vote in votes[check.metric]))
-        if check.metric in votes and not check.passed
+        check.with_measured(median(vote.measured or 0.0 for vote in votes[key]))
+        if key in votes and not check.passed
         else check
-        for check in first.verdict.checks
+        for key, check in _numbered(first.verdict.checks)
     )
     troubles = tuple(
         f"attempt {number}: {trouble}" if len(attempts) > 1 else trouble
@@ -168,10 +169,18 @@ def _not_retried(attempts: Sequence[Attempt]) -> list[Attempt]:
     return [attempt for attempt in attempts if attempt is attempts[-1] or not (attempt.transient or attempt.displaced)]
 
 
-def _speed_votes(runs: Sequence[Attempt]) -> dict[str, list[Check]]:
-    votes: dict[str, list[Check]] = {}
+def _speed_votes(runs: Sequence[Attempt]) -> dict[tuple[str, int], list[Check]]:
+    votes: dict[tuple[str, int], list[Check]] = {}
     for run in runs:
-        for check in run.verdict.checks:
+        for key, check in _numbered(run.verdict.checks):
             if is_speed(check):
-                votes.setdefault(check.metric, []).append(check)
+                votes.setdefault(key, []).append(check)
     return votes
+
+
+def _numbered(checks: Sequence[Check]) -> Iterator[tuple[tuple[str, int], Check]]:
+    """Yield each check with a key of its own. A program may report a metric that is named `throughput` too."""
+    seen = Counter[str]()
+    for check in checks:
+        seen[check.metric] += 1
+        yield (check.metric, seen[check.metric]), check

@@ -8,7 +8,7 @@ from pytest_fluxperf.cases.values import Direction, Tolerance
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.baselines.model import Curve
 from pytest_fluxperf.gate.curve import Band, CurveComparison, curve_of
-from pytest_fluxperf.gate.dead_run import is_gradient_norm
+from pytest_fluxperf.gate.faults.dead_run import is_gradient_norm
 from pytest_fluxperf.gate.verdict import Check
 from pytest_fluxperf.metrics.measurement import LONGEST_TAIL, mean
 from pytest_fluxperf.metrics.readings import ItemStatus, SelfCheck, Series

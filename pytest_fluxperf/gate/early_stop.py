@@ -6,7 +6,7 @@ import time
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.curve import Band, CurveComparison
-from pytest_fluxperf.gate.soundness import wrong_devices
+from pytest_fluxperf.gate.faults.soundness import wrong_devices
 from pytest_fluxperf.launch.executor import Lease, Stop
 from pytest_fluxperf.metrics.readings import Readings, Series
 

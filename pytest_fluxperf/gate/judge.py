@@ -10,11 +10,11 @@ from pytest_fluxperf.gate import checks
 from pytest_fluxperf.gate.against_baseline import check_against_baseline
 from pytest_fluxperf.gate.against_reference import check_against_reference, joined
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
-from pytest_fluxperf.gate.coverage import Coverage, coverage_for_recording, coverage_of, unrecordable_weights
+from pytest_fluxperf.gate.faults.coverage import Coverage, coverage_for_recording, coverage_of, unrecordable_weights
+from pytest_fluxperf.gate.faults.soundness import LET_IT_FINISH
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import rules_for
 from pytest_fluxperf.gate.recording.candidate import can_be_recorded, figures_of
-from pytest_fluxperf.gate.soundness import LET_IT_FINISH
 from pytest_fluxperf.gate.verdict import Check, Verdict
 from pytest_fluxperf.metrics.measurement import mean
 from pytest_fluxperf.wording import number

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import Fault
-from pytest_fluxperf.gate.holes import Hole
+from pytest_fluxperf.gate.faults.holes import Hole
 from pytest_fluxperf.gate.weights import Fingerprint, fingerprint_of
 from pytest_fluxperf.launch.executor import Lease, Run
 from pytest_fluxperf.metrics.device_samples import DeviceSamples

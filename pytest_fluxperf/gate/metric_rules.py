@@ -14,7 +14,13 @@ _BY_NAME = (
         re.compile(r"per_s(?:ec|econd)?$|throughput|bandwidth|(?:^|_)(?:ips|fps|tps|tflops)$"),
         Metric("throughput", "higher"),
     ),
-    (re.compile(r"(?:^|_)(?:seconds|secs|ms|latency|time)(?:_|$)"), Metric("throughput", "lower")),
+    # In `ms_ssim` and `eval_ms_marco_mrr`, `ms` is no unit.
+    (
+        re.compile(
+            r"(?:^|_)(?:seconds|secs|latency|time)(?:_|$)|(?:^|_)ms(?:$|_per_|_p\d|_(?:mean|median|avg|min|max)$)"
+        ),
+        Metric("throughput", "lower"),
+    ),
     (re.compile(r"memory|(?:^|_)(?:bytes|mb|gb)$"), Metric("memory", "lower")),
 )
 # The figures that fluxperf works out itself, and the keys of their tolerances.
@@ -75,6 +81,11 @@ def is_turned_off(case: Case, name: str) -> bool:
     """Return whether the case sets the tolerance of a figure to `off`."""
     key = _TOLERANCE_KEYS.get(name, name)
     return key in case.tolerance and case.tolerance[key] is None
+
+
+def is_gated_series(case: Case, name: str) -> bool:
+    """Return whether the case has a tolerance for a series. That of `throughput` is for the speed of the steps."""
+    return name != "throughput" and bool(case.tolerance.get(name))
 
 
 def gates_speed(case: Case) -> bool:

@@ -47,7 +47,8 @@ def child_variables(case: Case, placeholders: Placeholders, cache: Path) -> Vari
     current = {**os.environ, **variables}
     # This acts like activating the interpreter's environment, for scripts that call `python` or `torchrun`.
     folder, path = os.path.dirname(interpreter(case)), current.get("PATH") or ""
-    if folder and folder not in path.split(os.pathsep):
+    # An interpreter that the case names must come before the one that is active.
+    if folder and folder not in path.split(os.pathsep)[: 1 if case.python else None]:
         variables["PATH"] = os.pathsep.join(filter(None, (folder, path)))
     if case.python:
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, (current.get("PYTHONPATH"), str(cache / "import"))))

@@ -14,6 +14,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.executor import Lease
+from pytest_fluxperf.node_files import name_on_node
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _accelerate(node: NodeContext) -> Prefix:
             del config["mixed_precision"]
         else:
             deepspeed["gradient_accumulation_steps"] = case.grad_accum
-    path = node.folder / ("accelerate.yaml" if node.rank == 0 else f"accelerate.{node.rank}.yaml")
+    path = node.folder / name_on_node("accelerate.yaml", node.rank)
     origin = f"# {document.shown(source)}, with the devices, port and precision of this run\n" if source else ""
     return Prefix(
         (

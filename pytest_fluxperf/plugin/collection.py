@@ -1,6 +1,8 @@
 """The hooks that find case files and pass each result on. They run in every process that runs tests."""
 
+import os
 from collections.abc import Generator
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,8 @@ from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report.files import RESULTS_FOLDER
 from pytest_fluxperf.report.summary_log import summary_name
 
+_USUALLY_SKIPPED = ("build", "dist")
+
 
 class Collection:
     def __init__(self, config: pytest.Config, tester: Tester, controller: Controller | None) -> None:
@@ -23,6 +27,16 @@ class Collection:
         self._tester, self._setup, options = tester, tester.setup, tester.setup.options
         others = (options.store.folder, options.output, options.cache, config.rootpath / RESULTS_FOLDER)
         self._not_cases = [folder.resolve() for folder in others]
+
+    def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> bool | None:
+        """Enter a folder of cases that pytest would skip for its name alone, such as `dist` for distributed ones."""
+        if collection_path.name not in _USUALLY_SKIPPED or not collection_path.is_relative_to(self._setup.cases):
+            return None
+        ignored = [*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())]
+        if any(fnmatch(str(collection_path), os.path.abspath(pattern)) for pattern in ignored):
+            return None
+        # Where the cases share a folder with the code, these are the real output of a build.
+        return None if self._setup.cases == config.rootpath.resolve() else False
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
         if file_path.suffix.lower() not in (".yaml", ".yml"):

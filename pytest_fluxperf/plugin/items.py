@@ -11,7 +11,6 @@ import pytest
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import workload_of
-from pytest_fluxperf.commit import commit_of
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.plugin import options, xdist_api
@@ -20,6 +19,7 @@ from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
 from pytest_fluxperf.report.result import Outcome, Result, Subject
 from pytest_fluxperf.report.text import excuse, explain
+from pytest_fluxperf.revisions.commit import commit_of
 from pytest_fluxperf.runner.parts import PartsGate
 from pytest_fluxperf.runner.variant import dry_run
 

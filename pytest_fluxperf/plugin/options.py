@@ -1,5 +1,6 @@
 """The command-line and ini options."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -88,8 +89,11 @@ def is_active(config: pytest.Config) -> bool:
         )
     if cases is None or config.getoption("help") or config.getoption("version"):
         return False
-    paths = ((config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args)
-    return bool(given) or any(path.is_relative_to(cases) or cases.is_relative_to(path) for path in paths)
+    named = [config.invocation_params.dir / argument.partition("::")[0] for argument in config.args]
+    # A link inside the folder of the cases may lead out of it.
+    paths = (place.resolve() for path in named for place in (path, *Path(os.path.abspath(path)).parents))
+    is_inside = any(path.is_relative_to(cases) for path in paths)
+    return bool(given) or is_inside or any(cases.is_relative_to(path.resolve()) for path in named)
 
 
 def _dest(flag: str) -> str:

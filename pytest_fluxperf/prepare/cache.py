@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_fluxperf.atomic import cannot_write, keep_out_of_git, write_atomically
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices import locks
-from pytest_fluxperf.errors import CaseError
+from pytest_fluxperf.errors import CaseError, Fault
 from pytest_fluxperf.launch.crashes import diagnosis
 from pytest_fluxperf.launch.executor import Run, Stop
 from pytest_fluxperf.launch.following import follow
@@ -67,16 +67,17 @@ def _run(stage: Stage, lock: int, case_folder: Path, observer: Observer) -> None
     run = follow(Supervised(stage.launch, [lock]), show_progress)
     if run.ended_by == "interrupted":
         raise CaseError("interrupted", f"interrupted while preparing '{stage.name}'")
-    if not run.succeeded:
-        raise _failure(stage, run, case_folder)
+    crash = diagnosis.hidden_crash(stage.launch.log, lambda rest: bool(rest.strip())) if run.succeeded else None
+    if crash or not run.succeeded:
+        raise _failure(stage, run, crash, case_folder)
 
 
-def _failure(stage: Stage, run: Run, case_folder: Path) -> CaseError:
+def _failure(stage: Stage, run: Run, hidden_crash: Fault | None, case_folder: Path) -> CaseError:
     log = stage.launch.log
     with suppress(OSError):
         log = Path(shutil.copy(log, case_folder / f"prepare-{stage.name}.log"))
     if run.ended_by == "exit":
-        cause = diagnosis.diagnose(log, run.exit_code or 1)
+        cause = hidden_crash or diagnosis.diagnose(log, run.exit_code or 1)
         what, text = cause.headline, cause.detail
     else:
         what = f"failed: {run.detail}" if run.detail else "stalled, with no output"

@@ -1,5 +1,6 @@
 """Finds the code that a command runs, as far as that is possible without running it."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,12 @@ from pathlib import Path
 import pytest_fluxperf
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from [\w.]+ import \([^)]*|(?:from|import) .*)", re.MULTILINE)
+_SCRIPT = re.compile(rb"[\w./-]+\.(?:py|sh)\b")
 
 
 def script_texts(argv: Sequence[str], cwd: Path) -> Iterator[bytes]:
     """Yield the text of each script or `-m` module that the command names, and of the modules beside it that it
-    imports.
+    imports. The scripts that a shell script names count too.
     """
     pending = list(_named(argv, cwd))
     seen = set(pending)
@@ -25,9 +27,13 @@ def script_texts(argv: Sequence[str], cwd: Path) -> Iterator[bytes]:
             continue
         yield text
         words = dict.fromkeys(re.findall(rb"\w+", b" ".join(_IMPORT.findall(text))))
-        beside = [path for word in words if (path := script.with_name(f"{word.decode()}.py")) not in seen]
-        seen.update(beside)
-        pending += beside
+        further = [script.with_name(f"{word.decode()}.py") for word in words]
+        for name in map(os.fsdecode, _SCRIPT.findall(text) if script.suffix == ".sh" else ()):
+            # What is left of `$(dirname "$0")/make.py` starts with a slash.
+            further += (cwd / name, script.parent / name.lstrip("/"), script.with_name(os.path.basename(name)))
+        new = [path for path in dict.fromkeys(Path(os.path.normpath(path)) for path in further) if path not in seen]
+        seen.update(new)
+        pending += new
 
 
 def _named(argv: Sequence[str], cwd: Path) -> Iterator[Path]:

@@ -3,19 +3,18 @@
 import re
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from pytest_fluxperf.gate.sequential import SpeedVerdict
+from pytest_fluxperf.explain.model import Stored
+from pytest_fluxperf.gate.comparing.sequential import SpeedVerdict
 from pytest_fluxperf.wording import counted
 
 Mode = Literal["turns", "runs"]
 _MODES = {"turns": "taking turns", "runs": "whole runs"}
 
 
-class Comparison(BaseModel):
+class Comparison(Stored):
     """How the working tree's speed compares with the other side's. A change is the ratio of the two, less 1."""
-
-    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True)
 
     verdict: SpeedVerdict = "undecided"
     change: float | None = None

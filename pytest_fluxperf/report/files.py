@@ -14,13 +14,14 @@ from pydantic import ValidationError
 from pytest_fluxperf.atomic import cannot_write, write_atomically, writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.command import LOG
 from pytest_fluxperf.launch.outputs import WEIGHT_SUFFIXES
 from pytest_fluxperf.report.result import VERSION, Result
 
 RESULTS_FOLDER = "fluxperf-results"
 RESULTS = "results.json"
 RESULT = "result.json"
-_FILES_OF_A_RESULT = {RESULT, "train.log", "repro.sh", "parts"}
+_FILES_OF_A_RESULT = {RESULT, LOG, "repro.sh", "parts"}
 
 
 def new_output_folder(parent: Path) -> Path:

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 from pytest_fluxperf.atomic import write_atomically, writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.explain.model import Stored
 from pytest_fluxperf.report.files import RESULT, RESULTS, read_case_results, read_results, refuse_newer
-from pytest_fluxperf.report.result import VERSION, Data, Result, Subject
+from pytest_fluxperf.report.result import VERSION, Result, Subject
 
 PLAN = "plan.jsonl"
 """The file that holds the plan, then each result without a folder. It goes once results.json holds every case."""
@@ -19,7 +20,7 @@ SESSION = "pytest-session"
 _KILLED = "pytest was killed, or is still running"
 
 
-class _Plan(Data):
+class _Plan(Stored):
     version: int = VERSION
     started: float
     commit: str | None

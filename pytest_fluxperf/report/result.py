@@ -2,11 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from pytest_fluxperf.cases.values import Accelerator, Direction
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.explain.explanation import Explanation
+from pytest_fluxperf.explain.model import Stored
 from pytest_fluxperf.gate.attempts import Purpose
 from pytest_fluxperf.gate.recording.candidate import Candidate
 from pytest_fluxperf.gate.verdict import Check
@@ -25,16 +26,11 @@ _FAILURES_OF_SOUND_RUNS = {
     "reference",
     "no-baseline",
     "stale-baseline",
+    "undecided",
 }
 
 
-class Data(BaseModel):
-    """The base of the stored classes. Unknown fields are ignored, since a later release may add some."""
-
-    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True)
-
-
-class AttemptResult(Data):
+class AttemptResult(Stored):
     ended_by: str
     purpose: Purpose
     folder: str
@@ -53,7 +49,7 @@ class AttemptResult(Data):
     failures: list[Failure]
 
 
-class Recorded(Data):
+class Recorded(Stored):
     """When and why a baseline was recorded."""
 
     date: str
@@ -62,7 +58,7 @@ class Recorded(Data):
     reason: str | None = None
 
 
-class CurvePlot(Data):
+class CurvePlot(Stored):
     points: list[tuple[int, float | None]]
     """The steps and values that the gate compares. In a long run, a value is the mean since the point before."""
     band: list[tuple[int, float, float]] = Field(default_factory=list)
@@ -70,7 +66,7 @@ class CurvePlot(Data):
     first_bad: int | None = None
 
 
-class DevicePlot(Data):
+class DevicePlot(Stored):
     """The samples of one device. Each list has one value for each span of the run, or None where there is none."""
 
     name: str
@@ -85,7 +81,7 @@ class DevicePlot(Data):
     """The places in the lists at which the device was throttled, and at which it was shared with a stranger."""
 
 
-class Plots(Data):
+class Plots(Stored):
     """A run's series in a few hundred points, however long it was."""
 
     curves: dict[str, CurvePlot] = Field(default_factory=dict)
@@ -95,7 +91,7 @@ class Plots(Data):
     devices: list[DevicePlot] = Field(default_factory=list)
 
 
-class Subject(Data):
+class Subject(Stored):
     """The facts about a test that are known before it runs."""
 
     id: str

@@ -119,6 +119,7 @@ def _figures(figures: Figures | None) -> dict[str, float | None]:
         "sampled_memory_bytes": figures.sampled_memory_bytes,
         "outputs": len(figures.outputs) or None,
         "passes": statuses.count("pass") if statuses else None,
+        "known not to pass": len(statuses) - statuses.count("pass") or None,
         **figures.metrics,
     }
 

@@ -8,6 +8,7 @@ from textwrap import indent
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.explain.text import lines_of
 from pytest_fluxperf.gate.verdict import Check
+from pytest_fluxperf.launch.command import LOG
 from pytest_fluxperf.report.result import AttemptResult, Result
 from pytest_fluxperf.wording import change, duration, number, size, table
 
@@ -143,15 +144,15 @@ def _next_steps(result: Result, output: Path, record_command: str, bisect_comman
     if result.attempts:
         folder = output / main_attempt(result).folder
         further = (("log", path.name) for path in sorted(folder.glob("train.*.log")))
-        for name, file in (("log", "train.log"), *further, ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
+        for name, file in (("log", LOG), *further, ("stacks", "stacks.txt"), ("repeat", "repro.sh")):
             if (folder / file).exists():
                 yield f"{name + ':':<7} {shown(folder / file)}"
     if result.explanation and result.explanation.folder:
         yield f"trace:  {shown(output / result.explanation.folder)}"
     if can_be_accepted(result):
         yield f"accept: {accept_command(result, output)}"
-    # A run that was stopped early cannot be accepted.
-    stopped = result.failures == ["loss"] and not result.candidate
+    # A run that was stopped early cannot be accepted. A new baseline would not mend a comparison.
+    stopped = result.failures == ["loss"] and not (result.candidate or result.comparison)
     if record_command and (stopped or (result.candidate and {"no-baseline", "stale-baseline"} & set(result.failures))):
         yield f"record: {record_command}"
     if bisect_command and set(result.failures) - _NOT_FROM_A_COMMIT:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.commit import SOURCE_FILES
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.revisions.paths import is_environment
 from pytest_fluxperf.revisions.tree import Tree
 
 # git sets these for a hook, which may be what runs pytest. They would lead every command to that one repository.
 REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# A training leaves logs and weights that git does not track, so only these kinds of new file count as a change.
+_SOURCE_FILES = ("*.py", "*.sh", "*.yaml", "*.yml", "*.c", "*.cc", "*.cpp", "*.cu", "*.h")
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.splitIndex=false")
 
 
@@ -102,7 +103,7 @@ class Repository:
 
     def new_sources(self) -> list[str]:
         """Return the source files that git neither tracks nor ignores. They count as a part of the change."""
-        names = self.names("ls-files", "--others", "--exclude-standard", "--", *SOURCE_FILES)
+        names = self.names("ls-files", "--others", "--exclude-standard", "--", *_SOURCE_FILES)
         environments = {folder for name in names for folder in Path(name).parents[:-1]}
         environments = {folder for folder in environments if is_environment(self.root / folder)}
         return [name for name in names if environments.isdisjoint(Path(name).parents)]

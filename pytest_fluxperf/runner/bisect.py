@@ -7,16 +7,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.bisection.symptoms import Ran, Reference, fault_of, signature
+from pytest_fluxperf.atomic import made_folder
+from pytest_fluxperf.bisection.symptoms import GoodRun, Ran, fault_of, signature
 from pytest_fluxperf.bisection.trials import Finding, MadeRun, Question, Symptom, Trial
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault, FluxperfError
 from pytest_fluxperf.explain.explanation import Explanation, can_explain, explain
 from pytest_fluxperf.explain.trace import Trace
+from pytest_fluxperf.gate.comparing.paired import as_baseline
 from pytest_fluxperf.gate.early_stop import EarlyStop
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.paired import as_baseline
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.metrics.sources.instrument import InstrumentSource
@@ -24,7 +25,7 @@ from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.report.files import remove_weights
 from pytest_fluxperf.runner.bisecting.points import BrokenPoint, OpenPoint, OpenPoints, Points
 from pytest_fluxperf.runner.bisecting.renewed_lease import RenewedLease, stop_if_cancelled
-from pytest_fluxperf.runner.comparing.rounds import Rounds, SideFailed, made_folder
+from pytest_fluxperf.runner.comparing.rounds import Rounds, SideFailed
 from pytest_fluxperf.runner.comparing.sides import shared_code
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
 from pytest_fluxperf.runner.traced import take_trace
@@ -76,8 +77,8 @@ class DeviceLab:
 
     def explain(self, finding: Finding, runs: Sequence[MadeRun]) -> Explanation | None:
         """Trace the culprit and the point before it. Return None where a trace could say nothing."""
-        before, after, symptom, step = finding.before, finding.after, finding.symptom, finding.step
-        if not (before and after and symptom and step and can_explain([symptom.failure])) or self._part is not None:
+        before, after, symptom, verified = finding.before, finding.after, finding.symptom, finding.verified
+        if not (before and after and symptom and verified and can_explain([symptom.failure])) or self._part is not None:
             return None
         last = next(run for run in reversed(runs) if run.point == after)
         instrument = InstrumentSource(self._case, Path(last.folder))
@@ -92,7 +93,7 @@ class DeviceLab:
 
         try:
             # One pair of runs was enough only if the numbers repeat, and then there is no noise to measure.
-            good = trace(before, runs=1 if step.repeats == 1 else 2)
+            good = trace(before, runs=1 if verified.repeats == 1 else 2)
             bad = trace(after, until_step=last.last_step if symptom.failure == "non-finite" else None)
         except BrokenPoint as error:
             return Explanation(problem=error.fault.headline)
@@ -158,7 +159,7 @@ class DeviceLab:
         )
         return f"The ends cannot be told apart: {fault.headline}\n{fault.detail}".strip() if fault else ""
 
-    def _round(self, question: Question, symptom: Symptom, reference: Reference) -> Trial:
+    def _round(self, question: Question, symptom: Symptom, reference: GoodRun) -> Trial:
         point, other = question.point, question.reference
         alone = self._sound_run(point, self._stop_for(symptom))
         if remark := reference.observe(symptom, alone).remark:
@@ -191,11 +192,11 @@ class DeviceLab:
         # The reference of a loss or of the weights is a whole run, since its band and its step depend on all of it.
         return symptom.until if symptom.kind == "fault" else None
 
-    def _reference(self, point: str, stop: int | None, unseeded: bool) -> Reference:
+    def _reference(self, point: str, stop: int | None, unseeded: bool) -> GoodRun:
         run = self._sound_run(point, stop)
         if unseeded and point not in self._repeats:
             self._repeats[point] = self._checked(point, self._run(point, RunControl(window_end=stop)))
-        return Reference(run, [self._repeats[point]] if unseeded else [])
+        return GoodRun(run, [self._repeats[point]] if unseeded else [])
 
     def _sound_run(self, point: str, stop: int | None) -> MeasuredRun:
         """Return an earlier sound run of a point that went at least as far as `stop`, or else make one."""

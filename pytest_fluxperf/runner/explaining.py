@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fluxperf.atomic import made_folder
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import ACCELERATORS
 from pytest_fluxperf.errors import FluxperfError
@@ -13,7 +14,6 @@ from pytest_fluxperf.gate.recording.traces import stored_trace
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.revisions.checkout import checkout
-from pytest_fluxperf.runner.comparing.rounds import made_folder
 from pytest_fluxperf.runner.comparing.sides import other_side, own_side, prepare_side
 from pytest_fluxperf.runner.gated import Gate
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, hold_lease

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pytest_fluxperf.atomic import writing
+from pytest_fluxperf.atomic import made_folder
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import PublishingWorkload, workload_of
-from pytest_fluxperf.errors import CaseError, Failure, Fault, FluxperfError
+from pytest_fluxperf.errors import Failure, Fault, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt, NextAttempt, confirmation_end, counted_attempts, next_attempt
 from pytest_fluxperf.gate.baselines.store import BaselineMatch, Store
 from pytest_fluxperf.gate.early_stop import EarlyStop
@@ -24,7 +24,7 @@ from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.report.assembly import result_of
 from pytest_fluxperf.report.files import clear_case_folder, remove_weights
 from pytest_fluxperf.report.result import Result, Subject
-from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease
+from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease, refuse_other_platform
 from pytest_fluxperf.runner.variant import Variant, prepare_variant
 
 # The progress line says why a case is run again.
@@ -128,7 +128,7 @@ class Gate:
             # On a cluster the platform, and with it the baseline, is known only once there is a lease.
             match = self._find_baseline(variant.case, runner.lease.platform, part)
             if due.purpose in ("confirm", "record", "repeat"):
-                _refuse_other_platform(counted_attempts(earlier)[0].match.platform, match.platform)
+                refuse_other_platform(counted_attempts(earlier)[0].match.platform, match.platform)
             control = self._control(variant.case, due, earlier, match, runner.lease)
             run = runner.run(variant, _attempt_folder(folder, earlier), control)
         if self.options.recordings:
@@ -168,17 +168,7 @@ class Gate:
 
 
 def _attempt_folder(folder: Path, earlier: Sequence[Attempt]) -> Path:
-    place = folder / f"attempt-{len(earlier) + 1}" if earlier else folder
-    with writing(place):
-        place.mkdir(exist_ok=True)
-    return place
-
-
-def _refuse_other_platform(first: str, now: str) -> None:
-    """Refuse a further run on another platform, since a run on faster hardware would outvote a slow one."""
-    if now != first:
-        fix = "Keep the pool to devices of one model."
-        raise CaseError("no-devices", f"its first run was on {first}, and the next was given {now}\n{fix}")
+    return made_folder(folder / f"attempt-{len(earlier) + 1}" if earlier else folder)
 
 
 def refuse_inputs_in(folder: Path, case: Case) -> None:

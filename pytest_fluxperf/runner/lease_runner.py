@@ -12,9 +12,9 @@ from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault
-from pytest_fluxperf.gate.coverage import gaps_in
+from pytest_fluxperf.gate.faults.coverage import gaps_in
+from pytest_fluxperf.gate.faults.soundness import with_soundness
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.soundness import with_soundness
 from pytest_fluxperf.launch.command import (
     after_launches,
     as_after_command,
@@ -268,3 +268,10 @@ def _differences_between_nodes(lease: Lease, versions: Versions) -> Iterator[str
         for name, version in versions[0].items():
             if own.get(name) != version:
                 yield f"{name} is {own.get(name, 'absent')} on {node.host}, and {version} on {lease.nodes[0].host}"
+
+
+def refuse_other_platform(first: str, now: str) -> None:
+    """Refuse a further run on another platform, since a run on faster hardware would outvote a slow one."""
+    if now != first:
+        fix = "Keep the pool to devices of one model."
+        raise CaseError("no-devices", f"its first run was on {first}, and the next was given {now}\n{fix}")

@@ -8,18 +8,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_fluxperf.atomic import writing
+from pytest_fluxperf.atomic import made_folder, writing
 from pytest_fluxperf.cases.document import Table, shown
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault, FluxperfError
-from pytest_fluxperf.gate import paired
 from pytest_fluxperf.gate.attempts import Attempt
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
+from pytest_fluxperf.gate.comparing import paired
+from pytest_fluxperf.gate.comparing.sequential import FEWEST_ROUNDS, Decision, decide
 from pytest_fluxperf.gate.early_stop import EarlyStop
 from pytest_fluxperf.gate.judge import judge
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.sequential import FEWEST_ROUNDS, Decision, decide
 from pytest_fluxperf.gate.verdict import Verdict
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.report.assembly import result_of
@@ -29,7 +29,7 @@ from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.revisions.checkout import checkout
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.runner.comparing.budget import Budget
-from pytest_fluxperf.runner.comparing.rounds import Round, Rounds, SideFailed, control_for_a_round, made_folder
+from pytest_fluxperf.runner.comparing.rounds import Round, Rounds, SideFailed, control_for_a_round
 from pytest_fluxperf.runner.comparing.sides import Side, other_side, own_side, prepare_side, shared_code
 from pytest_fluxperf.runner.comparing.turn_plan import SeenRun, with_memory_from_inside
 from pytest_fluxperf.runner.gated import Gate, refuse_inputs_in
@@ -211,9 +211,15 @@ class _Comparing:
     ) -> tuple[list[Round], dict[str, Decision]]:
         """Play rounds until each figure has a verdict, one is slower, or the budget is spent."""
         opening, against = rounds.of_runs(first, other), self._against
+        if other.measurement.speed and "throughput" not in opening.values:
+            raise CaseError("no-metrics", f"lacks the step times that {against.name} has")
+        for name in paired.reported_times(first):
+            if name not in opening.values and (paired.reported_time(other, name) or 0) > 0:
+                value = paired.reported_time(first, name)
+                raise CaseError(
+                    "no-metrics", f"reports {value} for {name}, which cannot be compared with {against.name}'s"
+                )
         if not opening.values:
-            if other.measurement.speed:
-                raise CaseError("no-metrics", f"lacks the step times that {against.name} has")
             self._update(why="it reports no times")
             return [], {}
         # In runs, the two runs that have been made are the first round.

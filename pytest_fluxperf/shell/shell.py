@@ -15,6 +15,7 @@ from pathlib import Path
 from tree_sitter import Node
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.launch.supervisor.finding.programs import SHELLS, WRAPPERS
 from pytest_fluxperf.shell.syntax import Script, line_of, parse, read_script, source_between, source_of
 from pytest_fluxperf.shell.words import UNKNOWN, Scope, holds, parts_of, whole_number
 
@@ -22,8 +23,7 @@ from pytest_fluxperf.shell.words import UNKNOWN, Scope, holds, parts_of, whole_n
 _MOST_STATEMENTS, _MOST_TURNS, _DEEPEST = 20_000, 128, 60
 # A case's run has these variables, with values that are not known yet.
 _INHERITED = ("HOME", "PATH", "PYTHONPATH", "MASTER_ADDR", "MASTER_PORT", "RANDOM")
-_WRAPPERS = {"nohup", "taskset", "numactl", "time", "timeout", "env", "exec", "setsid", "stdbuf", "nice", "sudo"}
-_SHELLS = ("bash", "sh")
+_WRAPPERS = WRAPPERS | {"sudo"}
 _PRINTERS = re.compile(r"\s*(pwd|echo|cd|dirname|basename|realpath|readlink|seq|expr)\b")
 _PLAIN_COMMANDS = {"echo", "printf", "mkdir", "rm", "grep", "awk", "sed", "cat", "wait", "cp", "mv", "sleep"}
 PROGRAMS = re.compile(
@@ -93,8 +93,19 @@ def unwrapped(words: Sequence[str]) -> Sequence[str]:
     return words
 
 
+def _flags_and_the_rest(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """Split a shell's arguments into the letters of its own flags, and its script with that script's arguments."""
+    flags, rest = "", list(arguments)
+    while rest and rest[0].startswith(("-", "+")):
+        if not (word := rest.pop(0)).startswith("--"):
+            flags += word[1:]
+            # The name of an option follows `-o`, as in `-euo pipefail`.
+            del rest[: word.lower().count("o")]
+    return flags, rest
+
+
 def _is_script(word: str) -> bool:
-    return word.endswith(".sh") or os.path.basename(word) in _SHELLS
+    return word.endswith(".sh") or os.path.basename(word) in SHELLS
 
 
 class _Shell:
@@ -399,9 +410,9 @@ class _Shell:
 
     def _start(self, command: Sequence[str], wrappers: Sequence[str], found_empty: set[str]) -> None:
         if _is_script(command[0]):
-            words = [word for word in command[not command[0].endswith(".sh") :] if word not in ("-x", "-e", "-ex")]
-            if words[:1] == ["-c"]:
-                self._builtin(["eval", *words[1:2]], parse(""))
+            flags, words = _flags_and_the_rest(command[not command[0].endswith(".sh") :])
+            if "c" in flags:
+                self._builtin(["eval", *words[:1]], parse(""))
             elif words and (script := self._script_at(words[0])):
                 self.run_script(script, words)
             return

@@ -34,7 +34,7 @@ class Row:
     def search(self, gauge):
         found = search_lasting(self.points, gauge, lambda found: ())
         suspects = tuple(range(found.before + 1, found.after + 1))
-        return Finding("found" if found.step else "undecided", suspects=suspects, step=found.step)
+        return Finding("found" if found.verified else "undecided", suspects=suspects, verified=found.verified)
 
 
 def bisect(space, symptom, value, broken=lambda point: False):
@@ -108,7 +108,7 @@ def test_slowdown_is_found_among_other_changes(changes, culprits):
         finding, _ = bisect(Row(64), SPEED, speeds(changes, 0.005, seed))
         assert finding.outcome == "found"
         assert set(finding.suspects) <= culprits
-        assert finding.step.share == pytest.approx(changes[finding.suspects[0]] / sum(changes.values()), rel=0.3)
+        assert finding.verified.share == pytest.approx(changes[finding.suspects[0]] / sum(changes.values()), rel=0.3)
 
 
 def test_rounds_are_not_wasted_on_a_clock_that_is_too_coarse():

@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 import yaml
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from pytest_fluxperf.cli import main
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.recording.golden import read_golden
+from pytest_fluxperf.report.plan import write_plan
 
 
 @pytest.fixture
@@ -163,3 +165,11 @@ def test_every_real_golden_file_is_imported(project, baselines, real_data):
     for path in files:
         assert baselines("import", path, "net_bs1_fp32_1p", "--baseline-platform", "lab", "--force")[0] == 0, path
         assert 0.01 < 1 / yaml.safe_load(project.baselines[0].read_text())["throughput"][0] < 60, path
+
+
+def test_an_earlier_runs_result_in_the_same_folder_is_not_accepted(project, baselines):
+    project.case()
+    project.run()
+    (project.output / "results.json").unlink()
+    write_plan(project.output, [], time.time(), None, False)
+    assert (baselines("accept", project.output)[0], project.baselines) == (1, [])

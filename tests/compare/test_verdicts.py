@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kit.compared import compare, compared_case, verdict
-from pytest_fluxperf.gate.sequential import decide
+from pytest_fluxperf.gate.comparing.sequential import decide
 from pytest_fluxperf.report.comparison import Comparison
 
 # The other side is steady. Ours is 3% slower and quicker in turn, so three rounds decide nothing.
@@ -150,3 +150,29 @@ def test_an_interval_below_zero_that_is_not_yet_significant_is_called_probably_s
     decision = decide([math.log1p(change) for change in (-0.028, -0.033, -0.03)], 0.02)
     comparison = Comparison(**vars(decision), rounds=3, mode="turns", against="main", resolve=0.02)
     assert comparison.sentence.startswith("undecided, but probably slower than main: -3.0% (between -4.0% and -2.0%)")
+
+
+REPORT = "from pytest_fluxperf.probe import Probe; Probe().metric({!r}, {})"
+
+
+def test_a_gated_rate_that_falls_to_zero_is_red(project):
+    report = REPORT.format("tokens_per_second", "0 if ours else 5000")
+    compared_case(project, env={"AT_THE_END": report}, tolerance={"tokens_per_second": "5%"})
+    compare(project).stdout.fnmatch_lines(["*reports 0* for tokens_per_second, which cannot be compared*"])
+    assert project.result["failures"] == ["no-metrics"]
+
+
+def test_memory_that_is_reported_only_at_the_end_is_compared(project):
+    steps = "from pytest_fluxperf.probe import Probe; probe = Probe()"
+    env = {"BEFORE": steps, "EACH": "probe.step(seconds=0.5, loss=loss)", "PAUSE": "0.02"}
+    env["AT_THE_END"] = "probe.metric('peak_memory_bytes', 2e9 if ours else 1e9)"
+    compared_case(project, steps=40, env=env, measure={"window": [3, 8]})
+    compare(project)
+    assert project.result["failures"] == ["memory"]
+
+
+def test_a_wrong_loss_is_never_offered_as_a_baseline(project):
+    compared_case(project, env={"EACH": "loss *= 2 if ours else 1"})
+    assert "record:" not in compare(project).stdout.str()
+    assert project.result["failures"] == ["loss"]
+    project.fluxperf("baselines", "accept", project.output).stderr.fnmatch_lines(["*it was part of a comparison*"])

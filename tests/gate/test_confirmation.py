@@ -95,3 +95,17 @@ def test_one_broken_run_of_several_records_nothing(project):
     project.case()
     assert project.run("--update-baselines", "--baseline-runs", "3", LOSS="nan if run == 2 else usual").ret == 1
     assert (project.result["failures"], project.baselines) == (["non-finite"], [])
+
+
+def test_a_metric_named_throughput_has_votes_of_its_own(project):
+    project.case(env={"AFTER": "report(metric='throughput', value=5000 / eval(os.environ.get('SECONDS', '0.5')))"})
+    project.record()
+    assert project.run(SECONDS=seconds(2, 1, 1)).ret == 0
+    project.run(SECONDS=seconds(2, 2))
+    assert [check["passed"] for check in project.result["checks"] if check["metric"] == "throughput"] == [False] * 2
+
+
+def test_a_series_named_throughput_may_rise(project):
+    project.case(tolerance={"throughput": "5%"})
+    project.record(EXTRA="{'throughput': 100}")
+    assert project.run(SECONDS=0.25, EXTRA="{'throughput': 200}").ret == 0

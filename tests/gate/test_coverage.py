@@ -9,7 +9,7 @@ import yaml
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.devices.ports import Ports
-from pytest_fluxperf.gate.soundness import wrong_devices
+from pytest_fluxperf.gate.faults.soundness import wrong_devices
 from pytest_fluxperf.launch.executor import Lease, Node
 from pytest_fluxperf.metrics.sources import FileSource
 from pytest_fluxperf.metrics.sources.steps_file import StepsParser

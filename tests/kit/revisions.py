@@ -12,7 +12,7 @@ import yaml
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.revisions.checkout import checkout
-from pytest_fluxperf.revisions.environments import Environment
+from pytest_fluxperf.revisions.packages.environments import Environment
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.runner.comparing.sides import other_side, own_side, prepare_side, shared_code
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease

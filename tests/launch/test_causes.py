@@ -273,3 +273,8 @@ def test_run_that_ends_without_a_traceback_says_why(project, keys, message):
     project.case(**keys)
     project.run().stdout.fnmatch_lines([message])
     assert project.result["failures"] == ["crash"]
+
+
+def test_out_of_memory_far_before_the_end_is_called_that(log):
+    cause = diagnose(log("NPU out of memory. Tried\n" + "waiting for the other ranks\n" * 100_000), 1)
+    assert (cause.failure, cause.headline) == ("out-of-memory", "ran out of memory")

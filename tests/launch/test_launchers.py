@@ -8,6 +8,8 @@ from importlib.util import find_spec
 import pytest
 import yaml
 
+from kit.project import TRAINER
+
 STEPS = "for step in range(3):\n    probe.step(seconds=1, loss=total)\n"
 
 
@@ -22,7 +24,8 @@ def needs(module):
 def test_torchrun_joins_the_ranks_and_the_first_real_traceback_is_shown(project):
     script = """
         import sys, torch, torch.distributed as dist
-        from pytest_fluxperf.probe import Probe
+        from kit.project import TRAINER
+from pytest_fluxperf.probe import Probe
         assert sys.argv[1:] == ["--log", "x"]
         dist.init_process_group("gloo")
         total = torch.tensor(dist.get_rank() + 1.0)
@@ -89,3 +92,11 @@ def test_another_interpreter_gets_the_probe_and_gives_its_own_versions(project):
     project.case(python="../other/bin/python", command="python train.py", steps=3)
     project.record()
     assert project.baseline["provenance"]["versions"].keys() == {"python", "torch_npu"}
+
+
+def test_a_script_gets_the_cases_interpreter_though_another_comes_first_in_the_path(project):
+    project.write("other/python3", f'#!/bin/sh\nCHOSEN=other exec "{sys.executable}" "$@"\n').chmod(0o755)
+    project.write("cases/train.sh", f'python3 "{TRAINER}" 50')
+    python = project.path / "other" / "python3"
+    project.case(command=["bash", "train.sh"], python=str(python), env={"BEFORE": "assert os.environ['CHOSEN']"})
+    assert project.record(PATH=f"{os.environ['PATH']}:{python.parent}").ret == 0

@@ -107,3 +107,19 @@ def test_stage_gets_no_devices_and_no_timeout(project, npus):
     project.case(prepare={"look": stage}, timeout="0.5s")
     project.run("--npus", "8", ASCEND_RT_VISIBLE_DEVICES="0,1,2,3,4,5,6,7")
     assert (project.path / "seen").read_text() == "[]\n"
+
+
+def test_stage_runs_again_when_a_script_that_its_shell_script_names_is_edited(project):
+    project.write("cases/prepare.sh", 'python "$(dirname "$0")/tools/count.py" | cat')
+    project.case(prepare={"data": ["bash", "prepare.sh"]})
+    for word in ("a", "a", "b"):
+        project.write("cases/tools/count.py", f"print({word!r}, file=open('../made', 'a'))")
+        project.record()
+    assert made(project) == ["a", "b"]
+
+
+def test_stage_that_crashes_behind_a_pipe_is_not_done(project):
+    project.write("cases/prepare.sh", "python -c '1 / 0' | cat")
+    project.case(prepare={"data": ["bash", "prepare.sh"]})
+    project.run("--update-baselines").stdout.fnmatch_lines(["*stage 'data' exited with 0, but*ZeroDivisionError*"])
+    assert not list(project.path.glob(".fluxperf-cache/*/done"))

@@ -137,3 +137,17 @@ def test_probe_needs_the_standard_library_alone_and_only_the_first_rank_writes(t
         readings = read((tmp_path / "steps").read_text())
         assert (list(readings.steps), readings.world_size, readings.series["loss"].at(1)) == ([1, 5], 2, 0.5)
         assert (readings.metrics, readings.outputs, readings.checks["c"].passed) == ({"m": 1}, {"o": '["x"]'}, False)
+
+
+def test_an_item_that_has_failed_stays_failed():
+    readings = read('{"verdict": "a", "value": "wrong", "failed": null}\n{"verdict": "a", "value": "pass"}\n')
+    assert (readings.item_statuses["a"].failed, readings.problems) == (True, [])
+
+
+def test_probe_takes_numpys_numbers(tmp_path, monkeypatch):
+    numpy = pytest.importorskip("numpy")
+    monkeypatch.setenv("FLUXPERF_STEPS", str(tmp_path / "steps"))
+    writer = probe.Probe()
+    writer.step(seconds=numpy.float32(0.5)), writer.output("ids", numpy.arange(2))
+    readings = read((tmp_path / "steps").read_text())
+    assert (readings.series["seconds"].at(1), json.loads(readings.outputs["ids"])) == (0.5, [0, 1])

@@ -108,3 +108,11 @@ def test_globs_that_match_one_name_overlap(name, globs):
 )
 def test_overlap_of_globs(one, other, shared):
     assert overlap(one, other) == overlap(other, one) == shared
+
+
+@pytest.mark.parametrize("start", ["bash -eu", "bash -euo pipefail", "bash --login", "zsh", "bash -lc"])
+def test_script_is_followed_whatever_its_shells_flags_are(tmp_path, start):
+    (tmp_path / "run.sh").write_text("python train.py > train.log")
+    command = [*start.split(), "./run.sh"]
+    assert expected_outputs(command, tmp_path, {}) == expected_outputs(["bash", "run.sh"], tmp_path, {})
+    assert str(tmp_path / "train.log") in str(expected_outputs(command, tmp_path, {}))

@@ -140,3 +140,11 @@ def test_reports_do_not_depend_on_the_order_in_which_the_plugins_are_registered(
     done = project.record("--junitxml=taken/junit.xml")
     done.stdout.fnmatch_lines(["results: out", "report:  out/report.html", "warning: there is no JUnit file*"])
     assert not (project.output / "plan.jsonl").exists()
+
+
+def test_a_hook_that_raises_fails_the_run_and_lets_the_other_cases_run(project):
+    project.write("conftest.py", "def pytest_fluxperf_result():\n    raise ConnectionError('the dashboard is down')\n")
+    project.case("a"), project.case("b")
+    done = project.run("--update-baselines")
+    assert (done.ret, len(project.baselines)) == (1, 2)
+    done.stdout.fnmatch_lines(["*pytest_fluxperf_result failed for a_bs1_fp32_1p: the dashboard is down*"])

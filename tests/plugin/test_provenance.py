@@ -103,3 +103,9 @@ def test_history_follows_the_direction_that_the_case_gives(project, fluxperf):
     text = " ".join((project.path / "otava/otava.yaml").read_text().split())
     assert "freed_gb: direction: 1" in text
     assert "error_rate: direction: -1" in text
+
+
+def test_an_environment_that_git_does_not_ignore_is_no_change(project, commit):
+    project.write("venv/pyvenv.cfg", ""), project.write("venv/lib/module.py", "")
+    project.record()
+    assert project.result["dirty"] is False

@@ -147,3 +147,23 @@ def test_pytest_process_imports_no_framework_for_any_workload_or_command():
         print(sorted({"torch", "torch_npu", "paddle", "numpy"} & set(sys.modules)))
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_cases_in_a_folder_named_dist_or_build_are_collected_unless_it_is_ignored(project):
+    for folder in ("dist", "build"):
+        project.write(f"cases/{folder}/a.yaml", f"network: {folder}\ncommand: 'true'\n")
+    assert collected(project, "cases") == ["build_bs1_fp32_1p", "dist_bs1_fp32_1p"]
+    assert collected(project, "cases", "--ignore=cases/build") == ["dist_bs1_fp32_1p"]
+
+
+def test_a_linked_folder_of_cases_can_be_named_with_no_flag(project):
+    project.case()
+    project.write("team/a.yaml", "network: team\ncommand: 'true'\n")
+    (project.path / "cases" / "team").symlink_to("../team")
+    assert "team_bs1_fp32_1p" in project.pytester.runpytest("--collect-only", "-q", "cases/team").stdout.str()
+
+
+@pytest.mark.parametrize(("skip", "outcome"), [("${BIG:-0}", "passed"), ("${BIG:-1}", "skipped"), ("${BIG}", "failed")])
+def test_a_variable_skips_a_case_only_if_it_says_so(project, skip, outcome):
+    project.case(skip=skip)
+    project.run("--update-baselines").assert_outcomes(**{outcome: 1})

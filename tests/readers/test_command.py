@@ -101,3 +101,9 @@ def test_dead_run_is_flagged(fluxperf_read):
     assert fluxperf_read(log, "--json")["dead_run"] == "grad_norm is nan from step 9 to the end"
     assert "the loss is exactly 0 from step 9 on" in fluxperf_read(log.replace("nan", "0"))
     assert fluxperf_read(diffusers(), "--json")["dead_run"] is None
+
+
+def test_zeros_after_a_nan_are_read(project):
+    losses = ("2.0", "NaN", "0", "0")
+    project.write("steps.jsonl", "".join(f'{{"step": {n}, "loss": {one}}}\n' for n, one in enumerate(losses, 1)))
+    project.fluxperf("read", "steps.jsonl").stdout.fnmatch_lines(["not finite at step   2"])

@@ -110,3 +110,11 @@ def test_figures_do_not_depend_on_the_pieces(lines, size, stop_after):
     log = "\n".join(lines).encode()
     pieces = in_pieces(log, range(0, len(log), size), stop_after=stop_after)
     assert pieces.evaluations == read(log, stop_after=stop_after).evaluations
+
+
+@pytest.mark.parametrize(
+    ("name", "is_a_time"),
+    [("step_ms", True), ("ms_per_token", True), ("step_ms_p99", True), ("ms_ssim", False), ("eval_ms_marco", False)],
+)
+def test_ms_is_a_unit_only_where_it_stands_as_one(name, is_a_time):
+    assert (better_by_name(name) == "lower") == is_a_time

@@ -86,3 +86,10 @@ def test_step_that_starts_again_for_no_reason_is_never_silent():
     released = figures(epoch * 3, pattern=pattern, method=FIRST_RELEASE)
     assert (released.last_step, released.problems, len(released.warnings)) == (2, [], 1)
     assert figures(epoch + TRACEBACK + epoch, pattern=pattern).warnings == []
+
+
+@pytest.mark.parametrize("second_epoch", [1, 3])
+def test_a_clock_of_whole_seconds_may_start_again_with_each_epoch(second_epoch):
+    lines = (f"e{e} s{n} {n * took}\n" for e, took in enumerate((2, second_epoch)) for n in range(1, 51))
+    seconds = series("".join(lines), "seconds", pattern=r"e(?P<epoch>\d+) s(?P<step>\d+) (?P<elapsed>\d+)")
+    assert (seconds[40], seconds[60], seconds[100]) == (2, second_epoch, second_epoch)

@@ -101,7 +101,7 @@ def test_verdicts_are_shown_by_api(project, page, monkeypatch):
         project.write("cases/lines.json", json.dumps(lines))
         project.run(*flags, subprocess=True)
     page.open(project.output)
-    assert page.texts(".verdicts th") == ["outcome", "API", "pass", "segfault", "wrong", ""]
+    assert page.texts(".verdicts th") == ["outcome", "part", "pass", "segfault", "wrong", ""]
     cells = [text.strip() for text in page.texts(".verdicts td")]
     assert [cells[start : start + 5] for start in range(0, len(cells), 6)] == [
         ["failed", "ops.tanh", "1", "", "1"],

@@ -8,7 +8,7 @@ import pytest
 
 from kit.revisions import Venv
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.revisions.environments import Environment, differences, mixed
+from pytest_fluxperf.revisions.packages.environments import Environment, differences, mixed
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from pathlib import Path
 import yaml
 
 from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.cases.loader import Loader, is_case_file
+from pytest_fluxperf.cases.loader import Loader, case_files
 from pytest_fluxperf.cases.schema import Case, slug
-from pytest_fluxperf.cli.project import Project
+from pytest_fluxperf.cli.common.project import Project
 from pytest_fluxperf.cli.scripts.hazards import Hazard
 from pytest_fluxperf.cli.scripts.reading import Reading, model_folder, read_launch_script
 from pytest_fluxperf.errors import FluxperfError
@@ -96,9 +96,8 @@ def _matches(patterns: Sequence[str]) -> list[Path]:
 
 
 def _existing_cases(project: Project, cases: Path) -> Iterator[Case]:
-    for path in sorted(cases.rglob("*")):
-        if is_case_file(path, cases, project.not_cases):
-            yield from Loader("cpu").load(path)
+    for path in case_files(cases, project.not_cases):
+        yield from Loader("cpu").load(path)
 
 
 def _scripts_of(case: Case) -> Iterator[Path]:

@@ -14,9 +14,9 @@ from pytest_fluxperf.gate.baselines.model import Curve, Figures, settings_of
 from pytest_fluxperf.gate.baselines.shortening import speed_profile
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.checks import check_curve
-from pytest_fluxperf.gate.coverage import unrecordable_weights
 from pytest_fluxperf.gate.curve import Band, curve_of
-from pytest_fluxperf.gate.metric_rules import rules_for
+from pytest_fluxperf.gate.faults.coverage import BUILT_IN, unrecordable_weights
+from pytest_fluxperf.gate.metric_rules import is_gated_series, rules_for
 from pytest_fluxperf.gate.recording.first_look import first_look
 from pytest_fluxperf.gate.weights import Fingerprint
 from pytest_fluxperf.metrics.measurement import Measurement, mean
@@ -78,7 +78,7 @@ def candidate_for(
     """
     figures = figures_of(case, whole, timed, duration)
     rules = rules_for(case, {*figures.metrics, *figures.curves} - {"loss"})
-    built_in = {name: case.tolerance_for(name) for name in ("throughput", "loss", "memory", "wall_seconds", "weights")}
+    built_in = {name: case.tolerance_for(name) for name in BUILT_IN}
     return Candidate(
         platform=platform,
         settings=settings_of(case),
@@ -94,7 +94,7 @@ def figures_of(
 ) -> Figures:
     """Return the figures that a baseline would hold of these measurements."""
     typical = _typical(whole)
-    gated = [name for name in typical.series if name == "loss" or case.tolerance.get(name)]
+    gated = [name for name in typical.series if name == "loss" or is_gated_series(case, name)]
     rules, seconds, samples = (
         rules_for(case, typical.metrics),
         typical.series.get("seconds"),

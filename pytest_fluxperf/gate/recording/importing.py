@@ -8,7 +8,7 @@ from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.listing import CaseByAccelerator, cases_on
-from pytest_fluxperf.gate.dead_run import dead_gradients, zero_loss
+from pytest_fluxperf.gate.faults.dead_run import dead_gradients, zero_loss
 from pytest_fluxperf.gate.recording.candidate import Candidate, candidate_for
 from pytest_fluxperf.gate.recording.golden import is_golden, read_golden
 from pytest_fluxperf.launch.environment import redactor_for

@@ -1,7 +1,7 @@
 """Takes a trace of a training: the numbers of its first steps, and then the time of its operators.
 
 `with_torch`, `with_torch_npu` and `with_paddle` know the frameworks. `tracer` says what is done at which step.
-`observer` follows the modules' calls, and hands their tensors to `fingerprints` and `non_finite`. `timing` runs the
+`observer` follows the modules' calls, and hands their tensors to `numbers` and `non_finite`. `timing` runs the
 profiler, and `timeline` makes a table of what it recorded.
 """
 

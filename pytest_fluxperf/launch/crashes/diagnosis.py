@@ -32,6 +32,7 @@ class _KnownCause:
     fix: str = ""
 
 
+_OUT_OF_MEMORY = "ran out of memory"
 _KNOWN_CAUSES = (
     _KnownCause(
         "crash",
@@ -57,7 +58,7 @@ _KNOWN_CAUSES = (
     ),
     _KnownCause(
         "out-of-memory",
-        "ran out of memory",
+        _OUT_OF_MEMORY,
         r"(?:NPU|CUDA|HIP) out of memory|CUDA error: out of memory|OutOfMemoryError|\bMemoryError\b|EL0004|EI0011"
         r"|EI0007|ResourceExhaustedError|Out of memory error on|can't allocate memory|std::bad_alloc",
     ),
@@ -170,7 +171,7 @@ def _cause(lines: list[str], tracebacks: list[Traceback], ending: str, whole_log
                     continue
                 return Fault(known.failure, known.headline, f"{shown}{proof}\n\n{known.fix}".rstrip(), known.transient)
     if first is None and whole_log and _mentions(whole_log, b" out of memory."):
-        return Fault("out-of-memory", _KNOWN_CAUSES[0].headline, shown)
+        return Fault("out-of-memory", _OUT_OF_MEMORY, shown)
     said = _FINAL_ERROR.search(shown)
     error = first.error if first else said and said[1]
     return Fault(

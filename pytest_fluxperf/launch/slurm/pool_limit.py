@@ -1,8 +1,7 @@
 """Limits how many devices one pytest run asks Slurm for at once. It is first come, first served.
 
-A case holds a ticket from when it asks until its job is over. The ticket is a locked file whose name has the case's
-number of devices. The case's turn has come once it fits in the pool together with all earlier tickets. The ticket of
-a dead worker is unlocked, and is ignored.
+A case holds a ticket from when it asks until its job is over. The ticket gives its number of devices. The case's
+turn has come once it fits in the pool together with all earlier tickets.
 """
 
 import time
@@ -11,10 +10,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pytest_fluxperf.devices import locks
+from pytest_fluxperf.devices.tickets import take_ticket, tickets_before
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.wording import counted
 
 _POLL_SECONDS = 0.1
+_QUEUE = "ticket"
 
 
 @contextmanager
@@ -22,14 +23,11 @@ def wait_for_turn(folder: Path, count: int, size: int, noun: str, observer: Obse
     """Wait until `count` devices fit in a pool of `size`, and count them as used for the block."""
     with ExitStack() as stack:
         with locks.locked(folder / "tickets.lock"):
-            earlier = list(folder.glob("ticket-*"))
-            last = max((int(path.name.split("-")[1]) for path in earlier), default=0)
-            ticket = folder / f"ticket-{last + 1}-{count}"
-            stack.enter_context(locks.locked(ticket))
-        # Tickets stay until the folder is removed, so that no number is given twice.
+            ticket = stack.enter_context(take_ticket(folder, _QUEUE, str(count)))
         while True:
-            earlier = list(filter(locks.is_locked, earlier))
-            if sum(int(path.name.split("-")[2]) for path in earlier) + count <= size:
+            with locks.locked(folder / "tickets.lock"):
+                earlier = tickets_before(folder, _QUEUE, ticket)
+            if sum(map(int, earlier)) + count <= size:
                 break
             observer.wait_for(f"{counted(count, noun)} of the pool, behind {counted(len(earlier), 'case')}")
             time.sleep(_POLL_SECONDS)

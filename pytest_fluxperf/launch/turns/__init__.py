@@ -39,7 +39,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Player:
+class SideOrders:
     """One side on one node."""
 
     launch: Launch
@@ -54,7 +54,7 @@ class Player:
 class Orders:
     """What the program on one node is to do. The first player has the first timed turn."""
 
-    players: tuple[Player, Player]
+    players: tuple[SideOrders, SideOrders]
     schedule: Schedule
     ports: Ports
     rank: int

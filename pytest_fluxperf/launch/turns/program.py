@@ -12,7 +12,7 @@ from functools import partial
 
 from pytest_fluxperf.devices.ports import ephemeral_ports
 from pytest_fluxperf.launch.turns import ORDERS, OUTCOME, Orders, Outcome
-from pytest_fluxperf.launch.turns.side import Side, has_spoken
+from pytest_fluxperf.launch.turns.side import RunningSide, has_spoken
 
 _SECONDS_TO_MEET = 120.0
 # Libraries keep files here that all their processes share on purpose.
@@ -23,7 +23,9 @@ def main() -> None:
     orders: Orders = pickle.loads(base64.b64decode(os.environ.pop(ORDERS)))
     nodes = _meet_the_other_nodes(orders)
     with tempfile.TemporaryDirectory(prefix="fluxperf-turns-") as folder:
-        sides = [Side(player, orders.schedule, f"{folder}/{index}") for index, player in enumerate(orders.players)]
+        sides = [
+            RunningSide(player, orders.schedule, f"{folder}/{index}") for index, player in enumerate(orders.players)
+        ]
         failed, clash = _play(orders, sides, nodes)
         for node in nodes:
             node.close()
@@ -39,7 +41,7 @@ def order_of_turns(turns: int) -> Iterator[int]:
         yield from (1, 0) if turn % 2 else (0, 1)
 
 
-def _play(orders: Orders, sides: list[Side], nodes: list[socket.socket]) -> tuple[int | None, str | None]:
+def _play(orders: Orders, sides: list[RunningSide], nodes: list[socket.socket]) -> tuple[int | None, str | None]:
     """Give all the turns. Return the side that failed, or else what the sides would clash over."""
     # The sides warm up at the same time. On a virtual machine, one that started first was 2% slower for good.
     fixed_port = partial(_fixed_port, sides, orders)
@@ -56,14 +58,14 @@ def _play(orders: Orders, sides: list[Side], nodes: list[socket.socket]) -> tupl
     return None, None
 
 
-def _fixed_port(sides: list[Side], orders: Orders) -> str | None:
+def _fixed_port(sides: list[RunningSide], orders: Orders) -> str | None:
     """Look for a port that the script chose. One side could mistake the other's server on it for its own, and hang."""
     ephemeral, ports = ephemeral_ports(), {port for side in sides for port in side.listening_ports()}
     fixed = [port for port in ports if port not in orders.ports.block and port not in ephemeral]
     return f"the port {min(fixed)}" if fixed else None
 
 
-def _common_file(first: Side, second: Side) -> str | None:
+def _common_file(first: RunningSide, second: RunningSide) -> str | None:
     common = [path for path in first.written_files() & second.written_files() if not path.startswith(_SHARED_FOLDERS)]
     return f"the file {min(common)}" if common else None
 

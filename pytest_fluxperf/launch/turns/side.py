@@ -16,7 +16,7 @@ from pytest_fluxperf.launch.executor import Run
 from pytest_fluxperf.launch.following import StallDetector
 from pytest_fluxperf.launch.supervised import Supervised
 from pytest_fluxperf.launch.supervisor import LONGEST_END
-from pytest_fluxperf.launch.turns import Player, Schedule
+from pytest_fluxperf.launch.turns import Schedule, SideOrders
 
 _POLL_MILLISECONDS = 500
 # Listing the host's processes takes longer than a small model's step. It may take this share of the time.
@@ -25,10 +25,10 @@ _SHARE_FOR_LISTING = 0.01
 _SECONDS_TO_FAIL = 10.0
 
 
-class Side:
+class RunningSide:
     """It starts as it is made, and works until the end of its warm-up. That is its first turn."""
 
-    def __init__(self, player: Player, schedule: Schedule, address: str) -> None:
+    def __init__(self, player: SideOrders, schedule: Schedule, address: str) -> None:
         self._player, self._seconds_left = player, player.longest_seconds
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(address)

@@ -65,7 +65,7 @@ class RunFiles(Source):
     def depends_on(self, path: str) -> bool:
         """Return whether one of the output files holds the table, or the output of a trainer."""
         log = next((log for log in self.logs.copies if log.file and log.file.path == path), None)
-        return not log or log is self.logs.likeliest or self.logs.is_a_trainers(log, self.logs.trainers())
+        return not log or log is self.logs.likeliest or self.logs.holds_trainer_output(log, self.logs.trainers())
 
     def poll(self) -> Readings:
         self.steps_file.poll()
@@ -109,7 +109,7 @@ class RunFiles(Source):
         """Whether the steps are from the run's own output, although one of its files shows other steps."""
         return self._steps_are_the_logs and self.logs.has_other_steps_in_a_file
 
-    def went_on(self, after_traceback: str, log: Log, is_trainers: bool = True) -> bool:
+    def went_on(self, after_traceback: str, log: Log, is_trainer_log: bool = True) -> bool:
         """Return whether the run carried on after a traceback in a log, given what that log holds after it."""
         main, modified = self.logs.main, _modified(log)
         if self._uses_the_instrument:
@@ -124,7 +124,7 @@ class RunFiles(Source):
             return log.parser.went_on(after_traceback)
         if self._uses_the_log and main.readings.steps:
             # A helper's file is over with its traceback. A trainer's may be written to while the trainer dies.
-            return (not is_trainers and _modified(main) > modified) or self._has_steps_since_the_traceback(log)
+            return (not is_trainer_log and _modified(main) > modified) or self._has_steps_since_the_traceback(log)
         reports = [self.steps_file.path] * bool(self.steps_file.bytes_read)
         tables = self.table.paths if self.table and not self.case.reader.is_summary else []
         reported_later = any(
@@ -179,7 +179,9 @@ class RunFiles(Source):
         """Return the figures of the evaluations in all logs. The first rank's win."""
         logs, trainers = self.logs, self.logs.trainers()
         # A monitor's or a helper's file has no say in a run that is judged by a baseline of the first release.
-        files = [log for log in logs.copies if not logs.options.is_first_release or logs.is_a_trainers(log, trainers)]
+        files = [
+            log for log in logs.copies if not logs.options.is_first_release or logs.holds_trainer_output(log, trainers)
+        ]
         in_order = (*reversed(logs.own), *reversed(files), logs.main)
         return {name: value for log in in_order for name, value in log.parser.evaluations.items()}
 

@@ -100,7 +100,7 @@ class RunLogs:
             trainers, own = self.trainers(), {log.name for log in self.own}
             # What `tee` has copied from the own output counts only as far as that did.
             found = [log for log in found if not any(one.outputs & own for one in self.writers(log))]
-            found = [log for log in found if self.is_a_trainers(log, trainers)]
+            found = [log for log in found if self.holds_trainer_output(log, trainers)]
         losses = (log.readings.non_finite_loss for log in (*(self.own if with_own else ()), *found))
         return min(filter(None, losses), key=lambda loss: loss[0], default=None)
 
@@ -119,7 +119,7 @@ class RunLogs:
             known += [one for one in self.writers(log) if one.program in programs or log.shape in shapes]
         return list(dict.fromkeys(known))
 
-    def is_a_trainers(self, log: Log, trainers: Sequence[Writer]) -> bool:
+    def holds_trainer_output(self, log: Log, trainers: Sequence[Writer]) -> bool:
         """Return whether a copy holds a trainer's output."""
         if log is self.main or (log.file and log.file.is_named) or any(log.name in one.outputs for one in trainers):
             return True

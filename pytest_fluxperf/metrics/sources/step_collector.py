@@ -128,6 +128,10 @@ class _Ranks:
             self.launch.warn_of_new_rule("counts the time of evaluations as training")
             has_evaluated = False
         if isinstance(clock, int):
+            # A clock may start again with each epoch, or at midnight.
+            if before and clock < before[1] and not self.launch.options.is_first_release:
+                self.close()
+                self._clock = None
             self._clock = self._clock or Clock(self.launch, number, clock)
             if has_evaluated:
                 self._clock.pause(None)

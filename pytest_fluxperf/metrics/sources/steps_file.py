@@ -61,8 +61,10 @@ class StepsParser:
                 readings.checks[name] = SelfCheck(record["passed"], detail)
         elif "verdict" in record and "value" in record:
             value = _text(record["value"])
-            failed = bool(record.get("failed", value != "pass"))
-            readings.item_statuses[_text(record["verdict"])] = ItemStatus(value, failed, detail)
+            failed = value != "pass" if record.get("failed") is None else bool(record["failed"])
+            # So has an item.
+            if not ((known := readings.item_statuses.get(name := _text(record["verdict"]))) and known.failed):
+                readings.item_statuses[name] = ItemStatus(value, failed, detail)
         elif "step" in record:
             self._step(record)
         elif "world_size" in record or "device" in record:

@@ -84,7 +84,8 @@ class Controller:
         with self._progress.hidden():
             yield
             if result and not earlier:
-                self._config.hook.pytest_fluxperf_result(result=self.results[report.nodeid], config=self._config)
+                with warn_on_error(self._errors.append, f"pytest_fluxperf_result failed for {result.id}"):
+                    self._config.hook.pytest_fluxperf_result(result=self.results[report.nodeid], config=self._config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_fluxperf.commit import commit_of, has_uncommitted_changes
 from pytest_fluxperf.plugin import options
 from pytest_fluxperf.plugin.settings.setup import Setup
 from pytest_fluxperf.report.files import RESULTS_FOLDER
+from pytest_fluxperf.revisions.commit import commit_of, has_uncommitted_changes
 
 
 class Tree(NamedTuple):

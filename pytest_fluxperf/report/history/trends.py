@@ -11,13 +11,14 @@ from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.values import Direction
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.explain.model import Stored
 from pytest_fluxperf.gate.metric_rules import better_by_name
 from pytest_fluxperf.report.files import refuse_newer
 from pytest_fluxperf.report.history.change_points import change_points
 from pytest_fluxperf.report.history.drift import with_drifts
 from pytest_fluxperf.report.history.failing import present_streak
 from pytest_fluxperf.report.history.store import VERSION, History, Night, nights_of
-from pytest_fluxperf.report.result import Data, Result
+from pytest_fluxperf.report.result import Result
 
 TRENDS = "trends.json"
 NIGHTS = 90
@@ -27,7 +28,7 @@ _NOT_FOLLOWED = {"step_seconds", "last_loss", "wall_seconds", "last_step"}
 _MOST_METRICS = 12
 
 
-class Onset(Data):
+class Onset(Stored):
     """The night on which something began, and the commits and versions that were new then."""
 
     night: float
@@ -58,7 +59,7 @@ class Shift(Onset):
     every_night_passed: bool
 
 
-class Trend(Data):
+class Trend(Stored):
     """The runs of one case on one platform, with the changes that were found in them."""
 
     id: str
@@ -77,7 +78,7 @@ class Trend(Data):
     """The index of the last run without those failures."""
 
 
-class _Saved(Data):
+class _Saved(Stored):
     version: int = VERSION
     cases: list[Trend]
 

@@ -1,11 +1,8 @@
 """Works out what the page of `fluxperf diff` shows."""
 
-import base64
-import hashlib
 import json
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from pytest_fluxperf.gate.porting import Point
 from pytest_fluxperf.report.diff.difference import Difference, described
@@ -17,7 +14,6 @@ _MOST_POINTS = 2000
 
 
 def diff_page_text(difference: Difference, library: Library | None) -> str:
-    script, style = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
     return render(
         "diff.html",
         difference=difference,
@@ -26,9 +22,6 @@ def diff_page_text(difference: Difference, library: Library | None) -> str:
         chart=_loss_chart(difference),
         trace_charts=list(explanation_charts(difference.explanation, "A", "B")) if difference.explanation else [],
         library=library,
-        style=style,
-        script=script,
-        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 

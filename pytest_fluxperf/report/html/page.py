@@ -1,7 +1,5 @@
 """Works out what report.html shows. The templates lay it out."""
 
-import base64
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +38,6 @@ def page_text(output: Path, results: Sequence[Result], trends: Mapping[str, Tren
     cards = [result for result in results if _has_a_card(result)]
     failed = [result for result in results if result.outcome == "failed"]
     ran = sum(result.outcome != "skipped" for result in cards)
-    script, style = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
     return render(
         "page.html",
         output=output,
@@ -55,9 +52,6 @@ def page_text(output: Path, results: Sequence[Result], trends: Mapping[str, Tren
         timeline=timeline(results),
         scalings=list(scaling.scalings(results)),
         library=library,
-        style=style,
-        script=script,
-        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         notable_wait=NOTABLE_WAIT,
         has_a_card=_has_a_card,
         result_row=result_row,

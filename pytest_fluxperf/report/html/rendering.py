@@ -1,6 +1,9 @@
 """Fills in the HTML templates. All text is escaped, unless a template marks it as safe."""
 
+import base64
+import hashlib
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -15,7 +18,10 @@ _LONGEST_TEXT = 8000
 
 
 def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(**values)
+    """Return a page, which has its style and its script inside it."""
+    script, style = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return _environment().get_template(template).render(style=style, script=script, script_digest=digest, **values)
 
 
 def anchor(result_id: str) -> str:

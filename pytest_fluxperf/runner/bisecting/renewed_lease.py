@@ -8,7 +8,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.observer import Observer
-from pytest_fluxperf.runner.lease_runner import LeaseRunner, hold_lease
+from pytest_fluxperf.runner.lease_runner import LeaseRunner, hold_lease, refuse_other_platform
 
 # A lease is kept for so many runs. That spares a cluster's queue, and still lets a job's time limit be worked out.
 _RUNS_A_LEASE = 12
@@ -57,9 +57,7 @@ class RenewedLease:
             lease = hold_lease(self._executor, self._observer, *[self._case] * _RUNS_A_LEASE, alone=self.is_alone)
             self._runner, self._runs_left = self._held.enter_context(lease), _RUNS_A_LEASE
             now = self._runner.lease.platform
-            if (first := self._platform or now) != now:
-                fix = "Keep the pool to devices of one model."
-                raise CaseError("no-devices", f"the first runs were on {first}, and the next was given {now}\n{fix}")
+            refuse_other_platform(self._platform or now, now)
             self._platform = now
         self._runs_left -= runs
         return self._runner

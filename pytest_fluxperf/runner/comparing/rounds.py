@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_fluxperf.atomic import writing
+from pytest_fluxperf.atomic import made_folder, writing
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault
+from pytest_fluxperf.gate.comparing.paired import log_speed_ratio, reported_time, reported_times
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.paired import log_speed_ratio, reported_time, reported_times
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.following import create_for_nodes
-from pytest_fluxperf.launch.turns import Orders, Outcome, Player, Schedule, read_outcome
+from pytest_fluxperf.launch.turns import Orders, Outcome, Schedule, SideOrders, read_outcome
 from pytest_fluxperf.metrics.measurement import mean
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.report.comparison import Mode
@@ -37,10 +37,6 @@ class Round:
     """For `throughput` and each time that the script reports, the logarithm of our speed over theirs."""
     clock_error: float = 0.0
     """How far a coarse clock may have put the value of `throughput` off."""
-
-    @property
-    def value(self) -> float:
-        return self.values["throughput"]
 
 
 class SideFailed(Exception):
@@ -196,12 +192,12 @@ class Rounds:
         value = log_speed_ratio(*times) + math.log(self._ratio_of_samples)
         return Round(seen[0].run, seen[1].run, {"throughput": value})
 
-    def _player(self, side: int, launch: Launch, node: int) -> Player:
+    def _player(self, side: int, launch: Launch, node: int) -> SideOrders:
         for path in (launch.log, *launch.watched, *([launch.outputs.index] if launch.outputs else [])):
             create_for_nodes(path)
         alone = self._alone[side]
         longest = min(alone.run.end.seconds * _HANG_FACTOR + _HANG_SECONDS, launch.timeout or math.inf)
-        return Player(launch, alone.trainers_on(node), longest, self._variants[side].case.stall_timeout)
+        return SideOrders(launch, alone.trainers_on(node), longest, self._variants[side].case.stall_timeout)
 
     @property
     def _ratio_of_samples(self) -> float:
@@ -238,9 +234,3 @@ def _outcomes(end: Run, programs: Sequence[Launch]) -> list[Outcome]:
             "undecided", f"its round broke off: {end.detail or end.ended_by}\n{last_words(programs[0].log)}"
         )
     return outcomes
-
-
-def made_folder(folder: Path) -> Path:
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder

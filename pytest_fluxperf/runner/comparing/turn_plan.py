@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_fluxperf.cases.document import shown
+from pytest_fluxperf.gate.comparing.paired import reported_times
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.gate.paired import reported_times
 from pytest_fluxperf.launch.turns import Schedule
 from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources.instrument import InstrumentSource, Trainer

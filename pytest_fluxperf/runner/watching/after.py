@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import Fault
-from pytest_fluxperf.gate.coverage import BUILT_IN
+from pytest_fluxperf.gate.faults.coverage import BUILT_IN
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.launch.crashes.diagnosis import diagnose, hidden_crash, last_words
 from pytest_fluxperf.launch.executor import Launch, Run

@@ -69,11 +69,13 @@ class OutputCrashes:
         crash = hidden_crash(log.path, lambda after: False) or self._failed_start(log)
         if crash is None:
             return None
-        is_trainers = not log.file or self._logs.is_a_trainers(log, self._trainers) or self._names_a_trainer(crash)
-        if not is_trainers and writers and all(is_monitor(one) or one.is_alive for one in writers):
+        is_trainer_log = (
+            not log.file or self._logs.holds_trainer_output(log, self._trainers) or self._names_a_trainer(crash)
+        )
+        if not is_trainer_log and writers and all(is_monitor(one) or one.is_alive for one in writers):
             return None
-        went_on = not hidden_crash(log.path, partial(self._files.went_on, log=log, is_trainers=is_trainers))
-        if not is_trainers and (self._logs.options.is_first_release or (went_on and self._has_steps)):
+        went_on = not hidden_crash(log.path, partial(self._files.went_on, log=log, is_trainer_log=is_trainer_log))
+        if not is_trainer_log and (self._logs.options.is_first_release or (went_on and self._has_steps)):
             self.warnings.append(f"{log.label} ends in an error, but is not a trainer's: {last_error(log.path)}")
             return None
         if self._has_steps and self._is_harmless(log, crash, went_on):
@@ -106,7 +108,7 @@ class OutputCrashes:
         """Return whether the steps that followed may have come from another process than the one that wrote here."""
         logs, writers = self._logs, self._logs.writers(log)
         if not log.file:
-            return any(self._siblings(copy) for copy in logs.copies if logs.is_a_trainers(copy, self._trainers))
+            return any(self._siblings(copy) for copy in logs.copies if logs.holds_trainer_output(copy, self._trainers))
         if any(one in logs.writers(logs.main) for one in writers if logs.main.readings.steps):
             return False
         is_beside = any(one.ran_beside(other) for one in writers for other in self._trainers)
@@ -132,7 +134,7 @@ class OutputCrashes:
         return any(re.search(rf'["/]{re.escape(program)}", line', crash.detail) for program in self._programs)
 
     def _failed_start(self, log: Log) -> Fault | None:
-        is_rank = self._siblings(log) and self._logs.is_a_trainers(log, self._trainers)
+        is_rank = self._siblings(log) and self._logs.holds_trainer_output(log, self._trainers)
         if not log.file or log.readings.steps or (self._has_steps and not is_rank):
             return None
         ending = last_words(log.path)

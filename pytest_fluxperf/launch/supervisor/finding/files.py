@@ -27,7 +27,7 @@ _LIKE_A_LOG = re.compile(r"log|\.(?:out|err|txt)$")
 _MOST_DATA = 64 << 20
 # The rank in `0/train_0.log` or `rank3.log`, and not the numbers in `resnet50_8p.log`.
 _RANK_NUMBER = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=rank)|(?<=[gn]pu)|(?<=worker)|(?<=log))\d{1,3}(?![A-Za-z0-9])")
-_OWN_FILE = re.compile(r"(?:train|steps|instrument|output-files|devices|stacks)(?:\.\d+)?\.(?:log|jsonl|txt)")
+_OWN_FILE = re.compile(r"(?:train|steps|instrument|output-files|device-samples|stacks)(?:\.\d+)?\.(?:log|jsonl|txt)")
 _IN_COPIES = re.compile(r"/output-files(?:\.\d+)?(?:/|$)")
 # `tail -f` shows only the last lines of a file.
 _SHOWN = 200
@@ -108,9 +108,9 @@ class Files:
         if not path.startswith("/") or path in self.watched or path == self._own_log or path.startswith(self._skipped):
             return False
         folder, name = os.path.split(path)
-        if _OWN_FILE.fullmatch(name) and _is_a_runs(folder):
+        if _OWN_FILE.fullmatch(name) and _is_run_folder(folder):
             return False
-        return not ((copies := _IN_COPIES.search(folder)) and _is_a_runs(folder[: copies.start()]))
+        return not ((copies := _IN_COPIES.search(folder)) and _is_run_folder(folder[: copies.start()]))
 
     def name_of(self, copy: Copy) -> str:
         return copy.target[len(self._folder) + 1 :]
@@ -163,7 +163,7 @@ class Files:
             yield from filter(self.may_be_output, paths)
 
 
-def _is_a_runs(folder: str) -> bool:
+def _is_run_folder(folder: str) -> bool:
     """Return whether this is the folder of a run, by the script that fluxperf has left in it."""
     with suppress(OSError), open(os.path.join(folder, "repro.sh"), "rb") as script:
         return b"\n# Repeats " in script.read(100)

@@ -12,7 +12,7 @@ from itertools import groupby, takewhile
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import Fault
-from pytest_fluxperf.gate.holes import MOST_LAST_OVERFLOWS
+from pytest_fluxperf.gate.faults.holes import MOST_LAST_OVERFLOWS
 from pytest_fluxperf.metrics.measurement import Measurement
 
 _GRADIENT_NORM = re.compile(r"(?:^|[_/])(?:grad(?:ient)?s?[_/]?norm|gnorm)$", re.IGNORECASE)
@@ -73,6 +73,8 @@ def _is_healthy_zero(earlier: Sequence[float], count: int) -> bool:
     if count <= 1 + 3 * zeros:
         return True
     last = [abs(value) for value in earlier[-5:] if value]
+    if not all(map(math.isfinite, last)):
+        return False
     digit = 10.0 ** min(int(Decimal(repr(value)).normalize().as_tuple().exponent) for value in last)
     # Where the loss would have been next, had it gone on falling as fast as it did.
     expected = min(*last[-3:], last[-1] ** 2 / last[-2:][0])

@@ -10,9 +10,9 @@ from pathlib import Path
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cli import case_choice
-from pytest_fluxperf.cli.console import Console
-from pytest_fluxperf.cli.project import Project, find_project
+from pytest_fluxperf.cli.common import case_choice
+from pytest_fluxperf.cli.common.console import Console
+from pytest_fluxperf.cli.common.project import Project, find_project
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.choice import PoolSettings, choose_executor, wrong_family

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.values import keyword
 from pytest_fluxperf.errors import Fault
-from pytest_fluxperf.gate.coverage import gaps_in, holes_in
-from pytest_fluxperf.gate.dead_run import dead_gradients, zero_loss
+from pytest_fluxperf.gate.faults.coverage import gaps_in, holes_in
+from pytest_fluxperf.gate.faults.dead_run import dead_gradients, zero_loss
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.launch.executor import Lease
 from pytest_fluxperf.metrics.measurement import Measurement

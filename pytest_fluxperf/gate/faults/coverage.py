@@ -8,7 +8,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import required_reports
 from pytest_fluxperf.errors import Fault
 from pytest_fluxperf.gate.baselines.model import Figures
-from pytest_fluxperf.gate.holes import Hole, Rhythm, holes_against, own_holes
+from pytest_fluxperf.gate.faults.holes import Hole, Rhythm, holes_against, own_holes
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import is_turned_off, rules_for
 from pytest_fluxperf.gate.weights import can_be_checked, tracking_error, unfit_weights

@@ -11,20 +11,20 @@ from pytest_fluxperf.cases.values import Tolerance
 from pytest_fluxperf.gate import checks
 from pytest_fluxperf.gate.against_baseline import check_against_baseline
 from pytest_fluxperf.gate.baselines.store import BaselineMatch
-from pytest_fluxperf.gate.coverage import coverage_of
+from pytest_fluxperf.gate.comparing.sequential import Decision
 from pytest_fluxperf.gate.curve import curve_of
+from pytest_fluxperf.gate.faults.coverage import coverage_of
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.gate.metric_rules import Rule, rules_for
 from pytest_fluxperf.gate.recording.candidate import figures_of
-from pytest_fluxperf.gate.sequential import Decision
 from pytest_fluxperf.gate.verdict import Verdict
 from pytest_fluxperf.gate.weights import repeats
 from pytest_fluxperf.metrics.measurement import mean
 from pytest_fluxperf.metrics.readings import Series
 from pytest_fluxperf.metrics.speed import speed_of
 
-# The series that every run may have, and that are no figures of the script's own.
-_BUILT_IN_SERIES = {"loss", "seconds", "samples", "peak_memory_bytes"}
+# The series that are no figures of the script's own. The tolerance named `throughput` is for the speed of the steps.
+_BUILT_IN_SERIES = {"loss", "seconds", "samples", "peak_memory_bytes", "throughput"}
 _WIDENINGS = (1, 2, 4, 8, 16, 32, 64)
 
 
@@ -42,6 +42,8 @@ def check_against_run(run: MeasuredRun, other: MeasuredRun, further: Sequence[Me
     ours, theirs = _over_common_steps(replace(run, case=case), other)
     match = as_baseline(case, theirs, further)
     assert match.figures
+    if match.figures.weights and case.tolerance_for("weights") and not match.figures.weights.repeats:
+        notes.append("the other side's weights were not seen to repeat, so only the size of their update is gated")
     coverage = coverage_of(ours, match.figures, shortened=False, speed_only=False)
     if coverage.gaps:
         return Verdict(coverage.gaps, complete=False)
@@ -133,6 +135,8 @@ def is_judged_at_its_end(run: MeasuredRun) -> bool:
     measurement = run.measurement
     rules = rules_for(run.case, {*measurement.metrics, *measurement.series.keys() - _BUILT_IN_SERIES})
     is_gated = any(rule.tolerance for rule in rules.values())
+    has_closing_memory = measurement.peak_memory_bytes and "peak_memory_bytes" not in measurement.series
+    is_gated |= bool(has_closing_memory and run.case.tolerance_for("memory"))
     return is_gated or bool(measurement.outputs or measurement.item_statuses or reported_times(run))
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from pytest_fluxperf.cases.document import Table, shown
 from pytest_fluxperf.cases.loader import Loader, case_files
 from pytest_fluxperf.cases.schema import ID_KEYS, Case
-from pytest_fluxperf.cases.workload import parts_of, workload_of
-from pytest_fluxperf.cli.project import Project
+from pytest_fluxperf.cases.workload import parts_of
+from pytest_fluxperf.cli.common.project import Project
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.wording import first_few
 
@@ -55,14 +55,9 @@ def find_case(written: str, project: Project, loader: Loader) -> Choice:
     file, case = found[0]
     if case.origin.misfit:
         raise FluxperfError(f"{case.origin.misfit}\n--fluxperf-set does not fit {case.id}; correct it")
-    if part and part not in (parts := parts_in(case)):
+    if part and part not in (parts := parts_of(case)):
         raise FluxperfError(f"{case.id} has no part '{part}'; {_short(suggest(part, parts))}")
     return Choice(file, case, part or None)
-
-
-def parts_in(case: Case) -> Sequence[str]:
-    workload = workload_of(case)
-    return parts_of(case) if workload and workload.parts and not case.origin.unset else ()
 
 
 def _files_at(path: Path, project: Project) -> list[Path]:

@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from pytest_fluxperf.revisions.distributions import SITE, Distribution
+from pytest_fluxperf.revisions.packages.distributions import SITE, Distribution
 from pytest_fluxperf.revisions.paths import is_environment
 
 # pip writes the second form where the interpreter's path is long or has a space.

@@ -18,8 +18,8 @@ from packaging.version import InvalidVersion
 from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.revisions.checkout import scratch_folder
-from pytest_fluxperf.revisions.distributions import SITE, Distribution, distributions_in
-from pytest_fluxperf.revisions.linked_environment import LinkedEnvironment
+from pytest_fluxperf.revisions.packages.distributions import SITE, Distribution, distributions_in
+from pytest_fluxperf.revisions.packages.linked_environment import LinkedEnvironment
 
 # These are built against the first package of their row, and their metadata often fails to say so.
 _FAMILIES = {

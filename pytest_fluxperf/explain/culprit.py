@@ -51,7 +51,7 @@ def detail_of(pair: Pair) -> str:
 
 
 def _how_much(pair: Pair) -> str:
-    amount = f"by about {pair.distance:.0%}" if pair.distance >= 0.1 else f"by about {100 * pair.distance:.1g}%"
+    amount = f"by about {pair.distance:.0%}" if pair.distance >= 0.01 else f"by about {100 * pair.distance:.1g}%"
     for old, new in zip(pair.before.fingerprints, pair.after.fingerprints if pair.after else (), strict=False):
         if old.size != new.size:
             return f"in size, with {new.size} values in place of {old.size}"
@@ -61,7 +61,7 @@ def _how_much(pair: Pair) -> str:
             scaled = old._replace(rms=new.rms, first=old.first * factor, second=old.second * factor)
             if scaled.distance(new) < abs(factor - 1) / 10:
                 return f"by a factor of {factor:.3g}"
-    return amount.replace("1e+01", "10")
+    return amount
 
 
 def _name(module: str | None) -> str:

@@ -1,0 +1,1 @@
+"""Judges a run by a run of another variant, and the rounds of a comparison by their speeds."""

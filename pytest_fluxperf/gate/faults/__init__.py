@@ -1,0 +1,1 @@
+"""Finds how a run broke, and what is missing from it."""

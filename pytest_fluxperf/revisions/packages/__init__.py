@@ -1,0 +1,1 @@
+"""Python environments: their distributions, their differences, and mixes of two."""
