@@ -16,6 +16,21 @@ def flaky(function):
     return lambda x: (calls.append(0), paddle.nextafter(function(x), x + 9) if len(calls) % 2 else function(x))[1]
 
 
+def no_gradient_at_zero(function):
+    def faulty(x):
+        x = x * 1
+        if (x == 0).any() and not x.stop_gradient:
+            x.register_hook(lambda gradient: 1 / 0)
+        return function(x)
+
+    return faulty
+
+
+def first_of_equals(x, y):
+    first, second = x.astype("float32"), y.astype("float32")
+    return paddle.where(first >= second, first, second).astype(x.dtype)
+
+
 FAULTS = {
     "zeros": lambda f: lambda *args, **keys: f(*args, **keys) * 0,
     "one per cent": lambda f: lambda *args: f(*args) * 1.01,
@@ -37,11 +52,13 @@ FAULTS = {
     "hang": lambda f: lambda *args: time.sleep(3600),
     "hoard": hoard,
     "flaky": flaky,
+    "no gradient at zero": no_gradient_at_zero,
     "last bit": lambda f: lambda x: f(x) + (paddle.nextafter(f(x), f(x) + 1).detach() - f(x).detach()),
     "drops NaN": lambda f: lambda x: paddle.where(x.isnan(), paddle.zeros_like(x), f(x)),
     "no negative zero": lambda f: lambda x: f(x) + paddle.zeros_like(x),
     "flushes denormals": lambda f: lambda x: f(paddle.where(x.abs() < 1.1e-38, x * 0, x)),
     "clamps denormals": lambda f: lambda x: f(paddle.where((x > 0) & (x < 1.1e-38), x * 0 + 1.2e-38, x)),
+    "first of equals": lambda f: first_of_equals,
     "last of equals": lambda f: lambda x: x.size - 1 - f(x.flip(0)),
     "segfault on NaN": lambda f: lambda x: os.kill(os.getpid(), signal.SIGSEGV) if x.isnan().any() else f(x),
     "drops NaN, or segfault in training": lambda f: (

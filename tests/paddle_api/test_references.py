@@ -79,6 +79,13 @@ def test_finite_differences_say_whose_gradient_is_wrong(check):
     assert paddle_is_wrong.detail.endswith("finite differences agree with Torch")
 
 
+def test_either_gradient_is_right_at_a_kink(check):
+    # Several of 4,000 pairs are equal in bfloat16. Torch gives each of the two half the gradient.
+    outcome = check(f"paddle.maximum({tensors('bfloat16', shape='4000') * 2})", "first of equals")
+    assert outcome.verdict == "pass", outcome.detail
+    assert "kink" in outcome.detail
+
+
 def test_a_wrong_gradient_fails_even_where_torch_s_is_wrong_too(check):
     outcome = check('paddle.linalg.pinv(Tensor([4, 9],"float64"), 0.5, )', "gradient")
     assert outcome.verdict == "paddle_accuracy"

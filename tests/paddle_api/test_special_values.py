@@ -68,6 +68,13 @@ def test_an_ordinary_failure_reads_the_same_with_special_values(check):
     assert (special.verdict, special.detail, special.draw) == ("paddle_accuracy", ordinary.detail, 0)
 
 
+def test_a_backward_pass_that_raises_only_on_special_values_fails(check):
+    outcome = check(f"paddle.exp({X})", "no gradient at zero", special_values=True)
+    assert outcome.verdict == "paddle_error"
+    assert "Paddle raised in backward" in outcome.detail
+    assert "with signed zeros" in outcome.detail
+
+
 def test_a_crash_names_the_values_that_caused_it(check):
     outcome = check(f"paddle.abs({X})", "segfault on NaN", special_values=True)
     assert outcome.verdict == "paddle_crash"

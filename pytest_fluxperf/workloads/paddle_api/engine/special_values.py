@@ -42,7 +42,7 @@ def check_every_draw(prepared: PreparedLine, check: Callable[[PreparedLine], Out
         outcome = check(other)
         if outcome.verdict != "pass":
             failures.append(replace(outcome, draw=other.draw))
-            if outcome.verdict != "paddle_accuracy":
+            if outcome.verdict not in ("paddle_accuracy", "paddle_error"):
                 # The device may be damaged, and only this verdict makes the parent replace the worker.
                 return failures[-1]
         elif outcome.detail:
@@ -70,6 +70,9 @@ def judge_special(
         return Outcome("pass", f"{prepared.values} not compared: {refusal}")
     if problem := _mismatch(prepared, got, expected, frameworks) or _wrong_zero(prepared, got, expected):
         return Outcome("paddle_accuracy", f"{problem}; with {prepared.values}", got.gradients is not None)
+    if got.refusal and not expected.refusal:
+        # The API took these values and gave the right results, so it must give their gradients too.
+        return Outcome("paddle_error", f"{got.refusal}; {expected.who} ran it; with {prepared.values}")
     return Outcome("pass")
 
 
