@@ -60,6 +60,7 @@ def test_paddle_is_not_blamed_for_what_the_reference_made_up(check):
         f"{F}.lp_pool2d({IMAGE}, -math.inf, 2, )": "config_convert",
         f'{F}.max_pool1d(Tensor([2, 3, 0],"float64"), 2, 1, 1, )': "torch_error",
         'paddle.sparse.add(Tensor([4, 2],"float32"), Tensor([2],"float32"), )': "both_refuse",
+        'paddle.Tensor.__rmul__(Tensor([4],"float32"), [[0.5]], )': "both_refuse",
         'paddle.matrix_transpose(Tensor([],"float32"), )': "both_refuse",
         'paddle.linalg.cond(Tensor([5, 0],"float32"), -1, )': "both_refuse",
         'paddle.shard_index(Tensor([4, 2],"int64"), 20, 4, 1, )': "both_refuse",

@@ -45,8 +45,13 @@ def test_what_is_undefined_is_not_blamed_on_paddle(check, line, fault):
     assert "also tried" in outcome.detail
 
 
-def test_a_call_that_promises_distinct_elements_gets_no_equal_ones(check):
-    outcome = check(f"paddle.isin({X}{X}True, )", special_values=True)
+@pytest.mark.parametrize(
+    "line",
+    [f"paddle.isin({X}{X}True, )", 'paddle.einsum("qk,kd->qd", Tensor([2, 0],"float32"), Tensor([1, 8],"float32"), )'],
+    ids=["a promise of distinct elements", "a sum of no terms"],
+)
+def test_a_call_gets_no_special_values_that_would_make_it_undefined(check, line):
+    outcome = check(line, special_values=True)
     assert (outcome.verdict, outcome.detail.endswith("no input takes special values")) == ("pass", True)
 
 

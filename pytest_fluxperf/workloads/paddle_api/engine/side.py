@@ -132,6 +132,8 @@ class Side(ABC):
         """Call the API, and return its results as a flat list, in the form in which they are compared."""
         with self.mixed_precision():
             result = self.call(prepared, tensors)()
+        if result is NotImplemented:
+            raise TypeError("the operator does not take this operand")
         if prepared.name in CANONICAL:
             result = CANONICAL[prepared.name](self.framework, result)
         return self.flattened(result)

@@ -76,6 +76,9 @@ def takers(
     if given.get("assume_unique"):
         # The call promises distinct elements, and special values repeat.
         return []
+    if reduces and not all(spec.size for spec in operands):
+        # A sum of no terms is 0, but a formula that multiplies it by another operand's NaN is not.
+        return []
     if kind == LARGEST and reduces and any(spec.dtype == "float64" for spec in operands):
         # The reference's own sums would overflow, and there is no wider dtype to check it in.
         return []

@@ -30,7 +30,6 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     function = getattr(operator, f"__{name}__")
 
     def apply(x: Any, y: Any) -> Any:
-        y = torch.tensor(y, dtype=x.dtype) if isinstance(y, list) else y
         if torch.is_tensor(y) and x.dtype != y.dtype and torch.bool in (x.dtype, y.dtype):
             x, y = promoted(x, y)
         # Paddle has no complex number of half precision.
