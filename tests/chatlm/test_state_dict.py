@@ -47,6 +47,12 @@ def test_state_dict_trains_and_answers_as_its_folder_does(stages, network, file,
     assert stages.run("infer", model=file, config_file=config, steps=1).named("output")["prompt-4"] == "兔子爱吃青草。"
 
 
+@pytest.mark.filterwarnings("error:.*config")
+def test_adapter_of_a_state_dict_names_no_model_to_look_up_on_the_hub(stages, file):
+    report = stages.run("dpo", model=file, tokenizer=stages.tiny, lora_rank=2, steps=1)
+    assert not json.loads((report.folder / "adapter" / "adapter_config.json").read_text())["base_model_name_or_path"]
+
+
 @pytest.mark.parametrize("prefix", ["", "model.", "module.model."])
 def test_sizes_come_from_the_weights_under_any_wrapper(network, tokenizer, file, prefix):
     torch.save(network.state_dict(prefix=prefix), file)

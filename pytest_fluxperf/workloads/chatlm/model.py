@@ -86,6 +86,8 @@ def load_model(
         model, report = T5ForConditionalGeneration.from_pretrained(
             None, state_dict=weights, ignore_mismatched_sizes=True, **options
         )
+        # transformers names the model "None", which peft would look up on the hub each time that it saves an adapter.
+        model.name_or_path, model.config.name_or_path = None, ""
         if misfits := sorted(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]):
             raise FluxperfError(f"{file}: {misfits[0]} has another size than the other weights imply; save it again")
         if unknown := sorted(report["unexpected_keys"]):
