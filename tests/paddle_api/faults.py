@@ -55,6 +55,7 @@ FAULTS = {
     "no gradient at zero": no_gradient_at_zero,
     "last bit": lambda f: lambda x: f(x) + (paddle.nextafter(f(x), f(x) + 1).detach() - f(x).detach()),
     "drops NaN": lambda f: lambda x: paddle.where(x.isnan(), paddle.zeros_like(x), f(x)),
+    "drops NaN in a graph": lambda f: lambda x: (f if paddle.in_dynamic_mode() else FAULTS["drops NaN"](f))(x),
     "no negative zero": lambda f: lambda x: f(x) + paddle.zeros_like(x),
     "flushes denormals": lambda f: lambda x: f(paddle.where(x.abs() < 1.1e-38, x * 0, x)),
     "clamps denormals": lambda f: lambda x: f(paddle.where((x > 0) & (x < 1.1e-38), x * 0 + 1.2e-38, x)),

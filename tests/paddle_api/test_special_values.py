@@ -80,6 +80,12 @@ def test_a_backward_pass_that_raises_only_on_special_values_fails(check):
     assert "with signed zeros" in outcome.detail
 
 
+def test_the_static_graph_is_compared_with_eager_on_special_values(check):
+    outcome = check(f"paddle.abs({X})", "drops NaN in a graph", special_values=True, mode="paddle_cinn")
+    assert outcome.verdict == "paddle_accuracy"
+    assert "it is 0, not nan, where x is nan; with NaN" in outcome.detail
+
+
 def test_a_crash_names_the_values_that_caused_it(check):
     outcome = check(f"paddle.abs({X})", "segfault on NaN", special_values=True)
     assert outcome.verdict == "paddle_crash"
