@@ -238,7 +238,7 @@ class _Comparison:
             now, before = (f"{counted(u.tensors, 'tensor')} with {u.weights:,} weights" for u in (new.update, old))
             return _failed(name, f"{headline}: {now}, and in the baseline {before}")
         if changes := list(_changed_pieces(old, new)):
-            detail = f"They are counted in the optimizer's order, and {self.subject} were read at step {self.step}."
+            detail = f"Tensors are counted in the optimizer's order, and {self.subject} were read at step {self.step}."
             return _failed(name, f"{headline}: {first_few(changes)}", detail)
         return Check(name, old.tensors, old.tensors, None, True, "weights", allowed="the same tensors")
 
