@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import ACCELERATORS, Accelerator
 from pytest_fluxperf.bisection.commits import merge_base
-from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
 from pytest_fluxperf.devices.families import accelerator_of
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.cases.schema import Settings
-from pytest_fluxperf.cases.values import ACCELERATORS
 
 _CASE = {"$ref": "#/$defs/Case"}
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}

@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
+from pytest_fluxperf.accelerators import ACCELERATORS, Accelerator
 from pytest_fluxperf.cases import values
 from pytest_fluxperf.cases.document import Place, Table, Text
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.reference import Reference, with_platform
-from pytest_fluxperf.cases.values import Accelerator, Count, Model, Tolerance, ToleranceOrOff, typed_as
+from pytest_fluxperf.cases.values import Count, Model, Tolerance, ToleranceOrOff, typed_as
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.redaction import is_secret
 
@@ -162,7 +163,7 @@ class Settings(Model):
         tuple[AcceleratorWord, ...],
         Field(min_length=1),
         BeforeValidator(values.as_list, json_schema_input_type=list[Accelerator] | Accelerator),
-    ] = values.ACCELERATORS
+    ] = ACCELERATORS
     """Where the case can run."""
     steps: Count | None = None
     """Optimizer steps. A run that reports fewer is incomplete."""

@@ -8,8 +8,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-Accelerator = Literal["npu", "cuda", "cpu"]
-ACCELERATORS: tuple[Accelerator, ...] = ("npu", "cuda", "cpu")
 Direction = Literal["higher", "lower"] | None
 """The way in which a figure gets better. None means that a change in either direction counts."""
 

@@ -10,8 +10,8 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel
 
 from pytest_fluxperf import registry
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.errors import FluxperfError
 
 P = TypeVar("P", bound=BaseModel)

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.devices import scontrol
 from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device, Inventory

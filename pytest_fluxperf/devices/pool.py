@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator, folded, keyword
+from pytest_fluxperf.accelerators import ACCELERATORS, Accelerator
+from pytest_fluxperf.cases.values import folded, keyword
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.allocation import own_inventory
 from pytest_fluxperf.devices.device import Device, Inventory

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.devices.ports import Ports
 from pytest_fluxperf.devices.sampling.records import SampledDevice

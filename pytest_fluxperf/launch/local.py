@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.devices.device import Device, to_sample, uuids_of
 from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.devices.leasing import hold_devices

@@ -13,9 +13,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.errors import CaseError
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.cache import is_done, prepare

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case, Settings
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.cases.workload import params_of
 from pytest_fluxperf.devices import cpu
 from pytest_fluxperf.launch import environment

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import ACCELERATORS
 from pytest_fluxperf.cases.workload import declared_unit, unit_of
 from pytest_fluxperf.devices.families import accelerator_of
 from pytest_fluxperf.errors import Fault, FluxperfError

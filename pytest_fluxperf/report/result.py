@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from pytest_fluxperf.cases.values import Accelerator, Direction
+from pytest_fluxperf.accelerators import Accelerator
+from pytest_fluxperf.cases.values import Direction
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.explain.explanation import Explanation
 from pytest_fluxperf.explain.model import Stored

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.atomic import made_folder
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import ACCELERATORS
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.explain.explanation import Explanation, can_explain, explain
 from pytest_fluxperf.explain.trace import TRACE_FILE, Trace, write_trace

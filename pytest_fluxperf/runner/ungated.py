@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.gate.baselines.store import BaselineMatch, Store
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.observer import Observer

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.cases.workload import refuse_missing_imports
 from pytest_fluxperf.errors import CaseError, FluxperfError
 from pytest_fluxperf.launch import environment

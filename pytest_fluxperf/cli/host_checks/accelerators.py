@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent import futures
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cli.host_checks.finding import Finding, failed, ok, warning
 from pytest_fluxperf.devices.allocation import own_inventory
 from pytest_fluxperf.devices.device import Device, Inventory

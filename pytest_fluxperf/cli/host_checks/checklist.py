@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cli.host_checks import accelerators, host, pairings
 from pytest_fluxperf.cli.host_checks.children import Children, children_of, fault_text
 from pytest_fluxperf.cli.host_checks.finding import Finding, cannot_tell, failed, from_error, ok

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cli.host_checks import pairings
 from pytest_fluxperf.cli.host_checks.finding import Finding, cannot_tell, failed, ok, warning
 from pytest_fluxperf.devices.families import FAMILIES

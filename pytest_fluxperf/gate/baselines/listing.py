@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.devices.families import accelerator_of
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator, model_validator
 
+from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.cases.schema import DEFINING_KEYS, Case
-from pytest_fluxperf.cases.values import ACCELERATORS, Model, canonical
+from pytest_fluxperf.cases.values import Model, canonical
 from pytest_fluxperf.gate.weights import Fingerprint
 from pytest_fluxperf.metrics.method import Method
 

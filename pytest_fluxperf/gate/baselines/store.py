@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import ACCELERATORS, Accelerator
 from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.reference import PLATFORM_NAME
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import ACCELERATORS, Accelerator
 from pytest_fluxperf.devices.families import accelerator_of
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline, recorded_duration

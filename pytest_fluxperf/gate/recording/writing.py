@@ -7,8 +7,9 @@ from datetime import date
 from pathlib import Path
 from typing import Literal
 
+from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.cases.schema import slug
-from pytest_fluxperf.cases.values import ACCELERATORS, Tolerance
+from pytest_fluxperf.cases.values import Tolerance
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.file import read_baseline, write_baseline
 from pytest_fluxperf.gate.baselines.model import VERSION, Baseline, Curve, Figures, Provenance

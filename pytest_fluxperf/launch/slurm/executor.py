@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.devices.device import Device, to_sample, uuids_of
 from pytest_fluxperf.devices.families import FAMILIES, count_of
 from pytest_fluxperf.devices.ports import Ports

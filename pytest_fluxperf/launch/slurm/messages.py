@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.devices.device import Device
 from pytest_fluxperf.launch.executor import Ending, Launch, Run
 from pytest_fluxperf.launch.versions import Interpreter

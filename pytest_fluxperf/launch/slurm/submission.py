@@ -5,7 +5,7 @@ import os
 import sys
 from dataclasses import dataclass
 
-from pytest_fluxperf.cases.values import Accelerator
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.devices import ascend, cuda
 from pytest_fluxperf.launch.executor import Request
 from pytest_fluxperf.launch.slurm.messages import NodeRequest, encode

@@ -11,8 +11,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from pytest_fluxperf.devices.ports import Ports
 from pytest_fluxperf.launch.executor import Launch, Run
 
@@ -52,9 +50,9 @@ class SideOrders:
 
 @dataclass(frozen=True)
 class Orders:
-    """What the program on one node is to do. The first player has the first timed turn."""
+    """What the program on one node is to do. The first side has the first timed turn."""
 
-    players: tuple[SideOrders, SideOrders]
+    sides: tuple[SideOrders, SideOrders]
     schedule: Schedule
     ports: Ports
     rank: int
@@ -74,19 +72,19 @@ class Outcome:
     """How a round ended on one node. The program prints it as its last line."""
 
     runs: tuple[Run | None, Run | None]
-    """How each player ended, if it has."""
+    """How each side ended, if it has."""
     failed: int | None = None
-    """The player that did not get to the end of its turn."""
+    """The side that did not get to the end of its turn."""
     clash: str | None = None
-    """What both players need for themselves, such as a port, if that has ended the round."""
-
-
-OUTCOME = TypeAdapter(Outcome)
+    """What both sides need for themselves, such as a port, if that has ended the round."""
 
 
 def read_outcome(log: Path) -> Outcome | None:
     """Return the outcome that the program has printed, or None if it did not get that far."""
+    # The program starts in each round, so it is spared this import.
+    from pydantic import TypeAdapter, ValidationError
+
     try:
-        return OUTCOME.validate_json(log.read_bytes().rstrip().rpartition(b"\n")[2])
+        return TypeAdapter(Outcome).validate_json(log.read_bytes().rstrip().rpartition(b"\n")[2])
     except (OSError, ValidationError):
         return None

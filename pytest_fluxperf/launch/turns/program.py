@@ -1,6 +1,7 @@
 """The program that gives the turns on one node. The sides go in the order A B, B A, A B and so on."""
 
 import base64
+import json
 import os
 import pickle
 import socket
@@ -8,10 +9,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 
 from pytest_fluxperf.devices.ports import ephemeral_ports
-from pytest_fluxperf.launch.turns import ORDERS, OUTCOME, Orders, Outcome
+from pytest_fluxperf.launch.turns import ORDERS, Orders, Outcome
 from pytest_fluxperf.launch.turns.side import RunningSide, has_spoken
 
 _SECONDS_TO_MEET = 120.0
@@ -23,16 +25,14 @@ def main() -> None:
     orders: Orders = pickle.loads(base64.b64decode(os.environ.pop(ORDERS)))
     nodes = _meet_the_other_nodes(orders)
     with tempfile.TemporaryDirectory(prefix="fluxperf-turns-") as folder:
-        sides = [
-            RunningSide(player, orders.schedule, f"{folder}/{index}") for index, player in enumerate(orders.players)
-        ]
+        sides = [RunningSide(one, orders.schedule, f"{folder}/{index}") for index, one in enumerate(orders.sides)]
         failed, clash = _play(orders, sides, nodes)
         for node in nodes:
             node.close()
         for side in sides:
             side.stop()
         outcome = Outcome((sides[0].ending(), sides[1].ending()), failed, clash)
-    print(OUTCOME.dump_json(outcome).decode())
+    print(json.dumps(asdict(outcome)))
 
 
 def order_of_turns(turns: int) -> Iterator[int]:

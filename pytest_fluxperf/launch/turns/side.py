@@ -28,18 +28,18 @@ _SECONDS_TO_FAIL = 10.0
 class RunningSide:
     """It starts as it is made, and works until the end of its warm-up. That is its first turn."""
 
-    def __init__(self, player: SideOrders, schedule: Schedule, address: str) -> None:
-        self._player, self._seconds_left = player, player.longest_seconds
+    def __init__(self, orders: SideOrders, schedule: Schedule, address: str) -> None:
+        self._orders, self._seconds_left = orders, orders.longest_seconds
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(address)
-        self._listener.listen(player.trainers)
+        self._listener.listen(orders.trainers)
         turns = json.dumps(
             {"address": address, "first": schedule.first, "last": schedule.last, "length": schedule.length}
         )
         # The supervisor would count the waiting toward these limits, and the sampler would count both sides' memory.
         self._launch = replace(
-            player.launch,
-            variables={**player.launch.variables, "FLUXPERF_TURNS": turns},
+            orders.launch,
+            variables={**orders.launch.variables, "FLUXPERF_TURNS": turns},
             timeout=None,
             stall_timeout=None,
             sampling=None,
@@ -109,7 +109,7 @@ class RunningSide:
             events.register(descriptor, select.POLLIN)
         for node in other_nodes:
             events.register(node, select.POLLRDHUP)
-        while len(arrived) < self._player.trainers:
+        while len(arrived) < self._orders.trainers:
             ready = [descriptor for descriptor, _ in events.poll(_POLL_MILLISECONDS)]
             for descriptor in ready:
                 if descriptor == self._listener.fileno():
@@ -124,7 +124,7 @@ class RunningSide:
                     return False
             if ready:
                 continue
-            stalls = stalls or StallDetector(list(self._launch.log.parent.rglob("*")), self._player.stall_timeout)
+            stalls = stalls or StallDetector(list(self._launch.log.parent.rglob("*")), self._orders.stall_timeout)
             if time.monotonic() > deadline:
                 process.stop("timeout")
             elif stalls.has_stalled():

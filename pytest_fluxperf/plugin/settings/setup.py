@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
-from pytest_fluxperf.cases.values import ACCELERATORS
 from pytest_fluxperf.devices.families import FAMILIES, accelerator_of
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name

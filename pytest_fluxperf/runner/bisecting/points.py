@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.atomic import made_folder
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.errors import CaseError, Failure, Fault, FluxperfError
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.runner.comparing.sides import Side, prepare_side

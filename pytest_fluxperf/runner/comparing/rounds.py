@@ -162,7 +162,7 @@ class Rounds:
         files = [self._runner.files_of(self._variants[side], folder / _FOLDERS[side]) for side in (0, 1)]
         addresses, programs = tuple(node.address for node in lease.nodes), []
         for rank in range(len(addresses)):
-            first, second = (self._player(side, launches[side][rank], rank) for side in order)
+            first, second = (self._orders_of(side, launches[side][rank], rank) for side in order)
             orders = Orders((first, second), schedule, lease.ports, rank, addresses)
             programs.append(orders.launch(folder / name_on_node("turns.log", rank)))
         end = self._runner.run_program(programs, f"{title}taking turns", max(case.cooldown for case in cases))
@@ -192,7 +192,7 @@ class Rounds:
         value = log_speed_ratio(*times) + math.log(self._ratio_of_samples)
         return Round(seen[0].run, seen[1].run, {"throughput": value})
 
-    def _player(self, side: int, launch: Launch, node: int) -> SideOrders:
+    def _orders_of(self, side: int, launch: Launch, node: int) -> SideOrders:
         for path in (launch.log, *launch.watched, *([launch.outputs.index] if launch.outputs else [])):
             create_for_nodes(path)
         alone = self._alone[side]

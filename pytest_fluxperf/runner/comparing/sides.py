@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cases.document import Table
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.values import Accelerator
 from pytest_fluxperf.cases.workload import params_of
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.gate.measured_run import MeasuredRun

@@ -4,7 +4,8 @@ from argparse import Namespace
 from importlib.util import find_spec
 from typing import Any
 
-from pytest_fluxperf.cases.values import ACCELERATORS, folded, keyword
+from pytest_fluxperf.accelerators import ACCELERATORS
+from pytest_fluxperf.cases.values import folded, keyword
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.chatlm import workload
 

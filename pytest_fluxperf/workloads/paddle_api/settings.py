@@ -9,7 +9,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from pytest_fluxperf.cases.values import Accelerator, seconds
+from pytest_fluxperf.accelerators import Accelerator
+from pytest_fluxperf.cases.values import seconds
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.thresholds import read_thresholds
 
