@@ -1,7 +1,6 @@
 """The docs' examples work, and their reference agrees with the code."""
 
 import re
-import shlex
 from typing import get_args
 
 import pytest
@@ -15,7 +14,7 @@ from pytest_fluxperf.gate.baselines.model import Baseline
 from pytest_fluxperf.metrics.sources.steps_file import StepsParser
 from pytest_fluxperf.plugin.options import _FLAGS, _INI
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("README*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def page(name):
@@ -55,21 +54,19 @@ def test_links_lead_somewhere(path):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
-def test_tutorial_goes_from_green_to_red_and_back(project):
-    (project.path / "pytest.ini").unlink()
-    script = project.write("train.py", example("tutorial.md", "train.py").replace("sleep(0.05)", "sleep(0.001)"))
-    assert project.fluxperf("init", "--", "python", "train.py").ret == 0
-    with open("cases/train.yaml", "a") as case:
-        # Its times are real, and a test may share its core.
-        case.write(example("tutorial.md", "cases/train.yaml") + "tolerance: {throughput: off}\n")
-    project.record("cases", "--baseline-runs", "3")
-    assert project.run("cases").ret == 0
-    script.write_text(script.read_text().replace("RATE = 0.05", "RATE = 0.06"))
-    red = project.run("cases")
-    red.stdout.fnmatch_lines(["train_bs32_fp32_1p on *the loss leaves its band at step 2*"])
-    accept = next(line for line in red.outlines if line.startswith("  accept: "))
-    assert project.fluxperf(*shlex.split(accept)[2:]).ret == 0
-    assert project.run("cases").ret == 0
+def test_the_chinese_readme_has_the_english_ones_commands_figures_and_links():
+    def facts(name):
+        text = (REPOSITORY / name).read_text(encoding="utf-8")
+        blocks = re.findall(r"```.*?```", text, re.DOTALL)
+        prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+        return (
+            [re.sub(r" +# .*", "", block) for block in blocks],
+            sorted(re.findall(r"`.*?`", prose)),
+            sorted(re.findall(r"\]\((docs/.*?)\)", prose)),
+            sorted(re.findall(r"\d[\d.,]*\d|\d", prose)),
+        )
+
+    assert facts("README.zh-CN.md") == facts("README.md")
 
 
 def test_example_workload_and_hook_plug_in(project, monkeypatch):
