@@ -102,8 +102,8 @@ def _as_integers(fingerprint: Fingerprint) -> tuple[str, int, int, int, int]:
     (bits,) = struct.unpack("<i", packed := struct.pack("<f", rms))
     if not 0 < (rms := struct.unpack("<f", packed)[0]) < math.inf:
         return dtype, size, bits, 0, 0
-    units = [round(projection / rms / _PROJECTION_UNIT) for projection in (first, second)]
-    return dtype, size, bits, *(max(-_LARGEST_PROJECTION, min(one, _LARGEST_PROJECTION)) for one in units)  # type: ignore[return-value]
+    units = [projection / rms / _PROJECTION_UNIT for projection in (first, second)]
+    return dtype, size, bits, *(round(max(-_LARGEST_PROJECTION, min(one, _LARGEST_PROJECTION))) for one in units)  # type: ignore[return-value]
 
 
 def _from_integers(dtype: str, size: int, bits: int, first: int, second: int) -> Fingerprint:
