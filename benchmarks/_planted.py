@@ -1,17 +1,18 @@
 """The faults that the explanations' benchmark plants, each with what a right explanation says of it.
 
 A fault is a context manager that gets the model and the optimizer. It is entered before the first step.
+These faults have played no part in the development. If you tune the explanations on them, write new ones.
 """
 
+import gc
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
-from diffusers import AutoencoderKL
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Plant = Callable[[Any, Any], AbstractContextManager[Any]]
 
@@ -53,127 +54,95 @@ def setting(path: str, name: str, value: object) -> Plant:
     return lambda model, optimizer: patch.object(model.get_submodule(path), name, value)
 
 
-def python_loop(count: int) -> Callable[[], object]:
-    return lambda: [str(number) for number in range(count)]
+def on_the_gradient(path: str, function: Callable[[torch.Tensor], torch.Tensor]) -> Plant:
+    """Return a fault with which a module applies the function to the gradient that it passes back."""
+
+    class Changed(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, value: torch.Tensor) -> torch.Tensor:
+            return value.clone()
+
+        @staticmethod
+        def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
+            return function(gradient)
+
+    return around(path, lambda forward, value: forward(Changed.apply(value)))
 
 
-def encoding_twice(model: Any, optimizer: Any) -> AbstractContextManager[Any]:
-    encode = AutoencoderKL.encode
-    return patch.object(AutoencoderKL, "encode", lambda vae, pixels: (encode(vae, pixels), encode(vae, pixels))[1])
+def repeated(count: int) -> Callable[..., Any]:
+    return lambda forward, *args, **kwargs: [forward(*args, **kwargs) for _ in range(count)][-1]
 
 
-@contextmanager
-def sleeping_rows(seconds: float) -> Iterator[None]:
+def slow_fetch(model: Any, optimizer: Any) -> AbstractContextManager[Any]:
     fetcher = torch.utils.data._utils.fetch._MapDatasetFetcher
     fetch = fetcher.fetch
-
-    def slow(self: Any, indices: list[int]) -> Any:
-        time.sleep(seconds * len(indices))
-        return fetch(self, indices)
-
-    with patch.object(fetcher, "fetch", slow):
-        yield
+    return patch.object(fetcher, "fetch", lambda *args: (zlib.compress(LARGE[:64].numpy()), fetch(*args))[1])
 
 
-@contextmanager
-def recomputation(model: Any, optimizer: Any) -> Iterator[None]:
-    model.gradient_checkpointing_enable()
-    yield
-    model.gradient_checkpointing_disable()
-
-
-class Scaled(torch.autograd.Function):
-    """Passes a tensor on as it is, and its gradient back 10% too small."""
-
-    @staticmethod
-    def forward(context: Any, value: torch.Tensor) -> torch.Tensor:
-        return value.clone()
-
-    @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
-        return gradient * 0.9
-
-
-def with_a_constant_variance(norm: Any, value: torch.Tensor) -> torch.Tensor:
-    return norm.weight * (value * (value.detach().square().mean(-1, keepdim=True) + norm.variance_epsilon).rsqrt())
+def scaled_head(model: Any, optimizer: Any) -> AbstractContextManager[Any]:
+    model.lm_head.weight.data *= 1.05
+    return nullcontext()
 
 
 LARGE = torch.arange(2048 * 1024.0).sin().reshape(2048, 1024)
 DOUBLE, SINGLE = "transformer_blocks.0", "single_transformer_blocks.0"
-NORM = "model.layers.1.post_attention_layernorm"
-ATTENTION = "attention|bmm|matmul|softmax"
 
 SLOWDOWNS = {
-    "an added copy": Slowdown(
-        "kontext", first(f"{DOUBLE}.ff", lambda: LARGE.t().contiguous()), "contiguous|copy", rf"{DOUBLE}\.ff$"
+    "a running sum": Slowdown("kontext", first(f"{SINGLE}.proj_mlp", lambda: LARGE.cumsum(0)), "cumsum", "proj_mlp$"),
+    "casts to float64 and back": Slowdown(
+        "kontext", first(f"{DOUBLE}.norm1", lambda: [LARGE.double().float() for _ in range(4)]), "aten::to", "norm1$"
     ),
-    "attention without its fused kernel": Slowdown(
-        "kontext", lambda model, optimizer: sdpa_kernel(SDPBackend.MATH), ATTENTION
+    "collecting garbage": Slowdown("kontext", first("x_embedder", gc.collect), "host code", "x_embedder$"),
+    "a sleep in the backward pass": Slowdown(
+        "kontext", on_the_gradient(f"{SINGLE}.act_mlp", lambda gradient: time.sleep(0.01) or gradient), "", "act_mlp$"
     ),
-    "a Python loop in a block": Slowdown("kontext", first(SINGLE, python_loop(100_000)), "host code", f"{SINGLE}$"),
-    "a sleep in the data set": Slowdown("kontext", lambda model, optimizer: sleeping_rows(0.004), "data loading"),
-    "a needless product": Slowdown(
-        "kontext", first("norm_out", lambda: LARGE[:1024] @ LARGE[:512].T), "matmul", "norm_out$"
+    "compressing in the loader": Slowdown("kontext", slow_fetch, "data loading"),
+    "an added top-k": Slowdown("kontext", first("proj_out", lambda: LARGE[:512].topk(100)), "topk", " proj_out$"),
+    "anomaly detection": Slowdown(
+        "trainer", lambda model, optimizer: torch.autograd.set_detect_anomaly(True), "host code|isnan|is_any"
     ),
-    "pictures encoded twice": Slowdown("kontext", encoding_twice, "", r" encoder\b"),
-    "an added sort": Slowdown(
-        "trainer", first("model.layers.2.mlp", lambda: LARGE[:384].sort()), "sort", r"layers\.2\.mlp$"
+    "a layer that runs five times": Slowdown("trainer", around("model.layers.0", repeated(5)), "", r"layers\.0\b"),
+    "added softmaxes": Slowdown(
+        "trainer", first("model.norm", lambda: [LARGE.softmax(0) for _ in range(6)]), "softmax", r"model\.norm$"
     ),
-    "eager attention": Slowdown(
-        "trainer",
-        lambda model, optimizer: patch.object(model.config, "_attn_implementation_internal", "eager"),
-        ATTENTION,
+    "logging a median": Slowdown("trainer", first("model.embed_tokens", LARGE.median), "median", "embed_tokens$"),
+    "a wait in attention": Slowdown(
+        "trainer", first("model.layers.1.self_attn", lambda: time.sleep(0.04)), "host code", r"1\.self_attn$"
     ),
-    "an unfused optimizer": Slowdown(
-        "trainer", lambda model, optimizer: patch.dict(optimizer.param_groups[0], fused=False), "aten::", "^optimizer"
+    "counting distinct values": Slowdown(
+        "trainer", first("model.layers.2.input_layernorm", LARGE[:384].unique), "unique", r"2\.input_layernorm$"
     ),
-    "recomputation": Slowdown("trainer", recomputation, "", "^recomputation"),
-    "a slow read of each row": Slowdown("trainer", lambda model, optimizer: sleeping_rows(0.01), "data loading"),
-    "a Python loop in the head": Slowdown("trainer", first("lm_head", python_loop(200_000)), "host code", "lm_head$"),
 }
 
+
+def in_forward(script: str, path: str, function: Callable[..., Any]) -> WrongNumbers:
+    return WrongNumbers(script, around(path, function), "forward", path)
+
+
+QUERY_NORM, NORM = f"{DOUBLE}.attn.norm_added_q", "model.layers.0.input_layernorm"
+PROJECTION = "model.layers.2.self_attn.o_proj"
+
 WRONG_NUMBERS = {
-    "an epsilon of 1e-5 for 1e-6": WrongNumbers(
-        "kontext", setting(f"{SINGLE}.attn.norm_k", "eps", 1e-5), "forward", f"{SINGLE}.attn.norm_k"
+    "an epsilon of 1e-4 for 1e-6": WrongNumbers("kontext", setting(QUERY_NORM, "eps", 1e-4), "forward", QUERY_NORM),
+    "Mish for SiLU": in_forward("kontext", "norm_out.silu", lambda forward, value: torch.nn.functional.mish(value)),
+    "a detached input": WrongNumbers(
+        "kontext", around(f"{DOUBLE}.ff", lambda forward, value: forward(value.detach())), "backward", f"{DOUBLE}.ff"
     ),
-    "the exact GELU for its approximation": WrongNumbers(
-        "kontext", setting(f"{DOUBLE}.ff.net.0", "approximate", "none"), "forward", f"{DOUBLE}.ff.net.0"
+    "an output that is rounded to float16": in_forward(
+        "kontext", f"{SINGLE}.proj_out", lambda forward, value: forward(value).half().float()
     ),
-    "an output that is 1% too large": WrongNumbers(
-        "kontext",
-        around(f"{DOUBLE}.ff_context", lambda forward, value: forward(value) * 1.01),
-        "forward",
-        f"{DOUBLE}.ff_context",
+    "another beta": WrongNumbers(
+        "kontext", lambda model, optimizer: patch.dict(optimizer.param_groups[0], betas=(0.9, 0.95)), "settings", None
     ),
-    "a gradient that is 10% too small": WrongNumbers(
-        "kontext",
-        around(f"{SINGLE}.act_mlp", lambda forward, value: forward(Scaled.apply(value))),
-        "backward",
-        f"{SINGLE}.act_mlp",
+    "an offset of 0.01": in_forward("kontext", "time_text_embed", lambda forward, *args: forward(*args) + 0.01),
+    "an epsilon of 1e-5 for 1e-6": WrongNumbers("trainer", setting(NORM, "variance_epsilon", 1e-5), "forward", NORM),
+    "weight decay": WrongNumbers("trainer", {"weight_decay": 0.1}, "settings", None),
+    "a head that starts 5% too large": WrongNumbers("trainer", scaled_head, "initial weights", "lm_head"),
+    "a gradient that loses its negative half": WrongNumbers(
+        "trainer", on_the_gradient(PROJECTION, torch.relu), "backward", PROJECTION
     ),
-    "another seed": WrongNumbers("kontext", {"seed": 1}, "initial weights", "x_embedder.lora_A.default"),
-    "one layer in bfloat16": WrongNumbers(
-        "kontext",
-        around("context_embedder", lambda forward, value: torch.autocast("cpu")(forward)(value).float()),
-        "forward",
-        "context_embedder",
-    ),
-    "another order of the data": WrongNumbers("trainer", {"data_seed": 1}, "inputs", None),
-    "a rate that is 10% higher": WrongNumbers("trainer", {"learning_rate": 1.1e-3}, "settings", None),
-    "another limit for clipping": WrongNumbers("trainer", {"max_grad_norm": 0.3}, "optimizer", None),
-    "a wrong scale in attention": WrongNumbers(
-        "trainer", setting("model.layers.1.self_attn", "scaling", 0.125), "forward", "model.layers.1.self_attn"
-    ),
-    "ReLU for SiLU": WrongNumbers(
-        "trainer",
-        around("model.layers.2.mlp.act_fn", lambda forward, value: value.relu()),
-        "forward",
-        "model.layers.2.mlp.act_fn",
-    ),
-    "no gradient through a norm's variance": WrongNumbers(
-        "trainer",
-        around(NORM, lambda forward, value: with_a_constant_variance(forward.__self__, value)),
-        "backward",
-        NORM,
+    "a larger batch": WrongNumbers("trainer", {"per_device_train_batch_size": 3}, "inputs", None),
+    "a projection in bfloat16": in_forward(
+        "trainer", "model.layers.1.mlp.up_proj", lambda forward, value: torch.autocast("cpu")(forward)(value).float()
     ),
 }
