@@ -6,6 +6,8 @@ VENV := .venv/.built
 # The pinned versions need Python 3.11.5. On an older Python, pip takes the newest versions that exist for it.
 PINS = $(shell $(PYTHON) -c 'import sys; sys.version_info >= (3, 11, 5) and print("--constraint constraints.txt")')
 INSTALL = $(BIN)/python -m pip install --quiet $(PINS)
+# Many tests wait, for a lease or a time limit, so there is one worker more than there are cores.
+WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 
 # Without cached bytecode, each of the tests' many processes takes a second longer to start.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,7 +19,7 @@ smoke: $(SMOKE_VENV)
 	$(BIN)/pytest cases/kontext.yaml -m smoke
 
 test: $(VENV)
-	$(BIN)/pytest tests -n auto --maxprocesses 8 --dist loadgroup
+	$(BIN)/pytest tests -n $(WORKERS) --dist loadgroup
 
 # Every case that the CPU can run.
 suite: $(VENV)

@@ -24,8 +24,7 @@ def needs(module):
 def test_torchrun_joins_the_ranks_and_the_first_real_traceback_is_shown(project):
     script = """
         import sys, torch, torch.distributed as dist
-        from kit.project import TRAINER
-from pytest_fluxperf.probe import Probe
+        from pytest_fluxperf.probe import Probe
         assert sys.argv[1:] == ["--log", "x"]
         dist.init_process_group("gloo")
         total = torch.tensor(dist.get_rank() + 1.0)

@@ -11,6 +11,10 @@ pytestmark = pytest.mark.xdist_group("slurm")
 
 def test_all_nodes_take_each_turn_together(project, cluster, npus):
     each = "time.sleep(0.01 * rank); in_turns and step in (5, 8, 9, 12) and note(os.environ['SIDE'])"
+    # Real ranks wait for each other. Without that, the first could end the window before the second has begun.
+    each += "\nmet = os.environ['FLUXPERF_INSTRUMENT'].rpartition('/')[0] + '/met'"
+    each += "\nrank and step == 2 and open(met, 'w').close()"
+    each += "\nwhile step == 3 and not os.path.exists(met): time.sleep(0.01)"
     env = {"EACH": each, "SECONDS": "0.6 if ours else 0.5"}
     compared_case(project, devices=2, nodes=2, timeout="1m", env=env, measure={"window": [5, 12]})
     compare(project, *SLURM, "--npus", "2", "--fluxperf-budget", "3")
