@@ -134,6 +134,8 @@ class _Clock:
         self._places: dict[str, dict[_Place, _Sums]] = defaultdict(lambda: defaultdict(_Sums))
         for is_after, rows in enumerate((before, after)):
             for name, phase, module, _, seconds, calls, doubt in (row for row in rows if row.on_device == on_device):
+                # A loader that has worked ahead makes the first waits short, which must not hide the long ones.
+                doubt = min(doubt, seconds / 2) if is_after and phase == DATA_LOADING else doubt
                 sums = _Sums(0, seconds, 0, calls, doubt) if is_after else _Sums(seconds, 0, calls, 0, doubt)
                 self._places[name][phase, module] += sums
         self.total = sum((sums for places in self._places.values() for sums in places.values()), _Sums())

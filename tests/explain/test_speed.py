@@ -86,3 +86,13 @@ def test_a_straggler_is_a_rank_that_the_others_have_begun_to_wait_for():
 
 def test_the_times_of_two_platforms_are_not_compared():
     assert names(explain(trace(), trace(changed={"aten::gelu": 9}).model_copy(update={"platform": "npu"}))) == []
+
+
+def test_a_slow_loader_is_named_though_its_first_batches_were_ready():
+    def waiting(seconds, doubt):
+        made = trace()
+        rows = [*made.timing.rows, Row("data loading", "data loading", None, False, seconds, 1, doubt)]
+        return made.model_copy(update={"timing": made.timing.model_copy(update={"rows": rows})})
+
+    assert names(explain(waiting(0.0005, 0.0001), waiting(0.08, 0.08))) == ["data loading"]
+    assert names(explain(waiting(0.01, 0.07), waiting(0.08, 0.08))) == []
