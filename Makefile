@@ -12,14 +12,18 @@ WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 # Without cached bytecode, each of the tests' many processes takes a second longer to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: smoke test suite accelerator check bench venv
+.PHONY: smoke test slow suite accelerator check bench venv
 
 # The Kontext CPU cases, against the checked-in baselines.
 smoke: $(SMOKE_VENV)
 	$(BIN)/pytest cases/kontext.yaml -m smoke
 
 test: $(VENV)
-	$(BIN)/pytest tests -n $(WORKERS) --dist loadgroup
+	$(BIN)/pytest tests -n $(WORKERS) --dist loadgroup -m "not slow"
+
+# The few tests that take a minute or more each.
+slow: $(VENV)
+	$(BIN)/pytest tests -m slow
 
 # Every case that the CPU can run.
 suite: $(VENV)

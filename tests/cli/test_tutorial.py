@@ -11,7 +11,7 @@ import pytest
 
 from kit.project import REPOSITORY
 
-pytestmark = pytest.mark.framework
+pytestmark = [pytest.mark.framework, pytest.mark.slow]
 
 PAGE = (REPOSITORY / "docs" / "tutorial.md").read_text(encoding="utf-8")
 # A test shares its core. So no baseline gates speed here, and the slowdown is large and needs only a few steps.

@@ -49,6 +49,7 @@ def test_core_that_gets_one_element_wrong_is_named(doctor):
     assert f"cpu {CORES[1]} computes wrongly: at step 1, outputs that should be equal" in checks.text(checks.failed[0])
 
 
+@pytest.mark.slow
 def test_slow_core_is_named(doctor, monkeypatch):
     monkeypatch.setattr(training, "REMEASUREMENTS", 1)
     assert doctor("slow_steps").failed == [f"torch speed of cpu {CORES[1]}"]

@@ -157,6 +157,7 @@ def test_the_module_that_made_the_first_nan_is_named_at_any_step(tmp_path):
     assert traces["two_ranks+long+nan"].non_finite.rank == 1
 
 
+@pytest.mark.slow
 def test_the_stored_trace_of_fluxs_depth_is_small_and_still_names_a_deep_module(tmp_path):
     pytest.importorskip("peft")
     traces = Traces(SCRIPT, tmp_path, ["flux", "flux+epsilon"], {"number_steps": 1, "time_steps": 3})

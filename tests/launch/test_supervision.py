@@ -178,6 +178,7 @@ def test_script_that_signals_its_own_group_reaches_nothing_of_ours(project):
     project.run().stdout.fnmatch_lines(["*was killed by SIGTERM*"])
 
 
+@pytest.mark.slow
 def test_flood_of_binary_output_with_no_newline_costs_bounded_memory(project):
     flood = "data = bytes(byte for byte in range(256) if byte not in b'\\r\\n') * 4128\n"
     flood += "for _ in range(1024): os.write(1, data)\n"
