@@ -147,3 +147,10 @@ def test_a_slow_piece_counts_if_it_recurs_and_is_not_the_hosts_doing(millisecond
     steps = [[Piece("data loading", "data loading", None, one * 10**6, 0, 1)] for one in milliseconds]
     ((*_, seconds, calls, _),) = table_of(steps, waiting)["rows"]
     assert (seconds, calls) == (pytest.approx(typical / 1000), 1)
+
+
+def test_the_backward_pass_of_a_scripts_own_function_belongs_to_the_module_that_called_it():
+    forward = [Span("module", "Net:a", 1, 10), Span("operator", "aten::t", 2, 3, 0, 7), Span("module", "Net:b", 10, 20)]
+    own = [Span("other", "Mine", 11, 12, 0, 7), Span("node", "MineBackward", 30, 90, 0, 7)]
+    (step,) = steps_of([Span("step", "", 0, 0), *forward, *own, Span("step", "", 100, 100)])
+    assert {piece.module for piece in step if piece.phase == "backward"} == {"Net:b"}

@@ -69,7 +69,8 @@ class _Cutter:
             self._advance(int(self._open[-1].end))
             self._open.pop()
         outer = self._open[-1]
-        if span.kind == "operator" and span.sequence >= 0 and outer.phase != "backward":
+        # An autograd function of the script's own has a sequence number too, though it is no operator.
+        if span.kind != "node" and span.sequence >= 0 and outer.phase != "backward":
             self._modules[span.sequence] = outer.module
         if span.kind == "step":
             self._advance(span.start)
