@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from pytest_fluxperf.atomic import cannot_write, writing
+from pytest_fluxperf.atomic import cannot_write, made_folder
 from pytest_fluxperf.plugin import options, xdist_api
 from pytest_fluxperf.plugin.collection import Collection
 from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver
@@ -98,8 +98,7 @@ def _make_output(config: pytest.Config, setup: Setup) -> Path:
     if not (setup.trains or setup.options.prepare_only):
         return output
     if options.value(config, "--fluxperf-output"):
-        with writing(output):
-            output.mkdir(parents=True, exist_ok=True)
+        made_folder(output)
         return Path(os.path.abspath(output))
     output = new_output_folder(output.parent)
 

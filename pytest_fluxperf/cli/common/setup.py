@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fluxperf.atomic import writing
+from pytest_fluxperf.atomic import made_folder
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cli.common import case_choice
@@ -43,8 +43,7 @@ class Setup:
         if not written:
             return new_output_folder(self.project.root / RESULTS_FOLDER)
         folder = Path(written).expanduser().absolute()
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
+        made_folder(folder)
         return folder
 
 

@@ -62,7 +62,7 @@ class StepsParser:
         elif "verdict" in record and "value" in record:
             value = _text(record["value"])
             failed = value != "pass" if record.get("failed") is None else bool(record["failed"])
-            # So has an item.
+            # An item that failed once has failed, whatever follows under its name.
             if not ((known := readings.item_statuses.get(name := _text(record["verdict"]))) and known.failed):
                 readings.item_statuses[name] = ItemStatus(value, failed, detail)
         elif "step" in record:
