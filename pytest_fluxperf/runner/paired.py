@@ -92,7 +92,7 @@ class PairedGate:
                 "outcome": "failed",
                 "failures": ["undecided"],
                 "headline": f"could not be compared: {why}; and it has no baseline that fits",
-                "details": [text for text in (detail, *result.details) if text],
+                "details": [text for text in (detail.strip(), *result.details) if text],
             }
         elif result.outcome != "skipped":
             update["warnings"] = [f"it is judged by its baseline: {why}\n{detail}".rstrip(), *result.warnings]

@@ -25,7 +25,8 @@ def test_good_end_is_the_last_good_night_of_this_branch_or_else_the_baselines_co
     assert project.run().ret == 0
     history.git("checkout", "-q", "main")
     culprit = history.commit({"changes/bug": WRONG_LOSS})
-    (command,) = (line for line in project.run("--cpus", "1").outlines if line.startswith("  find the commit: "))
+    # On a CI host, pytest prints the whole message again in its summary.
+    (command,) = {line for line in project.run("--cpus", "1").outlines if line.startswith("  find the commit: ")}
     found = fluxperf(*shlex.split(command)[4:], "--json").json
     assert (found["good"], found["commits"]) == (last_good, [culprit])
     (project.path / "history.sqlite").unlink()

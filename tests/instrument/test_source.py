@@ -36,6 +36,18 @@ def test_ranks_may_write_in_any_order_and_be_read_in_any_pieces(tmp_path_factory
     assert readings.uuids == ("gpu0", "gpu1")
 
 
+def test_steps_of_a_later_rank_do_not_stand_in_for_the_first_while_the_run_goes_on(tmp_path):
+    source = source_of(tmp_path)
+
+    def last_step_after(lines):
+        with source.files[0].path.open("a") as file:
+            file.writelines(json.dumps(line) + "\n" for line in lines)
+        return source.poll().last_step
+
+    assert last_step_after(lines_of(8, 1, [1.0] * 12)) is None
+    assert last_step_after(lines_of(7, 0, [1.0] * 4)) == 4
+
+
 class LateGpu:
     """As much of `torch.cuda` as the instrument uses. The device does its work only when the test says so."""
 

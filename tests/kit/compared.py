@@ -3,6 +3,12 @@
 from kit.instrumented import SCRIPTS
 
 SCRIPT = SCRIPTS / "no_framework.py"
+# Real ranks wait for each other. Without that, the first could end the window before the second has begun.
+MEET = """
+met = os.environ['FLUXPERF_INSTRUMENT'].rpartition('/')[0] + '/met'
+rank and step == 2 and open(met, 'w').close()
+while step == 3 and not os.path.exists(met): time.sleep(0.01)
+"""
 
 
 def compared_case(project, steps=12, **keys):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kit.compared import compare, compared_case, notes, verdict
+from kit.compared import MEET, compare, compared_case, notes, verdict
 from kit.revisions import Repo, case_text, training
 from slurm.cluster import SLURM
 
@@ -11,11 +11,7 @@ pytestmark = pytest.mark.xdist_group("slurm")
 
 def test_all_nodes_take_each_turn_together(project, cluster, npus):
     each = "time.sleep(0.01 * rank); in_turns and step in (5, 8, 9, 12) and note(os.environ['SIDE'])"
-    # Real ranks wait for each other. Without that, the first could end the window before the second has begun.
-    each += "\nmet = os.environ['FLUXPERF_INSTRUMENT'].rpartition('/')[0] + '/met'"
-    each += "\nrank and step == 2 and open(met, 'w').close()"
-    each += "\nwhile step == 3 and not os.path.exists(met): time.sleep(0.01)"
-    env = {"EACH": each, "SECONDS": "0.6 if ours else 0.5"}
+    env = {"EACH": f"{each}\n{MEET}", "SECONDS": "0.6 if ours else 0.5"}
     compared_case(project, devices=2, nodes=2, timeout="1m", env=env, measure={"window": [5, 12]})
     compare(project, *SLURM, "--npus", "2", "--fluxperf-budget", "3")
     assert verdict(project) == (["throughput"], "slower", 3, "turns")
@@ -34,6 +30,7 @@ def test_another_revision_runs_its_own_code_on_the_nodes(project, cluster, npus)
 
 def test_a_crash_on_the_second_node_ends_the_round_on_both(project, cluster, npus):
     each = "if ours and in_turns and step == 6 and rank == 1 and note('') == 2: raise ValueError('on the second node')"
-    compared_case(project, devices=2, nodes=2, timeout="1m", env={"EACH": each}, measure={"window": [5, 12]})
+    env = {"EACH": f"{each}\n{MEET}"}
+    compared_case(project, devices=2, nodes=2, timeout="1m", env=env, measure={"window": [5, 12]})
     compare(project, *SLURM, "--npus", "2", "--fluxperf-budget", "3").stdout.fnmatch_lines(["*on the second node*"])
     assert project.result["failures"] == ["crash"]

@@ -96,7 +96,10 @@ class InstrumentSource(Source):
     def poll(self) -> Readings:
         for file in self.files:
             file.poll()
-        return self._merged()
+        readings = self._merged()
+        # A rank that is ahead must not get the run stopped while the first, whose steps count, has yet to report.
+        is_early = 0 not in self.trainers and len(self.trainers) < (readings.world_size or 0)
+        return replace(self._common, series={}) if is_early else readings
 
     def finish(self, cut_short: bool = False) -> Readings:
         for file in self.files:
