@@ -35,12 +35,17 @@ def timed(function: Callable[..., Any], spent: list[float], sign: int = 1) -> Ca
     return timed_function
 
 
+def with_timers(wrap: Callable[..., Any], spent: list[float]) -> Callable[..., Any]:
+    """Return a form of `wrap` whose wrappers add their time to `spent`, less that of the function inside them."""
+    return lambda hooks, original, *rest: timed(wrap(hooks, timed(original, spent, -1), *rest), spent)
+
+
 def train(tensors: int) -> tuple[float, float]:
     """Return the seconds a step that are spent in the instrument, and the part of that for following the weights."""
     whole, for_weights = [0.0], [0.0]
     hooks = import_module("_fluxperf_instrument.hooks").Hooks
-    wrapped = hooks.wrapped
-    hooks.wrapped = lambda self, original, *rest: timed(wrapped(self, timed(original, whole, -1), *rest), whole)
+    for name in ("wrapped", "wrapped_outermost"):
+        setattr(hooks, name, with_timers(getattr(hooks, name), whole))
     tracker = import_module("_fluxperf_instrument.weights").WeightTracker
     for name in ("_start", "_take", "_report"):
         setattr(tracker, name, timed(getattr(tracker, name), for_weights))
@@ -66,7 +71,7 @@ def cost(tensors: int) -> list[float]:
         report = Path(folder, "instrument.jsonl")
         variables = {"PYTHONPATH": str(Path(instrument.__file__).with_name("startup")), "FLUXPERF_INSTRUMENT": report}
         printed = subprocess.check_output([sys.executable, __file__, str(tensors)], env=os.environ | variables)
-        if f'"step": {STEPS + 1},' not in report.read_text():
+        if report.read_text().count('"packed"') != STEPS + 1:
             sys.exit("the instrument did not report every step")
         return [float(word) for word in printed.split()]
 

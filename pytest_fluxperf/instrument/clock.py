@@ -22,35 +22,33 @@ class StepClock:
         self.own_seconds = 0.0
         """The time that the instrument itself has used since the last split, which is no step time."""
         self._start, self._paused_seconds = perf_counter(), 0.0
-        self._pause: tuple[float, float] | None = None
+        self.is_paused = False
+        self._pause_start = self._pause_end = 0.0
         """The start of the pause, and the last moment that is known to belong to it."""
         self._last_seen: dict[Hashable, int] = {}
 
-    @property
-    def is_paused(self) -> bool:
-        return self._pause is not None
-
     def pause(self) -> None:
         """Note that this moment belongs to evaluation or saving. So does all since the last step, if none has begun."""
-        now = perf_counter()
-        if self._pause:
-            self._pause = self._pause[0], now
-        elif self.has_begun:
-            self._pause = now, now
+        self._pause_end = perf_counter()
+        if self.is_paused:
+            return
+        self.is_paused = True
+        if self.has_begun:
+            self._pause_start = self._pause_end
         else:
-            self._pause, self._paused_seconds, self.own_seconds = (self._start, now), 0.0, 0.0
+            self._pause_start, self._paused_seconds, self.own_seconds = self._start, 0.0, 0.0
 
     def begin_fetch(self) -> None:
         """Note that a training batch is asked for. What came between an evaluation and this is no step time either."""
-        if self._pause or (self.step == 1 and not self.has_begun):
+        if self.is_paused or (self.step == 1 and not self.has_begun):
             self.pause()
-        self.resume()
+            self.resume()
+        self.has_begun = True
 
     def resume(self) -> None:
-        """Note that training goes on. A pause has then ended at its last known moment."""
-        if self._pause:
-            self._paused_seconds += self._pause[1] - self._pause[0]
-        self._pause, self.has_begun = None, True
+        """Note that training goes on. The pause has then ended at its last known moment."""
+        self._paused_seconds += self._pause_end - self._pause_start
+        self.is_paused = False
 
     def is_occasional(self, place: Hashable, recent_steps: int = _RECENT_STEPS) -> bool:
         """Note that the code at `place` runs, and return whether it has not run in the last few steps."""
@@ -64,8 +62,9 @@ class StepClock:
 
     def split(self) -> tuple[float, float]:
         """Return the seconds since the last split without the pauses, and those of the pauses."""
-        self.resume()
+        if self.is_paused:
+            self.resume()
         now, paused = perf_counter(), self._paused_seconds
-        seconds = max(now - self._start - paused - self.own_seconds, 0.0)
+        seconds = now - self._start - paused - self.own_seconds
         self._start, self._paused_seconds, self.own_seconds, self.has_begun = now, 0.0, 0.0, False
-        return seconds, paused
+        return seconds if seconds > 0 else 0.0, paused

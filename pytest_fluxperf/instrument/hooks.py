@@ -38,17 +38,20 @@ class Hooks:
 
         While `unless` has an item, the hook is left out. That costs far less than a hook which returns at once.
         """
-        original = getattr(owner, name, None)
-        # A class may inherit a method that has a hook already.
-        if original is not None and not hasattr(original, "_fluxperf_hook"):
+        if original := _without_hook(owner, name):
             setattr(owner, name, self.wrapped(original, hook, unless))
+
+    def wrap_outermost(self, owner: Any, name: str, hook: Callable[..., None], running: list[None]) -> None:
+        """Run `hook` before each call that is not inside another. `running` has an item while such a call lasts."""
+        if original := _without_hook(owner, name):
+            setattr(owner, name, self.wrapped_outermost(original, hook, running))
 
     def wrapped(
         self, original: Callable[..., Any], hook: Callable[..., Hook | None], unless: Sized = ()
     ) -> Callable[..., Any]:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            running = None if self.is_compiling() or unless else self.call(_start, hook, args, kwargs)
+            running = None if self.is_compiling() or unless else self.run(hook, args, kwargs)
             if running is None:
                 return original(*args, **kwargs)
             result = RAISED
@@ -57,7 +60,24 @@ class Hooks:
                 return result
             finally:
                 # `next` takes the StopIteration with which the hook ends. Catching that in Python is far slower.
-                self.call(next, map(running.send, (result,)), None)
+                self.run(next, (map(running.send, (result,)), None), {})
+
+        wrapper._fluxperf_hook = True  # type: ignore[attr-defined]
+        return wrapper
+
+    def wrapped_outermost(
+        self, original: Callable[..., Any], hook: Callable[..., None], running: list[None]
+    ) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self.is_compiling() or running:
+                return original(*args, **kwargs)
+            self.run(hook, args, kwargs)
+            try:
+                running.append(None)
+                return original(*args, **kwargs)
+            finally:
+                running.clear()
 
         wrapper._fluxperf_hook = True  # type: ignore[attr-defined]
         return wrapper
@@ -75,6 +95,12 @@ class Hooks:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of the instrument, out of the compiler's sight. After an error, return None."""
+        results: list[Any] = []
+        self.run(lambda: results.append(function(*args)), (), {})
+        return results[0] if results else None
+
+    def run(self, hook: Callable[..., Hook | None], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hook | None:
+        """Run a hook out of the compiler's sight. Return it if it has yielded, and so waits for a result."""
         # The instrument's own calls of the framework are not hooked.
         thread = get_ident()
         if not self._is_on or thread in self._busy_threads:
@@ -83,7 +109,8 @@ class Hooks:
         set_compiler = self.set_compiler
         compiler = set_compiler(None)
         try:
-            return function(*args)
+            running = hook(*args, **kwargs)
+            return running if running is None or next(running, RAISED) is None else None
         except Exception as error:
             # A script's signal handler may raise its exception while a hook runs. That one belongs to the script.
             if _comes_from_a_signal_handler(error):
@@ -98,9 +125,10 @@ class Hooks:
             self._busy_threads.discard(thread)
 
 
-def _start(hook: Callable[..., Hook | None], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hook | None:
-    running = hook(*args, **kwargs)
-    return running if running is not None and next(running, RAISED) is None else None
+def _without_hook(owner: Any, name: str) -> Any:
+    """Return the function, unless it is missing or has a hook already, as an inherited method may."""
+    function = getattr(owner, name, None)
+    return None if hasattr(function, "_fluxperf_hook") else function
 
 
 def _comes_from_a_signal_handler(error: Exception) -> bool:

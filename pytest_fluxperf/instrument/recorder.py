@@ -2,6 +2,9 @@
 
 An update is one call of an optimizer, or of a loss scaler that may skip it. A step ends when every optimizer has made
 an update, or else just before one of them makes its second.
+
+A large step leaves the CPU's caches cold, and each Python call then takes some 3 µs. So the code that runs in every
+step tests its conditions before it calls anything. `benchmarks/instrument_cost.py` measures it.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ import atexit
 import os
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from threading import get_ident
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
@@ -22,6 +25,7 @@ from .report import Framework, Number, Report, Step
 
 if TYPE_CHECKING:
     from .hooks import Hook
+    from .report import Losses
 
 _RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 _UPDATES_BEFORE_A_WARNING = 20
@@ -42,6 +46,8 @@ class Recorder:
         """Says of a step's number whether its time must include all the work that it has given to the device."""
         self.updating: set[int] = set()
         """The optimizers whose update is running. A block without gradients needs no hook then."""
+        self.in_backward: list[None] = []
+        """It has an item while a backward pass runs. Gradient checkpointing calls `backward` within `backward`."""
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(lambda: self.hooks.call(self._note_crash))
@@ -58,7 +64,8 @@ class Recorder:
         self._updated: set[int] = set()
         """The optimizers that have made an update in the open step."""
         self.updating.clear()
-        self._is_in_backward = self._is_in_optimizer = self._has_closure_run = False
+        self.in_backward.clear()
+        self._is_in_optimizer = self._has_closure_run = False
         self._evaluated_model: Callable[[], Any] | None = None
         self._evaluation_blocks: set[int] = set()
         self._thread = get_ident()
@@ -70,21 +77,19 @@ class Recorder:
         self._optimizers.add(id(optimizer))
         weakref.finalize(optimizer, self._optimizers.discard, id(optimizer))
 
-    def backward(self, losses: Callable[[], Sequence[tuple[Number | float, float | None]]]) -> Hook:
-        """Note a backward pass. `losses` reads each loss, and gives it a scale of 1 if it is known to be unscaled."""
-        # Gradient checkpointing calls `backward` within `backward`.
-        if self._is_in_backward:
-            return
-        self._thread, self._evaluated_model = get_ident(), None
-        self._clock.resume()
-        self._batches.accept_doubtful()
+    def backward(self, losses: Losses) -> None:
+        """Note that a backward pass begins. A loss that is known to be unscaled has a scale of 1."""
+        clock = self._clock
+        self._thread, self._evaluated_model, clock.has_begun = get_ident(), None, True
+        if clock.is_paused:
+            clock.resume()
+        if self._batches.doubtful:
+            self._batches.accept_doubtful()
         # L-BFGS calls its closure many times in one update. The first call gives the step's loss.
         if not self._has_closure_run:
             self._part.backwards += 1
-            self._part.losses += tuple(losses())
-        self._has_closure_run, self._is_in_backward = bool(self.updating), True
-        yield
-        self._is_in_backward = False
+            self._part.losses += losses
+        self._has_closure_run = bool(self.updating)
 
     def gradients_without_backward(self, *args: Any, **kwargs: Any) -> None:
         """Note that the script computes gradients as values. Its steps are then counted, and have no loss."""
@@ -101,7 +106,8 @@ class Recorder:
             return
         is_outermost = self._begin_update(optimizer)
         start = perf_counter()
-        self._report.track_weights("before_update", optimizer)
+        if self._report.tracker:
+            self._report.tracker.before_update(optimizer)
         for function in self.before_update:
             function(optimizer)
         self._clock.own_seconds += perf_counter() - start
@@ -122,13 +128,13 @@ class Recorder:
         """Note that a data loader is asked for a batch. `size` gives the samples in that batch, or 0."""
         if get_ident() != self._thread:
             return
-        key = id(dataset)
-        if not self._batches.is_for_training(key):
+        key, clock, batches = id(dataset), self._clock, self._batches
+        if key not in batches.training_sets and batches.training_sets:
             # A new data set is for evaluation, unless the steps go on fetching from it.
-            if not self._clock.has_begun and self._is_occasional(key):
+            if not clock.has_begun and self._is_occasional(key):
                 self._pause()
         elif has_gradients and not (self._evaluated_model and self._is_evaluating):
-            self._clock.begin_fetch()
+            clock.begin_fetch()
         batch = yield
         if batch is RAISED:
             # The epoch is over, and its evaluation may follow.
@@ -137,8 +143,11 @@ class Recorder:
         samples = size(batch)
         if has_gradients:
             if is_first and not self._part.backwards:
-                self._batches.forget(key)
-            self._batches.add(key, samples, is_doubtful=self._clock.is_paused)
+                batches.forget(key)
+            if self._clock.is_paused:
+                batches.doubtful.append((key, samples))
+            else:
+                batches.add(key, samples)
 
     def switch_mode(self, model: Any, to_training: bool) -> None:
         """Note that a model goes from training mode to evaluation mode, or back."""
@@ -149,7 +158,7 @@ class Recorder:
                 self._pause()
                 self._evaluated_model = None
                 self._batches.accept_doubtful()
-        elif self._is_occasional(type(model)) or (self._batches.feed_the_training and not self._clock.has_begun):
+        elif self._is_occasional(type(model)) or (self._batches.training_sets and not self._clock.has_begun):
             self._evaluated_model = self._evaluated_model or weakref.ref(model)
             self._pause()
 
@@ -158,8 +167,8 @@ class Recorder:
         clock = self._clock
         if (clock.has_begun and not clock.is_paused) or get_ident() != self._thread:
             return
-        if clock.is_occasional(_calling_place()) or (clock.is_paused and self._batches.has_doubtful):
-            self._batches.forget_doubtful()
+        if clock.is_occasional(_calling_place()) or (clock.is_paused and self._batches.doubtful):
+            self._batches.doubtful.clear()
             self._evaluation_blocks.add(id(block))
             self._pause()
 
@@ -171,7 +180,7 @@ class Recorder:
                 self._pause()
 
     def save(self, *args: Any, **kwargs: Any) -> Hook:
-        if get_ident() == self._thread and not self._is_in_backward:
+        if get_ident() == self._thread and not self.in_backward:
             self._pause()
             yield
             self._pause()
@@ -241,7 +250,7 @@ class Recorder:
         self._updated.clear()
         step.number = self._steps = self._steps + 1
         self._clock.step += 1
-        self._report.add(step)
+        self._report.flush(step)
         for function in self.after_step:
             function(step.number)
         self._clock.own_seconds += perf_counter() - start

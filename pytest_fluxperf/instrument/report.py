@@ -8,12 +8,13 @@ from __future__ import annotations
 import json
 import math
 import os
+import struct
 import threading
 import time
 import traceback
 from collections import deque
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from . import weights
 from .software import describe_software
@@ -22,6 +23,11 @@ from .software import describe_software
 _LONGEST_LAST_WAIT = 30.0
 # Asking for the peak memory takes about as long as all the rest, so after the first steps it is asked for less often.
 _FIRST_STEPS, _MEMORY_INTERVAL = 5, 20
+PACKED_STEP = struct.Struct("<qddq?d")
+"""A step's number, seconds, time of day and samples, whether it has a loss, and that loss.
+
+A line holds these bytes in hexadecimal, as `packed`. Printing the numbers would take longer than a hook does.
+"""
 
 
 class Number(Protocol):
@@ -30,6 +36,11 @@ class Number(Protocol):
     def is_ready(self) -> bool: ...
 
     def __float__(self) -> float: ...
+
+
+if TYPE_CHECKING:
+    Losses = tuple[tuple[Number | float, Number | float | None], ...]
+    """Each loss, and the scale that it must be divided by. That is None as long as no scale is known."""
 
 
 class Framework(Protocol):
@@ -56,8 +67,7 @@ class Step:
     number = backwards = samples = 0
     has_gradients = False
     seconds = paused_seconds = ended_at = 0.0
-    losses: tuple[tuple[Number | float, Number | float | None], ...] = ()
-    """Each loss, and the scale that it must be divided by. That is None as long as no scale is known."""
+    losses: Losses = ()
     device_seconds: tuple[Number, ...] = ()
     """The time of each part on the device. It is empty if a part has no such time."""
 
@@ -71,41 +81,43 @@ class Step:
             earlier.device_seconds and self.device_seconds and earlier.device_seconds + self.device_seconds
         )
 
-    def is_ready(self) -> bool:
-        for numbers in (self.device_seconds, *self.losses):
-            for number in numbers:
-                if not (number is None or isinstance(number, float) or number.is_ready()):
-                    return False
-        return True
-
-    def fields(self) -> str:
-        """Return the step's members of a JSON object. `json.dumps` would take longer than all the hooks of a step."""
-        seconds = self.seconds
-        if self.device_seconds:
-            seconds = max(sum(map(float, self.device_seconds)) - self.paused_seconds, 0.0)
-        # Whole numbers are quicker to print.
-        text = f'"step": {self.number}, "seconds": {int(seconds * 1e9)}e-9, "at": {int(self.ended_at * 1e6)}e-6'
-        if self.losses:
-            total = 0.0
-            for loss, scale in self.losses:
+    def packed(self) -> bytes | None:
+        """Return the step's figures, or None if one of them is still on the device."""
+        seconds, total = self.seconds, 0.0
+        for loss, scale in self.losses:
+            if type(loss) is float and scale is None:
+                total += loss
+            elif _have_arrived(loss, scale):
                 # A scale of 0 has made the gradients useless, and the scaled loss says nothing.
                 total += float(loss) / (1.0 if scale is None else float(scale) or math.nan)
-            text += f', "loss": {repr(total) if math.isfinite(total) else json.dumps(total)}'
-        return f'{text}, "samples": {self.samples}' if self.samples else text
+            else:
+                return None
+        if self.device_seconds:
+            if not _have_arrived(*self.device_seconds):
+                return None
+            seconds = max(sum(map(float, self.device_seconds)) - self.paused_seconds, 0.0)
+        return PACKED_STEP.pack(self.number, seconds, self.ended_at, self.samples, self.losses, total)
+
+
+def _have_arrived(*numbers: Number | float | None) -> bool:
+    return all(number is None or isinstance(number, float) or number.is_ready() for number in numbers)
 
 
 class Report:
     def __init__(self, path: str, framework: Framework) -> None:
         self._path, self._framework = path, framework
         self.pid = os.getpid()
-        self._file: int | None = None
+        self._file: Any = None
+        self._step_start = f'{{"pid": {self.pid}, "packed": "'
         self._waiting: deque[Step] = deque()
         self._last_step = 0
-        self._tracker: Any = None
+        self.tracker: weights.WeightTracker | None = None
         self.has_started = False
 
     def write(self, **record: Any) -> None:
-        self._write_fields(json.dumps(record)[1:-1])
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.write(self._file, json.dumps({"pid": self.pid, **record}).encode() + b"\n")
 
     def write_error(self, error: Exception) -> None:
         self.write(error=_described(error))
@@ -119,29 +131,23 @@ class Report:
         self.write(**facts)
         if facts["rank"] == 0:
             self.write(software=describe_software())
-        try:
-            self._tracker = weights.tracker_for(self._framework.name, self._write_weights, facts["rank"])
-        except Exception as error:
-            self._turn_off_tracker(error)
+        self.tracker = weights.tracker_for(self._framework.name, self._write_weights, facts["rank"])
 
-    def track_weights(self, method: str, *args: Any) -> None:
-        """Call a method of the tracker of the weights. An error in it turns off the tracker alone."""
-        if self._tracker is not None:
-            try:
-                getattr(self._tracker, method)(*args)
-            except Exception as error:
-                self._turn_off_tracker(error)
-
-    def add(self, step: Step) -> None:
-        self._waiting.append(step)
-        self._last_step = step.number
-        self._write_arrived_steps()
-        self.track_weights("after_step", step.number)
-
-    def flush(self) -> None:
-        """Write the steps and the reports of the weights whose numbers have arrived from the device."""
-        self._write_arrived_steps()
-        self.track_weights("poll")
+    def flush(self, ended: Step | None = None) -> None:
+        """Take in a step that has ended. Write the steps and the weights whose numbers have arrived from the device."""
+        waiting, tracker = self._waiting, self.tracker
+        if ended:
+            waiting.append(ended)
+            self._last_step = ended.number
+        while waiting and (packed := waiting[0].packed()):
+            number = waiting.popleft().number
+            os.write(self._file, f'{self._step_start}{packed.hex()}"}}\n'.encode())
+            if number <= _FIRST_STEPS or number % _MEMORY_INTERVAL == 0:
+                self._write_memory(number)
+        if tracker and ended and ended.number >= tracker.next_report:
+            tracker.after_step(ended.number)
+        elif tracker and tracker.pending:
+            tracker.poll()
 
     def finish(self) -> None:
         """Wait for the last steps, and write them."""
@@ -151,23 +157,13 @@ class Report:
             time.sleep(0.005)
             self.flush()
         if self._last_step and not self._waiting:
-            self.write(step=self._last_step, peak_memory_bytes=self._peak_memory_bytes())
-            self.track_weights("finish", self._last_step)
+            self._write_memory(self._last_step)
+            if self.tracker:
+                self.tracker.finish(self._last_step)
 
-    def _write_arrived_steps(self) -> None:
-        while self._waiting and self._waiting[0].is_ready():
-            step = self._waiting.popleft()
-            fields = step.fields()
-            if step.number <= _FIRST_STEPS:
-                fields += f', "background": {_background_workers()}'
-            if step.number <= _FIRST_STEPS or step.number % _MEMORY_INTERVAL == 0:
-                fields += f', "peak_memory_bytes": {self._peak_memory_bytes() or "null"}'
-            self._write_fields(fields)
-
-    def _write_fields(self, fields: str) -> None:
-        if self._file is None:
-            self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        os.write(self._file, f'{{"pid": {self.pid}, {fields}}}\n'.encode())
+    def _write_memory(self, step: int) -> None:
+        background = _background_workers() if step <= _FIRST_STEPS else 0
+        self.write(step=step, peak_memory_bytes=self._peak_memory_bytes(), background=background)
 
     def _peak_memory_bytes(self) -> int | None:
         if (peak := self._framework.peak_memory_bytes()) is not None:
@@ -179,10 +175,6 @@ class Report:
 
     def _write_weights(self, report: dict[str, Any]) -> None:
         self.write(weights=report)
-
-    def _turn_off_tracker(self, error: Exception) -> None:
-        self._tracker = None
-        self.write(warning=f"the instrument stopped following the weights after an error: {_described(error)}")
 
 
 def _background_workers() -> int:

@@ -67,9 +67,11 @@ class WeightTracker:
         self._optimizer_count = 0
         self._samples: list[_Sample] = []
         self._sampled_weights = 0
-        self._pending: deque[tuple[int, list[tuple[_Sample, Copy]]]] = deque()
+        self.pending: deque[tuple[int, list[tuple[_Sample, Copy]]]] = deque()
         self._postponed_step: int | None = None
         self._reported_step = 0
+        self.next_report = 1
+        """No step before this one gets a report. After step 1, only multiples of 8 do."""
         self._failed = self._has_moved = False
 
     def before_update(self, optimizer: Any) -> None:
@@ -95,6 +97,7 @@ class WeightTracker:
 
     def after_step(self, step: int) -> None:
         """Start to copy the sampled weights from the device, if this step gets a report."""
+        self.next_report = step - step % _FINGERPRINT_STEP + _FINGERPRINT_STEP
         if is_reported(step, self._has_moved) and not self._failed:
             with self._reporting_errors():
                 # FSDP gives a tensor another size during a forward pass. It has its own again for the next update.
@@ -102,15 +105,15 @@ class WeightTracker:
                     self._take(step)
                 else:
                     self._postponed_step = step
-        if self._pending:
+        if self.pending:
             self.poll()
 
     def poll(self) -> None:
         """Write the reports whose copies have arrived."""
-        if self._pending:
+        if self.pending:
             with self._reporting_errors():
-                while self._pending and all(copy.has_arrived() for _, copy in self._pending[0][1]):
-                    self._report(*self._pending.popleft())
+                while self.pending and all(copy.has_arrived() for _, copy in self.pending[0][1]):
+                    self._report(*self.pending.popleft())
 
     def finish(self, step: int) -> None:
         """Report the last step, and wait for all copies."""
@@ -119,8 +122,8 @@ class WeightTracker:
         with self._reporting_errors():
             if step > self._reported_step and all(sample.is_in_shape() for sample in self._samples):
                 self._take(step)
-            while self._pending:
-                self._report(*self._pending.popleft())
+            while self.pending:
+                self._report(*self.pending.popleft())
 
     def _add(self, optimizer: Any) -> _Optimizer:
         known = self._optimizers[id(optimizer)] = _Optimizer(self._optimizer_count)
@@ -147,7 +150,7 @@ class WeightTracker:
 
     def _take(self, step: int) -> None:
         self._postponed_step, self._reported_step = None, step
-        self._pending.append((step, [(sample, sample.copy()) for sample in self._samples]))
+        self.pending.append((step, [(sample, sample.copy()) for sample in self._samples]))
         # Look through the groups again at the next update, for tensors that are no longer frozen.
         for known in list(self._optimizers.values()):
             known.outlines.clear()
@@ -170,7 +173,7 @@ class WeightTracker:
         self._failed = True
         self._optimizers.clear()
         self._samples.clear()
-        self._pending.clear()
+        self.pending.clear()
         self._write({"rank": self._rank, "error": f"{type(error).__name__}: {error}"[:500]})
 
 

@@ -88,8 +88,8 @@ class _PaddleHooks:
     def install(self) -> None:
         paddle, hooks, recorder = self._paddle, self._hooks, self._recorder
         hooks.when_imported("paddle.jit.sot", self._hide_from_to_static)
-        hooks.wrap(paddle.Tensor, "backward", self._backward)
-        hooks.wrap(paddle.autograd, "backward", self._backward)
+        for owner in (paddle.Tensor, paddle.autograd):
+            hooks.wrap_outermost(owner, "backward", self._backward, recorder.in_backward)
         hooks.wrap(paddle.optimizer.Optimizer, "__init__", self._new_optimizer)
         # AdamW does not call the `__init__` of its base class.
         hooks.wrap(paddle.optimizer.AdamW, "__init__", self._new_optimizer)
@@ -109,9 +109,9 @@ class _PaddleHooks:
         self._hooks.is_compiling, self._hooks.set_compiler = sot.psdb.in_sot, core.set_eval_frame
         core.eval_frame_skip_file_prefix((os.path.dirname(__file__) + os.sep,))
 
-    def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> Hook:
+    def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> None:
         tensors = tensors if isinstance(tensors, (list, tuple)) else (tensors,)
-        return self._recorder.backward(lambda: [self._loss(tensor) for tensor in tensors if self._is_scalar(tensor)])
+        self._recorder.backward(tuple(self._loss(tensor) for tensor in tensors if self._is_scalar(tensor)))
 
     def _is_scalar(self, tensor: Any) -> bool:
         return isinstance(tensor, self._paddle.Tensor) and all(size == 1 for size in tensor.shape)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from . import with_apex, with_deepspeed
@@ -15,6 +15,7 @@ from .report import Number
 
 if TYPE_CHECKING:
     from .hooks import Hook
+    from .report import Losses
 
 # Each of these modules has a class `GradScaler`. torch_npu's has methods of its own.
 _SCALERS = ("torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler", "torch_npu.npu.amp.grad_scaler")
@@ -50,28 +51,30 @@ class TorchDevice:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self.device: Any = None
-        self._accelerator: Any = None
+        self.accelerator: Any = None
         """The module `torch.cuda` or `torch.npu`, or None on the CPU."""
         self._last_event: Any = None
 
     def note_device(self, tensor: Any) -> None:
         """Remember the tensor's device. An accelerator wins, since an optimizer or a loss may be moved to the CPU."""
-        if self._accelerator is None and not (self.device and _is_on_the_cpu(tensor)):
+        if self.accelerator is None:
             self.device = device = tensor.device
-            self._accelerator = None if device.type == "cpu" else getattr(self._torch, device.type, None)
+            self.accelerator = None if device.type == "cpu" else getattr(self._torch, device.type, None)
 
     def read(self, tensor: Any) -> Number | float:
         """Start to copy a scalar to the host. That is done at once, since the script may change it in place."""
         # A DTensor would talk to the other ranks.
         tensor = getattr(tensor, "_local_tensor", tensor)
-        if _is_on_the_cpu(tensor):
+        # `is_cpu` is much quicker, and old versions of PyTorch lack it.
+        if getattr(tensor, "is_cpu", False) or tensor.device.type == "cpu":
             return float(tensor.item())
+        self.note_device(tensor)
         copy = tensor.detach().to("cpu", non_blocking=True)
         return _AfterEvent(self._event(tensor.device), copy.item)
 
     def device_seconds(self) -> Number | None:
         # On an NPU, `elapsed_time` waits until the queue of operators is empty. The host's clock is used there.
-        if self._accelerator is None or self.device.type != "cuda":
+        if self.accelerator is None or self.device.type != "cuda":
             return None
         start, end = self._last_event, self._event(self.device, enable_timing=True)
         self._last_event = end
@@ -79,7 +82,7 @@ class TorchDevice:
 
     def is_capturing(self) -> bool:
         """Return whether a device graph is being captured. Nothing runs then, and asking an event would break it."""
-        accelerator = self._accelerator
+        accelerator = self.accelerator
         return (
             accelerator is not None
             and hasattr(accelerator, "is_current_stream_capturing")
@@ -87,7 +90,7 @@ class TorchDevice:
         )
 
     def describe(self) -> dict[str, Any]:
-        distributed, accelerator = self._torch.distributed, self._accelerator
+        distributed, accelerator = self._torch.distributed, self.accelerator
         if distributed.is_available() and distributed.is_initialized():
             rank, world_size = distributed.get_rank(), distributed.get_world_size()
         else:
@@ -103,15 +106,15 @@ class TorchDevice:
         return facts
 
     def wait_for_the_device(self) -> None:
-        if hasattr(self._accelerator, "synchronize"):
-            self._accelerator.synchronize(self.device)
+        if hasattr(self.accelerator, "synchronize"):
+            self.accelerator.synchronize(self.device)
 
     def peak_memory_bytes(self) -> int | None:
-        accelerator = self._accelerator
+        accelerator = self.accelerator
         return accelerator.max_memory_allocated(self.device) if hasattr(accelerator, "max_memory_allocated") else None
 
     def _indices(self) -> range:
-        return range(self._accelerator.device_count() if hasattr(self._accelerator, "max_memory_allocated") else 0)
+        return range(self.accelerator.device_count() if hasattr(self.accelerator, "max_memory_allocated") else 0)
 
     def _event(self, device: Any, **options: bool) -> Any:
         accelerator = getattr(self._torch, device.type)
@@ -132,7 +135,7 @@ class _TorchHooks:
 
     def install(self) -> None:
         torch, hooks, recorder = self._torch, self._hooks, self._recorder
-        hooks.wrap(torch.autograd, "backward", self._backward)
+        hooks.wrap_outermost(torch.autograd, "backward", self._backward, recorder.in_backward)
         hooks.wrap(torch.autograd, "grad", recorder.gradients_without_backward)
         for name in ("__init__", "__setstate__"):
             hooks.wrap(torch.optim.Optimizer, name, self._new_optimizer)
@@ -145,7 +148,10 @@ class _TorchHooks:
             hooks.wrap(block, "__exit__", recorder.exit_no_grad, unless=recorder.updating)
         self._wrap_train()
         iterator = torch.utils.data.dataloader._BaseDataLoaderIter
-        hooks.wrap(iterator, "_reset", lambda iterator, *args, **kwargs: _batch_sizes(iterator).clear())
+        # These are the sizes of the batches that a loader has asked its workers for, and has not yet handed out.
+        iterator._fluxperf_sizes = cached_property(lambda iterator: deque())
+        iterator._fluxperf_sizes.__set_name__(iterator, "_fluxperf_sizes")
+        hooks.wrap(iterator, "_reset", lambda iterator, *args, **kwargs: iterator._fluxperf_sizes.clear())
         hooks.wrap(iterator, "_next_index", self._next_index)
         hooks.wrap(iterator, "__next__", self._next_batch)
         hooks.when_imported("torch._dynamo", self._hide_from_dynamo)
@@ -158,23 +164,26 @@ class _TorchHooks:
         hooks.is_compiling = getattr(getattr(self._torch, "compiler", None), "is_compiling", dynamo.is_compiling)
         # `dynamo.disable` does the same, but takes longer than the hooks themselves.
         hooks.set_compiler = self._torch._C._dynamo.eval_frame.set_eval_frame
-        for function in (hooks.call, hooks.wrapped(print, print), self._train):
+        wrappers = hooks.wrapped(id, print), hooks.wrapped_outermost(id, print, []), self._train
+        for function in (hooks.call, hooks.run, *wrappers):
             dynamo.eval_frame.skip_code(function.__code__)
 
-    def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> Hook | None:
-        tensors = tensors if isinstance(tensors, (list, tuple)) else (tensors,)
-        return None if self._device.is_capturing() else self._recorder.backward(partial(self._read_losses, tensors))
+    def _backward(self, tensors: Any = (), *args: Any, **kwargs: Any) -> None:
+        if not (self._device.accelerator and self._device.is_capturing()):
+            self._recorder.backward(self._read_losses(tensors))
 
-    def _read_losses(self, tensors: Sequence[Any]) -> list[tuple[Number | float, float | None]]:
-        losses: list[tuple[Number | float, float | None]] = []
-        for tensor in tensors:
+    def _read_losses(self, tensors: Any) -> Losses:
+        losses: Losses = ()
+        for tensor in tensors if isinstance(tensors, (list, tuple)) else (tensors,):
             # Tools that estimate memory run a step on tensors that have no values.
             if getattr(tensor, "is_meta", True) or hasattr(tensor, "fake_mode"):
                 continue
-            self._device.note_device(tensor)
-            if tensor.numel() == 1:
-                unscaled = getattr(tensor, "_fluxperf_unscaled", None)
-                losses.append((self._device.read(tensor), None) if unscaled is None else (unscaled, 1.0))
+            if (unscaled := getattr(tensor, "_fluxperf_unscaled", None)) is not None:
+                losses += ((unscaled, 1.0),)
+            elif tensor.numel() == 1:
+                losses += ((self._device.read(tensor), None),)
+            else:
+                self._device.note_device(tensor)
         return losses
 
     def _new_optimizer(self, optimizer: Any, *args: Any, **kwargs: Any) -> None:
@@ -187,7 +196,8 @@ class _TorchHooks:
             for group in optimizer.param_groups:
                 for parameter in group["params"][:1]:
                     self._device.note_device(parameter)
-        return None if self._device.is_capturing() else self._recorder.optimizer_step(optimizer)
+        is_capturing = self._device.accelerator and self._device.is_capturing()
+        return None if is_capturing else self._recorder.optimizer_step(optimizer)
 
     def _wrap_scaler(self, module: Any) -> None:
         self._hooks.wrap(module.GradScaler, "scale", self._scale)
@@ -237,23 +247,10 @@ class _TorchHooks:
         indices = yield
         if indices is not RAISED:
             is_batch = getattr(iterator, "_auto_collation", False) and hasattr(indices, "__len__")
-            _batch_sizes(iterator).append(len(indices) if is_batch else 0)
+            iterator._fluxperf_sizes.append(len(indices) if is_batch else 0)
 
     def _next_batch(self, iterator: Any) -> Hook:
-        sizes = _batch_sizes(iterator)
+        sizes = iterator._fluxperf_sizes
         dataset, is_first = getattr(iterator, "_dataset", None), getattr(iterator, "_num_yielded", None) == 0
         has_gradients = self._torch.is_grad_enabled()
         return self._recorder.fetch(dataset, is_first, has_gradients, lambda batch: sizes.popleft() if sizes else 0)
-
-
-def _is_on_the_cpu(tensor: Any) -> bool:
-    # `is_cpu` is much quicker, and old versions of PyTorch lack it.
-    return bool(getattr(tensor, "is_cpu", False) or tensor.device.type == "cpu")
-
-
-def _batch_sizes(iterator: Any) -> deque[int]:
-    """Return the sizes of the batches that a loader has asked its workers for, and has not yet handed out."""
-    if not hasattr(iterator, "_fluxperf_sizes"):
-        iterator._fluxperf_sizes = deque()
-    sizes: deque[int] = iterator._fluxperf_sizes
-    return sizes

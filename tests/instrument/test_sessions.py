@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import pytest
 
-from kit.instrumented import SCRIPTS
+from kit.instrumented import SCRIPTS, source_of
 from kit.project import TRAINER
 
 QUICK = str(SCRIPTS / "no_framework.py")
@@ -51,7 +51,7 @@ def test_a_shell_script_and_its_repro_script_load_the_instrument(project):
     project.record()
     (repro,) = project.output.glob("*/repro.sh")
     subprocess.run([repro, project.path / "again"], check=True)
-    assert '"step": 50' in (project.path / "again" / "instrument.jsonl").read_text()
+    assert source_of(project.path / "again").finish().last_step == 50
     assert "export FLUXPERF_INSTRUMENT=" in project.run("--fluxperf-dry-run").stdout.str()
 
 

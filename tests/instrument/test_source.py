@@ -95,7 +95,7 @@ def test_a_step_never_waits_for_a_gpu_and_has_the_time_of_its_events(tmp_path, m
     device = TorchDevice(SimpleNamespace(cuda=gpu, distributed=SimpleNamespace(is_available=bool)))
     recorder, source = Recorder(str(tmp_path / "instrument.jsonl"), device), source_of(tmp_path)
     recorder.add_optimizer(optimizer)
-    backward = recorder.hooks.wrapped(id, lambda loss: recorder.backward(lambda: [(device.read(loss), None)]))
+    backward = recorder.hooks.wrapped(id, lambda loss: recorder.backward(((device.read(loss), None),)))
     update = recorder.hooks.wrapped(id, recorder.optimizer_step)
     for step in range(1, 7):
         gpu.done = step - 3

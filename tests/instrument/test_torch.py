@@ -99,5 +99,4 @@ def test_an_error_in_the_instrument_leaves_the_training_alone(trainings):
 def test_an_error_in_the_tracker_of_the_weights_turns_off_that_alone(trainings):
     readings = trainings.source("broken_tracker").finish()
     assert readings.last_step == 6
-    (warning,) = readings.warnings
-    assert "stopped following the weights" in warning
+    assert readings.weight_reports[-1]["error"].startswith("TypeError")

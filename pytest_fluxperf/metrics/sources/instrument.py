@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import required_reports
+from pytest_fluxperf.instrument.report import PACKED_STEP
 from pytest_fluxperf.launch.following import create_for_nodes
 from pytest_fluxperf.launch.versions import is_relevant, relevant_packages
 from pytest_fluxperf.metrics.readings import Readings, Series
@@ -117,6 +118,10 @@ class InstrumentSource(Source):
             self._processes[key] = Trainer(node)
         process = self._processes[key]
         match record:
+            case {"packed": packed}:
+                step, seconds, at, samples, has_loss, loss = PACKED_STEP.unpack(bytes.fromhex(packed))
+                figures = {"seconds": seconds, "at": at, "samples": samples or None, "loss": loss if has_loss else None}
+                self._take_step(process, step, figures)
             case {"step": step}:
                 self._take_step(process, int(step), record)
             case {"rank": rank, "world_size": size, "device": device}:

@@ -52,7 +52,7 @@ if in_turns:
     import_module("_fluxperf_instrument.turns").attach(None, recorder, os.environ["FLUXPERF_TURNS"])
 recorder.add_optimizer(optimizer)
 recorder.hooks.wrap(Optimizer, "step", recorder.optimizer_step)
-backward = recorder.hooks.wrapped(lambda loss: None, lambda loss: recorder.backward(lambda: [(loss, None)]))
+backward = recorder.hooks.wrapped(lambda loss: None, lambda loss: recorder.backward(((loss, None),)))
 exec(os.environ.get("BEFORE", ""))
 for step in range(1, int(sys.argv[1]) + 1):
     loss = float("nan") if os.getenv("NAN_AT") == f"{os.getenv('NODE_RANK')}:{step}" else 1 / step

@@ -249,7 +249,7 @@ def broken_tracker():
     model, optimizer = setup()
     losses = [update(optimizer, loss_of(model)) for _ in range(3)]
     if weights := sys.modules.get("_fluxperf_instrument.weights"):
-        weights.WeightTracker.after_step = None
+        weights.WeightTracker._take = None
     return {"losses": losses + [update(optimizer, loss_of(model)) for _ in range(3)]}
 
 
