@@ -32,6 +32,8 @@ _GATHER_SECONDS = 0.1
 _PIECE = 1 << 16
 # A command that is over in this time is spared the search for its output files, unless its text names some.
 _FIRST_SCAN = 0.01
+# A longer run may have to be stopped. The code for that is imported beforehand, so that the devices do not wait for it.
+_SHORT_RUN = 1.0
 
 
 def main() -> None:
@@ -145,6 +147,8 @@ class _Supervisor:
                 self._find(lambda finder: finder.scan())
             if goes_on():
                 self._check_limits(start)
+            if time.monotonic() > start + _SHORT_RUN:
+                import pytest_fluxperf.launch.supervisor.tree  # noqa: F401
             if goes_on() and not self._reason and time.monotonic() > self._last_full_read + 1:
                 self._urgent.poll(self._until_the_scan(_GATHER_SECONDS) * 1000)
 
@@ -211,6 +215,9 @@ class _Supervisor:
             os.close(self._output_end)
             # The supervisor moves to other cores if there are any, so that it does not slow the run.
             os.sched_setaffinity(0, own_cores - set(orders["cores"]) or own_cores)
+            # Under this policy, waking up does not take the core from a process that is running on it.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         self._reap()
 
     def _end(self, reason: str, detail: str = "") -> None:

@@ -64,7 +64,8 @@ class Orders:
         variables = {ORDERS: base64.b64encode(pickle.dumps(self)).decode()}
         # The sides inherit the program's variables, so it cannot be given a PYTHONPATH of its own.
         start = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__}.program import main; main()"
-        return Launch((sys.executable, "-I", "-c", start, *map(os.path.abspath, sys.path)), variables, log.parent, log)
+        folders = (*map(os.path.abspath, sys.path), str(Path(__file__).parents[3]))
+        return Launch((sys.executable, "-I", "-S", "-c", start, *folders), variables, log.parent, log)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ def main() -> None:
         for side in sides:
             side.stop()
         outcome = Outcome((sides[0].ending(), sides[1].ending()), failed, clash)
-    print(json.dumps(asdict(outcome)))
+    print(json.dumps(asdict(outcome)), flush=True)
+    # The devices would stand idle while the interpreter shuts down.
+    os._exit(0)
 
 
 def order_of_turns(turns: int) -> Iterator[int]:
@@ -60,13 +62,14 @@ def _play(orders: Orders, sides: list[RunningSide], nodes: list[socket.socket]) 
 
 def _fixed_port(sides: list[RunningSide], orders: Orders) -> str | None:
     """Look for a port that the script chose. One side could mistake the other's server on it for its own, and hang."""
-    ephemeral, ports = ephemeral_ports(), {port for side in sides for port in side.listening_ports()}
+    ephemeral, ports = ephemeral_ports(), {port for side in sides for port in side.processes.listening_ports()}
     fixed = [port for port in ports if port not in orders.ports.block and port not in ephemeral]
     return f"the port {min(fixed)}" if fixed else None
 
 
 def _common_file(first: RunningSide, second: RunningSide) -> str | None:
-    common = [path for path in first.written_files() & second.written_files() if not path.startswith(_SHARED_FOLDERS)]
+    written = first.processes.written_files() & second.processes.written_files()
+    common = [path for path in written if not path.startswith(_SHARED_FOLDERS)]
     return f"the file {min(common)}" if common else None
 
 

@@ -1,16 +1,14 @@
 """One side of a round on one node: lets it work for a turn, and keeps all its processes stopped in between."""
 
 import json
-import os
 import select
-import signal
 import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-
-import psutil
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pytest_fluxperf.launch.executor import Run
 from pytest_fluxperf.launch.following import StallDetector
@@ -18,9 +16,10 @@ from pytest_fluxperf.launch.supervised import Supervised
 from pytest_fluxperf.launch.supervisor import LONGEST_END
 from pytest_fluxperf.launch.turns import Schedule, SideOrders
 
+if TYPE_CHECKING:
+    from pytest_fluxperf.launch.turns.processes import Processes
+
 _POLL_MILLISECONDS = 500
-# Listing the host's processes takes longer than a small model's step. It may take this share of the time.
-_SHARE_FOR_LISTING = 0.01
 # Once a trainer has ended, its launcher gets this long to end by itself and to print the cause.
 _SECONDS_TO_FAIL = 10.0
 
@@ -46,48 +45,31 @@ class RunningSide:
         )
         self._process = Supervised(self._launch)
         self._trainers: dict[int, socket.socket] = {}
-        self._groups: dict[int, psutil.Process] = {}
-        """Each process group of the side, with its oldest process."""
-        self._next_listing = 0.0
+
+    @cached_property
+    def processes(self) -> "Processes":
+        # This import is slow, so it is left until both sides have started.
+        from pytest_fluxperf.launch.turns.processes import Processes
+
+        return Processes(self._process.pid)
 
     def take_turn(self, other_nodes: list[socket.socket], gives_up: Callable[[], object] = bool) -> bool:
         """Let the side work until all its trainers have ended the turn. Return whether they have.
 
         `gives_up` is asked now and then while the turn lasts.
         """
-        self._signal_all(signal.SIGCONT)
+        # The message comes first, so that a trainer is woken only once.
         for trainer in self._trainers.values():
             with suppress(OSError):
                 trainer.send(b".")
+        self.processes.go_on()
         start = time.monotonic()
         if not self._wait_for_trainers(other_nodes, start + self._seconds_left, gives_up):
             return False
         # A data loader that went on while its side waits would get its time for nothing.
-        self._signal_all(signal.SIGSTOP)
-        now = time.monotonic()
-        self._seconds_left -= now - start
-        if now >= self._next_listing:
-            self._groups = self._list_groups()
-            self._signal_all(signal.SIGSTOP)
-            self._next_listing = now + (time.monotonic() - now) / _SHARE_FOR_LISTING
+        self.processes.stop()
+        self._seconds_left -= time.monotonic() - start
         return True
-
-    def listening_ports(self) -> set[int]:
-        ports = set()
-        for process in self._processes():
-            with suppress(psutil.Error):
-                # psutil 6 has renamed this method.
-                connections = getattr(process, "net_connections", None) or process.connections
-                ports |= {one.laddr.port for one in connections("tcp") if one.status == psutil.CONN_LISTEN}
-        return ports
-
-    def written_files(self) -> set[str]:
-        """Return the regular files that the side has open for writing."""
-        files = set()
-        for process in self._processes():
-            with suppress(psutil.Error):
-                files |= {file.path for file in process.open_files() if file.mode != "r"}
-        return files
 
     def stop(self) -> None:
         """Ask the side to end. Its supervisor lets stopped processes go on, so that they can."""
@@ -137,28 +119,6 @@ class RunningSide:
         self._listener.close()
         while self._trainers:
             self._trainers.popitem()[1].close()
-
-    def _processes(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            return psutil.Process(self._process.pid).children(recursive=True)
-        return []
-
-    def _list_groups(self) -> dict[int, psutil.Process]:
-        groups: dict[int, psutil.Process] = {}
-        for process in self._processes():
-            with suppress(OSError):
-                groups.setdefault(os.getpgid(process.pid), process)
-        return groups
-
-    def _signal_all(self, number: int) -> None:
-        """Signal whole process groups. That also reaches the processes that were forked since the last listing."""
-        for group, member in list(self._groups.items()):
-            # While a process of ours is in the group, its id cannot have gone to a stranger.
-            with suppress(OSError):
-                if member.is_running() and os.getpgid(member.pid) == group:
-                    os.killpg(group, number)
-                    continue
-            self._next_listing = 0.0
 
 
 def has_spoken(connection: socket.socket) -> bool:
