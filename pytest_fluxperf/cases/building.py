@@ -110,7 +110,8 @@ def _problems(case: Case) -> Iterator[tuple[tuple[str | int, ...], str]]:
         stages[name] = name
     placeholders = Placeholders(case, params, stages)
     for key in ("command", "params", "env", "cwd", "after", "logs"):
-        yield from _unfilled(getattr(case, key), (key,), placeholders)
+        if node := getattr(case, key):
+            yield from _unfilled(node, (key,), placeholders)
     yield from _unfilled(case.reader.file, ("reader", "file"), placeholders)
     for key in ("after", "logs"):
         if getattr(case, key) and (workload := workload_of(case)) and workload.parts:

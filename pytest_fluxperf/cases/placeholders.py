@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy
+from functools import cached_property
 from typing import Any
 
 from pytest_fluxperf.cases.inheritance import value_at
@@ -24,22 +24,25 @@ class Placeholders:
     """Fills in text from a case, the folders of its prepared stages, and the facts of one run."""
 
     def __init__(self, case: Case, params: Mapping[str, Any], stages: Mapping[str, object], **run: object) -> None:
-        self._values: dict[str, Any] = {
+        self._case, self._params, self._stages, self._run = case, dict(params), dict(stages), run
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        case = self._case
+        return {
             **{key: getattr(case, key) for key in _KEYS},
             **dict.fromkeys(_RUN_KEYS, ""),
-            **run,
+            **self._run,
             "name": case.name or case.network,
-            "params": dict(params),
-            "prepare": dict(stages),
+            "params": self._params,
+            "prepare": self._stages,
             "env": case.env,
             "measure": dict(case.measure),
         }
 
     def with_values(self, **run: object) -> "Placeholders":
         """Return these placeholders with other facts of the run."""
-        other = copy(self)
-        other._values = {**self._values, **run}
-        return other
+        return Placeholders(self._case, self._params, self._stages, **{**self._run, **run})
 
     def text(self, text: str, depth: int = 4) -> str:
         def value(match: re.Match[str]) -> str:

@@ -50,7 +50,7 @@ Setting = bool | int | float | str | tuple[float, ...] | None
 class Stored(BaseModel):
     """The base of the stored classes. Unknown fields are ignored, since a later release may add some."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="ignore")
 
 
 class Fingerprint(NamedTuple):

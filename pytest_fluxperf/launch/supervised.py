@@ -1,6 +1,7 @@
 """Starts a supervisor on this host, and talks to it."""
 
 import json
+import marshal
 import os
 import select
 import subprocess
@@ -24,14 +25,17 @@ from pytest_fluxperf.launch.supervisor.output import tidy
 _COMMAND = (sys.executable, "-I", "-S", str(Path(supervisor.__file__).with_name("__main__.py")))
 
 
-def _orders(launch: Launch, mark: int) -> dict[str, Any]:
+def _orders(launch: Launch, mark: int, locks: Sequence[int]) -> dict[str, Any]:
     """Return the settings of the run, which the supervisor reads as its first line."""
     own = replace(launch, variables={**launch.variables, orphans.VARIABLE: str(mark)}, files={}, sampling=None)
-    return {
+    orders = {
         **vars(own),
+        "locks": locks,
         "outputs": own.outputs and vars(own.outputs),
         "sys_path": [os.path.abspath(folder) for folder in sys.path],
     }
+    # `marshal` takes only the built-in types themselves, and a trip through JSON leaves no other.
+    return dict(json.loads(json.dumps(orders, default=str)))
 
 
 class Supervised:
@@ -51,7 +55,7 @@ class Supervised:
         assert self._supervisor.stdout
         self._input, self._answer = self._supervisor.stdin, self._supervisor.stdout
         orphans.set_mark(self._supervisor.pid, self._mark)
-        self._send(json.dumps({**_orders(launch, self._mark), "locks": locks}, default=str))
+        self._send(marshal.dumps(_orders(launch, self._mark, locks)).hex())
         self._sampler = Sampler(launch.sampling, self._supervisor.pid) if launch.sampling else None
 
     @property
@@ -93,7 +97,7 @@ class Supervised:
 
     def _read_answer(self) -> Run:
         if line := self._answer.readline():
-            answer = json.loads(line)
+            answer = marshal.loads(bytes.fromhex(line.decode()))
             return Run(**{**answer, "survivors": tuple(answer["survivors"])})
         detail, seconds = f"its supervisor ended with status {self._supervisor.wait()}", time.time() - self._started
         return Run("lost", None, self._started, seconds, detail, survivors=self._clean_up())

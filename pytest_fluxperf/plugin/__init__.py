@@ -5,6 +5,7 @@ import os
 import pytest
 
 from pytest_fluxperf.plugin import hooks, options
+from pytest_fluxperf.plugin.garbage import collector_paused
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -17,7 +18,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if options.is_active(config):
-        from pytest_fluxperf.plugin.roles import register
+        with collector_paused():
+            from pytest_fluxperf.plugin.roles import register
 
         register(config)
 

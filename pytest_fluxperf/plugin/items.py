@@ -14,6 +14,7 @@ from pytest_fluxperf.cases.workload import workload_of
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.plugin import options, xdist_api
+from pytest_fluxperf.plugin.garbage import collector_paused
 from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
@@ -33,18 +34,21 @@ class CaseFile(pytest.File):
         super().__init__(**arguments)
         self._tester = tester
 
-    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+    def collect(self) -> list[pytest.Item | pytest.Collector]:
         try:
-            for case in self._tester.load(self.path):
-                workload = workload_of(case)
-                # A case that is skipped, or that fails for an unset variable, is one test and not one for each part.
-                has_parts = workload and workload.parts and not (case.origin.unset or self._tester.reason_to_skip(case))
-                kind = CaseWithParts if has_parts else CaseItem
-                node = kind.from_parent(self, name=case.id, case=case, tester=self._tester)
-                self._tester.mark(node, case)
-                yield node
+            with collector_paused():
+                return list(map(self._node_of, self._tester.load(self.path)))
         except FluxperfError as error:
             raise self.CollectError(str(error)) from None
+
+    def _node_of(self, case: Case) -> pytest.Item | pytest.Collector:
+        workload = workload_of(case)
+        # A case that is skipped, or that fails for an unset variable, is one test and not one for each part.
+        has_parts = workload and workload.parts and not (case.origin.unset or self._tester.reason_to_skip(case))
+        kind = CaseWithParts if has_parts else CaseItem
+        node = kind.from_parent(self, name=case.id, case=case, tester=self._tester)
+        self._tester.mark(node, case)
+        return node
 
 
 class CaseItem(pytest.Item):

@@ -1,8 +1,8 @@
 """The supervisor is a process of its own that runs one command, and ends all that the command leaves behind.
 
-It reads the settings of the run as one line of JSON. A further line is a reason to stop the run. The end of its input
-also stops the run, since it means that pytest has died. It answers with one line of JSON, which holds the fields of a
-`Run`.
+It reads the settings of the run as one line. A further line is a reason to stop the run. The end of its input also
+stops the run, since it means that pytest has died. It answers with one line, which holds the fields of a `Run`. The
+settings and the answer are in `marshal`'s format, written in hexadecimal.
 
 It starts once for every run, so it imports little until it has a process to end.
 """

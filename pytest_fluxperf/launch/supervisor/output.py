@@ -1,9 +1,12 @@
 """Writes a child's output to its log, without the secrets."""
 
+from __future__ import annotations
+
 import os
-import re
-from collections.abc import Mapping
-from contextlib import closing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 _TRACEBACK_STARTS = (b"Traceback (most", b"Fatal Python error", b"FatalError")
 
@@ -17,6 +20,8 @@ class Redaction:
     def __call__(self, data: bytes) -> bytes:
         for secret, name in self.secrets:
             if secret in data:
+                import re
+
                 # A password of digits must not be cut out of the middle of a loss.
                 pattern = rb"(?<![\d.])%s(?!\.?\d)" if secret.isdigit() else b"%s"
                 data = re.sub(pattern % re.escape(secret), name, data)
@@ -66,6 +71,8 @@ def _overlap(data: bytes, secret: bytes) -> int:
 
 
 def copy_without_secrets(source: str, target: str, secrets: Mapping[str, str]) -> None:
+    from contextlib import closing
+
     with closing(Log(target, secrets)) as log, open(source, "rb") as file:
         while data := file.read(1 << 20):
             log.write(data)

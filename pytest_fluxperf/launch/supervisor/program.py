@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
-import json
+import marshal
 import os
 import select
-import signal
 import sys
 import time
-from contextlib import suppress
 
 from pytest_fluxperf.launch import supervisor
 from pytest_fluxperf.launch.supervisor.output import Log, has_traceback, tidy
 
-# Importing typing would add a fifth to the start of every run.
+# Importing typing, json, contextlib and signal would more than double the time that each run takes to start.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Callable
     from typing import Any
 
     from pytest_fluxperf.launch.supervisor.finding.finder import Finder
+else:
+    import _signal as signal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _INPUT = 0
@@ -31,7 +32,7 @@ _SETTLE_SECONDS = 0.5
 _GATHER_SECONDS = 0.1
 _PIECE = 1 << 16
 # A command that is over in this time is spared the search for its output files, unless its text names some.
-_FIRST_SCAN = 0.01
+_FIRST_SCAN = 0.005
 # A longer run may have to be stopped. The code for that is imported beforehand, so that the devices do not wait for it.
 _SHORT_RUN = 1.0
 
@@ -43,7 +44,7 @@ def main() -> None:
             return
         line += data
     first, _, early = line.partition(b"\n")
-    orders = json.loads(first)
+    orders = marshal.loads(bytes.fromhex(first.decode()))
     sys.path += orders["sys_path"]
     for lock in orders.get("locks", ()):
         os.set_inheritable(lock, False)
@@ -53,8 +54,10 @@ def main() -> None:
     if not answer["survivors"]:
         for lock in orders.get("locks", ()):
             os.close(lock)
-    with suppress(BrokenPipeError):
-        os.write(1, json.dumps(answer).encode() + b"\n")
+    try:
+        os.write(1, marshal.dumps(answer).hex().encode() + b"\n")
+    except BrokenPipeError:
+        pass
     # The lease stays held for as long as any process of the run lives.
     while answer["survivors"]:
         answer["survivors"] = running.kill(60)
@@ -90,8 +93,10 @@ class _Supervisor:
         self._own_pipe = os.readlink(f"/proc/self/fd/{self._output}") if orders["outputs"] else ""
         self._next_scan = float("inf")
         # A large pipe holds a burst of output while the supervisor sleeps, so that the run does not have to wait.
-        with suppress(OSError):
+        try:
             fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, 1 << 20)
+        except OSError:
+            pass
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -216,8 +221,10 @@ class _Supervisor:
             # The supervisor moves to other cores if there are any, so that it does not slow the run.
             os.sched_setaffinity(0, own_cores - set(orders["cores"]) or own_cores)
             # Under this policy, waking up does not take the core from a process that is running on it.
-            with suppress(OSError):
+            try:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            except OSError:
+                pass
         self._reap()
 
     def _end(self, reason: str, detail: str = "") -> None:
@@ -273,9 +280,11 @@ class _Supervisor:
     def _check_limits(self, start: float) -> None:
         now, timeout, stall = time.monotonic(), self._orders["timeout"], self._orders["stall_timeout"]
         for path, before in self._sizes.items():
-            with suppress(OSError):
+            try:
                 if (size := os.stat(path).st_size) != before:
                     self._sizes[path], self._last_activity = size, now
+            except OSError:
+                pass
         if timeout and now - start > timeout:
             self._end("timeout")
         elif stall and now - self._last_activity > stall:
@@ -284,12 +293,14 @@ class _Supervisor:
     def _save_stacks(self) -> None:
         from pytest_fluxperf.launch.supervisor import stacks, tree
 
-        with suppress(OSError):
+        try:
             log = Log(os.path.join(self._folder, "stacks.txt"), self._orders["secrets"])
             aborted = stacks.save_stacks(tree.descendants(), log)
             log.close()
             if aborted:
                 self._wait_for_children(1.0)
+        except OSError:
+            pass
 
     def _terminate(self) -> tuple[int, list[int]]:
         """End all processes of the run. Return how many there were, and the ids of those that did not end."""
@@ -306,9 +317,11 @@ class _Supervisor:
 
     def _finish_output(self) -> None:
         os.set_blocking(self._output, False)
-        with suppress(BlockingIOError):
+        try:
             while data := os.read(self._output, _PIECE):
                 self._copy(data)
+        except BlockingIOError:
+            pass
         try:
             if self._log:
                 self._log.close()
