@@ -1,7 +1,7 @@
 """What the instrument adds to a PyTorch step, with 10 parameter tensors and with 1,000.
 
 The cost is far smaller than the noise between two runs. So it is measured directly, in a real training with a data
-loader: as the time in each hooked function, less the time in the framework's own function inside it.
+loader and steps of 20 ms: as the time in each hooked function, less the time in the framework's own function inside it.
 """
 
 import os
@@ -55,10 +55,16 @@ def train(tensors: int) -> tuple[float, float]:
     torch.set_num_threads(1)
     weights = [torch.nn.Parameter(torch.randn(64)) for _ in range(tensors)]
     optimizer = torch.optim.SGD(weights, lr=1e-4, foreach=True)
+    matrix, padding, start = torch.randn(128, 128), 0.0, time.perf_counter()
     for step, batch in enumerate(torch.utils.data.DataLoader(torch.randn(4 * (STEPS + 1), 64), batch_size=4)):
+        # The longer a step is, the colder the hooks find the CPU's caches. So each is made as long as the target's.
+        end = time.perf_counter() + padding
+        while time.perf_counter() < end:
+            matrix @ matrix
         (batch @ torch.stack(weights).T).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
+        padding, start = max(padding + (STEP_SECONDS - (time.perf_counter() - start)) / 10, 0), time.perf_counter()
         if step == 0:
             whole[0] = for_weights[0] = 0.0
     return whole[0] / STEPS, for_weights[0] / STEPS

@@ -104,13 +104,12 @@ class Recorder:
         if self._is_in_optimizer:
             self.updating.add(id(optimizer))
             return
-        is_outermost = self._begin_update(optimizer)
-        start = perf_counter()
-        if self._report.tracker:
-            self._report.tracker.before_update(optimizer)
-        for function in self.before_update:
-            function(optimizer)
-        self._clock.own_seconds += perf_counter() - start
+        is_outermost, tracker = self._begin_update(optimizer), self._report.tracker
+        if self.before_update or (tracker and id(optimizer) not in tracker.settled):
+            start = perf_counter()
+            for function in (*([tracker.before_update] if tracker else ()), *self.before_update):
+                function(optimizer)
+            self._clock.own_seconds += perf_counter() - start
         self._is_in_optimizer = True
         result = yield
         self._is_in_optimizer = False
@@ -200,7 +199,9 @@ class Recorder:
     def _pause(self) -> None:
         # The last steps should not have to wait for the end of a long evaluation.
         if not self._clock.is_paused:
-            self._flush()
+            start = perf_counter()
+            self._report.flush()
+            self._clock.own_seconds += perf_counter() - start
         self._clock.pause()
 
     def _begin_update(self, optimizer: Any) -> bool:
@@ -236,13 +237,6 @@ class Recorder:
         self._updated |= updated
         if self._updated >= self._optimizers:
             self._end_step()
-        else:
-            self._flush()
-
-    def _flush(self) -> None:
-        start = perf_counter()
-        self._report.flush()
-        self._clock.own_seconds += perf_counter() - start
 
     def _end_step(self) -> None:
         start = perf_counter()
@@ -250,7 +244,7 @@ class Recorder:
         self._updated.clear()
         step.number = self._steps = self._steps + 1
         self._clock.step += 1
-        self._report.flush(step)
+        self._report.add(step)
         for function in self.after_step:
             function(step.number)
         self._clock.own_seconds += perf_counter() - start

@@ -23,6 +23,8 @@ from .software import describe_software
 _LONGEST_LAST_WAIT = 30.0
 # Asking for the peak memory takes about as long as all the rest, so after the first steps it is asked for less often.
 _FIRST_STEPS, _MEMORY_INTERVAL = 5, 20
+# A write takes as long as two hooks, so quick steps are gathered. A run that breaks early still shows its last step.
+_STEPS_WRITTEN_AT_ONCE, _SECONDS_BETWEEN_WRITES = 100, 0.1
 PACKED_STEP = struct.Struct("<qddq?d")
 """A step's number, seconds, time of day and samples, whether it has a loss, and that loss.
 
@@ -107,17 +109,16 @@ class Report:
     def __init__(self, path: str, framework: Framework) -> None:
         self._path, self._framework = path, framework
         self.pid = os.getpid()
-        self._file: Any = None
-        self._step_start = f'{{"pid": {self.pid}, "packed": "'
+        self._file: int | None = None
+        self._status: int | None = None
+        self._flushed_at = 0.0
         self._waiting: deque[Step] = deque()
         self._last_step = 0
         self.tracker: weights.WeightTracker | None = None
         self.has_started = False
 
     def write(self, **record: Any) -> None:
-        if self._file is None:
-            self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        os.write(self._file, json.dumps({"pid": self.pid, **record}).encode() + b"\n")
+        self._write_lines(json.dumps({"pid": self.pid, **record}) + "\n")
 
     def write_error(self, error: Exception) -> None:
         self.write(error=_described(error))
@@ -133,21 +134,26 @@ class Report:
             self.write(software=describe_software())
         self.tracker = weights.tracker_for(self._framework.name, self._write_weights, facts["rank"])
 
-    def flush(self, ended: Step | None = None) -> None:
-        """Take in a step that has ended. Write the steps and the weights whose numbers have arrived from the device."""
-        waiting, tracker = self._waiting, self.tracker
-        if ended:
-            waiting.append(ended)
-            self._last_step = ended.number
+    def add(self, step: Step) -> None:
+        self._waiting.append(step)
+        self._last_step = number = step.number
+        if number <= _STEPS_WRITTEN_AT_ONCE or not 0 <= step.ended_at - self._flushed_at < _SECONDS_BETWEEN_WRITES:
+            self.flush()
+        if self.tracker and number >= self.tracker.next_step:
+            self.tracker.after_step(number)
+
+    def flush(self) -> None:
+        """Write the steps and the reports of the weights whose numbers have arrived from the device."""
+        self._flushed_at, waiting, lines = time.time(), self._waiting, ""
         while waiting and (packed := waiting[0].packed()):
             number = waiting.popleft().number
-            os.write(self._file, f'{self._step_start}{packed.hex()}"}}\n'.encode())
+            lines += f'{{"pid": {self.pid}, "packed": "{packed.hex()}"}}\n'
             if number <= _FIRST_STEPS or number % _MEMORY_INTERVAL == 0:
-                self._write_memory(number)
-        if tracker and ended and ended.number >= tracker.next_report:
-            tracker.after_step(ended.number)
-        elif tracker and tracker.pending:
-            tracker.poll()
+                lines += self._memory_line(number)
+        if lines:
+            self._write_lines(lines)
+        if self.tracker:
+            self.tracker.poll()
 
     def finish(self) -> None:
         """Wait for the last steps, and write them."""
@@ -157,20 +163,25 @@ class Report:
             time.sleep(0.005)
             self.flush()
         if self._last_step and not self._waiting:
-            self._write_memory(self._last_step)
+            self._write_lines(self._memory_line(self._last_step))
             if self.tracker:
                 self.tracker.finish(self._last_step)
 
-    def _write_memory(self, step: int) -> None:
-        background = _background_workers() if step <= _FIRST_STEPS else 0
-        self.write(step=step, peak_memory_bytes=self._peak_memory_bytes(), background=background)
+    def _memory_line(self, step: int) -> str:
+        peak, others = self._peak_memory_bytes() or "null", _background_workers() if step <= _FIRST_STEPS else 0
+        return f'{{"pid": {self.pid}, "step": {step}, "peak_memory_bytes": {peak}, "background": {others}}}\n'
+
+    def _write_lines(self, lines: str) -> None:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.write(self._file, lines.encode())
 
     def _peak_memory_bytes(self) -> int | None:
         if (peak := self._framework.peak_memory_bytes()) is not None:
             return peak
         # getrusage would count the peak of the launcher that this process was forked from.
-        with open("/proc/self/status", "rb", buffering=0) as status:
-            kilobytes = status.read(1 << 16).partition(b"VmHWM:")[2].partition(b"kB")[0]
+        self._status = self._status or os.open("/proc/self/status", os.O_RDONLY)
+        kilobytes = os.pread(self._status, 1 << 14, 0).partition(b"VmHWM:")[2].partition(b"kB")[0]
         return int(kilobytes) * 1024 if kilobytes else None
 
     def _write_weights(self, report: dict[str, Any]) -> None:

@@ -34,6 +34,8 @@ _SAMPLES_A_PIECE = 32
 _PIECES = 256
 _FEW_CHANGED = 6
 _FINGERPRINT_STEP = 8
+# After the first step, only multiples of this get a report. The step after each looks for new groups of parameters.
+_INTERVAL = 8
 # Four times what the gate asks of a fingerprint, so that no run leaves out a report which its baseline was taken at.
 MANY_CHANGED = 1024
 # Some scripts make an optimizer for each tensor, or a new one for each epoch. The fourth stands for all later ones.
@@ -67,18 +69,23 @@ class WeightTracker:
         self._optimizer_count = 0
         self._samples: list[_Sample] = []
         self._sampled_weights = 0
-        self.pending: deque[tuple[int, list[tuple[_Sample, Copy]]]] = deque()
+        self._pending: deque[tuple[int, list[tuple[_Sample, Copy]]]] = deque()
         self._postponed_step: int | None = None
         self._reported_step = 0
-        self.next_report = 1
-        """No step before this one gets a report. After step 1, only multiples of 8 do."""
+        self.next_step = 1
+        """`after_step` has nothing to do for the steps before this one."""
+        self.settled: set[int] = set()
+        """The identities of the optimizers for which `before_update` has nothing to do."""
+        self._seen_in_this_step: set[int] = set()
         self._failed = self._has_moved = False
 
     def before_update(self, optimizer: Any) -> None:
         """Note where the optimizer's weights start, for those that have not been seen before."""
-        if self._failed:
+        if self._failed or id(optimizer) in self.settled:
             return
-        # This runs in every step, so it does without the slower `with self._reporting_errors()`.
+        self._seen_in_this_step.add(id(optimizer))
+        self.next_step = 0
+        # This runs often, so it does without the slower `with self._reporting_errors()`.
         try:
             if self._postponed_step:
                 self._take(self._postponed_step)
@@ -97,7 +104,9 @@ class WeightTracker:
 
     def after_step(self, step: int) -> None:
         """Start to copy the sampled weights from the device, if this step gets a report."""
-        self.next_report = step - step % _FINGERPRINT_STEP + _FINGERPRINT_STEP
+        self.next_step = step - step % _INTERVAL + _INTERVAL
+        self.settled = set() if step == 1 or step % _INTERVAL == 0 else self.settled | self._seen_in_this_step
+        self._seen_in_this_step.clear()
         if is_reported(step, self._has_moved) and not self._failed:
             with self._reporting_errors():
                 # FSDP gives a tensor another size during a forward pass. It has its own again for the next update.
@@ -105,15 +114,15 @@ class WeightTracker:
                     self._take(step)
                 else:
                     self._postponed_step = step
-        if self.pending:
+        if self._pending:
             self.poll()
 
     def poll(self) -> None:
         """Write the reports whose copies have arrived."""
-        if self.pending:
+        if self._pending:
             with self._reporting_errors():
-                while self.pending and all(copy.has_arrived() for _, copy in self.pending[0][1]):
-                    self._report(*self.pending.popleft())
+                while self._pending and all(copy.has_arrived() for _, copy in self._pending[0][1]):
+                    self._report(*self._pending.popleft())
 
     def finish(self, step: int) -> None:
         """Report the last step, and wait for all copies."""
@@ -122,8 +131,8 @@ class WeightTracker:
         with self._reporting_errors():
             if step > self._reported_step and all(sample.is_in_shape() for sample in self._samples):
                 self._take(step)
-            while self.pending:
-                self._report(*self.pending.popleft())
+            while self._pending:
+                self._report(*self._pending.popleft())
 
     def _add(self, optimizer: Any) -> _Optimizer:
         known = self._optimizers[id(optimizer)] = _Optimizer(self._optimizer_count)
@@ -144,13 +153,16 @@ class WeightTracker:
 
     def _release(self, optimizer_id: int) -> None:
         known = self._optimizers.pop(optimizer_id, None)
+        # A new optimizer may get the same identity.
+        self.settled.discard(optimizer_id)
+        self._seen_in_this_step.discard(optimizer_id)
         with self._reporting_errors():
             for sample in known.samples if known else ():
                 sample.release()
 
     def _take(self, step: int) -> None:
         self._postponed_step, self._reported_step = None, step
-        self.pending.append((step, [(sample, sample.copy()) for sample in self._samples]))
+        self._pending.append((step, [(sample, sample.copy()) for sample in self._samples]))
         # Look through the groups again at the next update, for tensors that are no longer frozen.
         for known in list(self._optimizers.values()):
             known.outlines.clear()
@@ -173,7 +185,7 @@ class WeightTracker:
         self._failed = True
         self._optimizers.clear()
         self._samples.clear()
-        self.pending.clear()
+        self._pending.clear()
         self._write({"rank": self._rank, "error": f"{type(error).__name__}: {error}"[:500]})
 
 

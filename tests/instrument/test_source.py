@@ -100,7 +100,6 @@ def test_a_step_never_waits_for_a_gpu_and_has_the_time_of_its_events(tmp_path, m
     for step in range(1, 7):
         gpu.done = step - 3
         loss = gpu.loss(float(step))
-        device.note_device(loss)
         backward(loss)
         update(optimizer)
     readings = source.finish()
