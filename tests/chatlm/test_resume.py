@@ -65,6 +65,13 @@ def test_checkpoint_of_the_first_release_resumes_with_the_defaults_of_later_para
         stages.run("sft", resume_from=path.parent, scale_parameter=False, **keys)
 
 
+def test_resumed_run_takes_its_own_weight_decay(stages):
+    unbroken = stages.run("sft", steps=4, save_every=2)
+    decayed = stages.run("sft", steps=4, resume_from=unbroken.folder / "checkpoints" / "step-2", weight_decay=100)
+    assert decayed.series()[0] == pytest.approx(unbroken.series()[2])
+    assert decayed.series()[1] != pytest.approx(unbroken.series()[3], rel=0.01)
+
+
 def test_loss_scale_is_resumed_too(stages):
     # So short a batch has gradients that overflow at the first scale, which then falls.
     keys = {"precision": "fp16", "batch_size": 1, "steps": 10}

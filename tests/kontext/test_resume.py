@@ -26,6 +26,12 @@ def test_resumed_run_has_the_losses_and_the_adapter_of_the_unbroken_one(losses, 
     assert all(weight.equal(resumed[name]) for name, weight in trained.items())
 
 
+def test_resumed_run_may_split_its_steps_another_way(losses, tmp_path):
+    whole = losses(steps=3, checkpointing_steps=1)
+    resumed = losses(steps=3, batch_size=1, grad_accum=2, resume_from_checkpoint=str(tmp_path / "checkpoint-1"))
+    assert resumed == pytest.approx(whole[1:], rel=1e-4)
+
+
 def test_checkpoint_that_does_not_fit_is_refused_and_a_new_rate_counts(losses, tmp_path):
     whole, folder = losses(checkpointing_steps=2), tmp_path / "checkpoint-2"
 

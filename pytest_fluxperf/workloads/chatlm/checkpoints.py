@@ -87,6 +87,9 @@ def resume(learner: Learner, schedule: Schedule, source: Path) -> int:
             f"cannot resume from {folder}; name another checkpoint. A case that passes keeps its weights only with "
             f"--fluxperf-keep ({' '.join(str(error).split())[:300]})"
         ) from error
+    # The optimizer has restored the checkpoint's weight decay, but this run's must apply, as its rate does.
+    for group in learner.optimizer.param_groups:
+        group["weight_decay"] = schedule.params.weight_decay
     if learner.accelerator.scaler and contents["scaler"]:
         learner.accelerator.scaler.load_state_dict(contents["scaler"])
     return state.step

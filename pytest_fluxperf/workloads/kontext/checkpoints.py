@@ -46,6 +46,9 @@ class Checkpoint:
                 accelerator.load_state(str(self.folder), load_module_strict=False)
         except _UNREADABLE as error:
             raise self._cannot_resume(error) from error
+        # accelerate has also restored its count of micro-steps. With another `grad_accum`, that count would make the
+        # optimizer step in the middle of each step.
+        accelerator.step = 0
 
     def _cannot_resume(self, error: Exception) -> FluxperfError:
         reason = " ".join(str(error).split())[:300]
