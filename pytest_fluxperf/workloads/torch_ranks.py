@@ -1,8 +1,17 @@
-"""The clean shutdown of a rank that runs under accelerate."""
+"""Helpers for a rank that runs under accelerate."""
 
 import gc
+import os
 
 from accelerate import Accelerator
+
+
+def launcher_asks_for(mode: str) -> bool:
+    """Return whether the launcher's config names this mode, such as `FSDP`.
+
+    The `Accelerator` cannot tell, because on the CPU it silently ignores these modes.
+    """
+    return os.environ.get(f"ACCELERATE_USE_{mode}", "").lower() == "true"
 
 
 def leave(accelerator: Accelerator) -> None:

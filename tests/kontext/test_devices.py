@@ -97,6 +97,13 @@ def test_zero3_is_refused(settings):
         ranks.configure_deepspeed(DeepSpeedPlugin(zero_stage=3), settings(), 8)
 
 
+def test_fsdp_is_refused_on_the_cpu_too_and_not_dropped(losses, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+
+    with pytest.raises(FluxperfError, match="cannot use FSDP"):
+        losses()
+
+
 def test_normal_values_are_the_same_without_vector_instructions():
     values = "torch_device.portable_normal((4096,), torch.Generator().manual_seed(0)).tolist()"
     program = f"import torch; from pytest_fluxperf.workloads import torch_device; print({values})"

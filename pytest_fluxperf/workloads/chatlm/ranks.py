@@ -1,22 +1,19 @@
 """Joins this process to the other ranks, and sets the precision that they compute in."""
 
-import os
-
 import torch
 from accelerate import Accelerator
 from accelerate.utils import AORecipeKwargs, is_torchao_available
 
-from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device, torch_ranks
 from pytest_fluxperf.workloads.chatlm.params import Params
 
 
 def join(settings: RunSettings[Params]) -> Accelerator:
     torch_device.require(settings.accelerator)
-    # Read the launcher's variables, because on the CPU accelerate would silently ignore these modes.
-    for kind in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):
-        if os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true":
+    for mode in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):
+        if torch_ranks.launcher_asks_for(mode):
             raise FluxperfError(
-                f"the workload 'chatlm' is data-parallel, and cannot use {kind}; remove the launcher's 'config_file'"
+                f"the workload 'chatlm' is data-parallel, and cannot use {mode}; remove the launcher's 'config_file'"
             )
     accelerator = Accelerator(
         cpu=settings.accelerator == "cpu",

@@ -6,7 +6,7 @@ import torch
 from accelerate import Accelerator, DistributedType, PartialState
 from accelerate.utils import DeepSpeedPlugin
 
-from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
+from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device, torch_ranks
 from pytest_fluxperf.workloads.kontext.params import Params
 
 
@@ -15,16 +15,17 @@ def join(settings: RunSettings[Params]) -> Accelerator:
     if settings.accelerator == "npu":
         # Weights stay in the plain layout, and are not converted to the NPU's private ones.
         torch.npu.config.allow_internal_format = False
+    for mode in ("FSDP", "MEGATRON_LM"):
+        if torch_ranks.launcher_asks_for(mode):
+            raise _sharding_error(mode)
     on_cpu = settings.accelerator == "cpu"
-    if on_cpu and os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true":
+    if on_cpu and torch_ranks.launcher_asks_for("DEEPSPEED"):
         # With cpu=True, accelerate silently drops DeepSpeed. It keeps DeepSpeed if the ranks have already joined.
         PartialState(cpu=True)
         os.environ.pop("ACCELERATE_USE_CPU", None)
         on_cpu = False
     precision = "no" if settings.precision == "fp32" else settings.precision
     accelerator = Accelerator(cpu=on_cpu, mixed_precision=precision, gradient_accumulation_steps=settings.grad_accum)
-    if accelerator.distributed_type in (DistributedType.FSDP, DistributedType.MEGATRON_LM):
-        raise _sharding_error(accelerator.distributed_type.value)
     if accelerator.distributed_type == DistributedType.DEEPSPEED:
         configure_deepspeed(accelerator.state.deepspeed_plugin, settings, accelerator.num_processes)
     if accelerator.mixed_precision != precision:
