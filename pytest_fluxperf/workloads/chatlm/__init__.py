@@ -7,15 +7,13 @@ from pytest_fluxperf.workloads.chatlm.params import LATENCIES, PREFERENCE_FIGURE
 def _command(settings: RunSettings[Params]) -> list[str]:
     params = settings.params
     trains = params.stage in TRAINING
-    if settings.precision == "fp8" and not (settings.accelerator == "cuda" and trains and not params.lora_rank):
-        what = (
-            f"on {settings.accelerator}"
-            if settings.accelerator != "cuda"
-            else "with LoRA"
-            if trains
-            else "for inference"
-        )
-        raise FluxperfError(f"the workload 'chatlm' has no fp8 {what}; set 'precision' to bf16, fp16 or fp32")
+    for where, lacks_fp8 in (
+        (f"on {settings.accelerator}", settings.accelerator != "cuda"),
+        ("for inference", not trains),
+        ("with LoRA", params.lora_rank is not None),
+    ):
+        if settings.precision == "fp8" and lacks_fp8:
+            raise FluxperfError(f"the workload 'chatlm' has no fp8 {where}; set 'precision' to bf16, fp16 or fp32")
     if not trains and (settings.devices, settings.grad_accum) != (1, 1):
         raise FluxperfError(
             f"the stage '{params.stage}' runs on one device and trains nothing; remove 'devices' and 'grad_accum'"

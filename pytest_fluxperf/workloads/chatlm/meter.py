@@ -34,7 +34,7 @@ class Meter:
         return seconds
 
     def finish(self) -> None:
-        """Report tokens a second. The warm-up and the stalls are left out, as they are for samples a second."""
+        """Report tokens a second over all steps but the warm-up and the stalls, whatever the case's window."""
         if speed := speed_of(self._seconds, 0, samples=self._tokens):
             self.figure("tokens_per_second", speed.throughput)
 

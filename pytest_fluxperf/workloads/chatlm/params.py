@@ -88,7 +88,7 @@ class Params(Model):
 
     optimizer: Annotated[Literal["adamw", "adafactor"], BeforeValidator(folded)] = "adamw"
     scale_parameter: bool = True
-    """Whether Adafactor's rate is a share of each weight's size. It is not in transformers' Trainer."""
+    """Whether Adafactor's rate is a share of each weight's size. transformers' Trainer turns this off."""
     learning_rate: PositiveFloat = 1e-5
     schedule: Annotated[Literal["linear", "one-cycle", "constant"], BeforeValidator(folded)] = "linear"
     peak_factor: Annotated[float, Field(ge=1)] = 50
@@ -154,4 +154,5 @@ class Params(Model):
         return self
 
     def _changed(self) -> list[str]:
+        """Return the names of the params that differ from their defaults."""
         return [name for name, field in type(self).model_fields.items() if getattr(self, name) != field.default]

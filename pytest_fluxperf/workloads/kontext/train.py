@@ -39,7 +39,7 @@ def _train(settings: RunSettings[Params], accelerator: Accelerator) -> None:
     transformer, optimizer = accelerator.prepare(pipeline.transformer.train(), optimizer)
     if checkpoint:
         checkpoint.load_optimizer(accelerator)
-        # The params count, whatever the checkpoint has restored.
+        # The checkpoint has restored its own rate and weight decay, but this run's must apply.
         for group in optimizer.param_groups:
             group.update(initial_lr=params.learning_rate, weight_decay=params.weight_decay)
     schedule = _schedule(optimizer, params, done, steps)
@@ -73,7 +73,7 @@ def _train(settings: RunSettings[Params], accelerator: Accelerator) -> None:
 
 
 def _schedule(optimizer: torch.optim.Optimizer, params: Params, done: int, steps: int) -> Any:
-    """Return the schedule of the rate after `done` steps."""
+    """Return the learning rate's schedule, advanced by `done` steps."""
     # diffusers' plain `constant` would ignore a warm-up.
     curve = "constant_with_warmup" if params.lr_scheduler == "constant" else params.lr_scheduler
     warmup = params.lr_warmup_steps

@@ -35,7 +35,7 @@ class Params(Audio):
     data: Path
     """The folder of the stage `normalize`."""
     skip_bad_clips: bool = False
-    """Whether to leave out clips that are damaged, missing or almost silent. Otherwise the stage `features` fails."""
+    """Whether to leave out clips that are damaged, missing or too short. Otherwise the stage `features` fails."""
     segment_frames: PositiveInt = 85
     """The length of a training sequence, in frames."""
 

@@ -22,14 +22,20 @@ def provide(source: str, checksum: str, output: Path) -> None:
         with verified_file(source, checksum, output) as (archive, name):
             unpack(archive, name, folder)
         waves = _find_wave_folder(folder, name)
-    durations = [place / "durations.txt" for place in (waves.parent, folder)]
-    for name, target in [("Wave", waves), *[(file.name, file) for file in durations if file.is_file()][:1]]:
-        # A link within the stage's folder is relative, so that it works wherever the cache is mounted.
-        (output / name).symlink_to(os.path.relpath(target, output) if target.is_relative_to(output) else target)
+    _link(waves, output)
+    for durations in (waves.parent / "durations.txt", folder / "durations.txt"):
+        if durations.is_file():
+            _link(durations, output)
+            break
+
+
+def _link(target: Path, output: Path) -> None:
+    # A link within the stage's folder is relative, so that it works wherever the cache is mounted.
+    (output / target.name).symlink_to(os.path.relpath(target, output) if target.is_relative_to(output) else target)
 
 
 def _find_wave_folder(folder: Path, name: str) -> Path:
-    """Return the one folder named `Wave` in a corpus. It may be up to three levels down."""
+    """Return the one folder named `Wave` in a corpus. Up to two folders may lie between them."""
     if folder.name == "Wave":
         return folder
     for pattern in ("Wave", "*/Wave", "*/*/Wave"):
