@@ -56,7 +56,9 @@ class _Judging:
         if tolerance and speed and baseline:
             self._left_out_time(checks.check_left_out_time(speed, self.figures.left_out_seconds, tolerance))
         if tolerance and not speed and measurement.steps:
-            self.warnings += ["its speed is not gated, since it reports no step times"] * (not baseline or self.resumed)
+            why = "it resumed after its window" if "seconds" in measurement.series and self.resumed else ""
+            if not baseline or self.resumed:
+                self.warnings.append(f"its speed is not gated, since {why or 'it reports no step times'}")
 
     def duration(self) -> None:
         """Check the run's whole time if the case has a tolerance for it, and otherwise warn if it has grown much."""

@@ -80,10 +80,7 @@ def measure(
         series["seconds"] = Series([*before.steps, up_to], [*before.values, timed.values[len(before)]])
     loss, memory = series.get("loss", Series()), series.get("peak_memory_bytes")
     tail = how.tail or _tail(loss, method)
-    not_finite = [
-        next((pair for pair in zip(loss.steps, loss.values, strict=True) if not math.isfinite(pair[1])), None)
-    ]
-    not_finite.append(readings.non_finite_loss)
+    not_finite = [_first_not_finite(loss), readings.non_finite_loss]
     unreadable = bool(loss) and loss.steps[-1] < (readings.unreadable_loss or 0) <= end
     peak = max(memory.values) if memory else readings.metrics.get("peak_memory_bytes")
     return Measurement(
@@ -122,6 +119,13 @@ def mean(values: Sequence[float]) -> float:
         return math.fsum(values) / len(values)
     except (ValueError, OverflowError):
         return math.nan
+
+
+def _first_not_finite(series: Series) -> tuple[int, float] | None:
+    # The sum is far quicker than the search, and nearly always finite.
+    if math.isfinite(sum(series.values)):
+        return None
+    return next((pair for pair in zip(series.steps, series.values, strict=True) if not math.isfinite(pair[1])), None)
 
 
 def _tail(loss: Series, method: Method) -> int:

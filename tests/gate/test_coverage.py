@@ -137,6 +137,7 @@ def test_exact_resume_passes_where_the_case_allows_it_and_is_never_recorded(reco
     resumed = {**variables, "STEPS": f"range({first}, 1001)"}
     assert project.run(**resumed).ret == 0
     assert warns(project, f"it resumed at step {first}")
+    assert warns(project, "its speed is not gated, since it resumed after its window") == (first > 399)
     assert project.fluxperf("baselines", "accept", project.output).ret == 1
     assert project.run("--update-baselines", **resumed).ret == 1
     project.run(**{**resumed, "LOSS": "1.1 * (usual + math.sin(step) / 5)"})

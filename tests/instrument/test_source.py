@@ -1,8 +1,10 @@
 """Reading the instrument's file, and handing it numbers that are still on a device."""
 
 import json
+import math
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -87,21 +89,52 @@ class LateGpu:
         return SimpleNamespace(device=SimpleNamespace(type="cuda"), detach=lambda: SimpleNamespace(to=to))
 
 
-def test_a_step_never_waits_for_a_gpu_and_has_the_time_of_its_events(tmp_path, monkeypatch):
+@pytest.fixture
+def training(tmp_path, monkeypatch):
+    """A recorder in this process, with a GPU that lags behind."""
     for name in ("atexit.register", "os.register_at_fork", "pytest_fluxperf.instrument.weights.tracker_for"):
         monkeypatch.setattr(name, lambda *args, **kwargs: None)
     monkeypatch.setattr("os._exit", print)
     gpu, optimizer = LateGpu(), LateGpu()
     device = TorchDevice(SimpleNamespace(cuda=gpu, distributed=SimpleNamespace(is_available=bool)))
-    recorder, source = Recorder(str(tmp_path / "instrument.jsonl"), device), source_of(tmp_path)
+    recorder = Recorder(str(tmp_path / "instrument.jsonl"), device)
     recorder.add_optimizer(optimizer)
     backward = recorder.hooks.wrapped(id, lambda loss: recorder.backward(((device.read(loss), None),)))
     update = recorder.hooks.wrapped(id, recorder.optimizer_step)
-    for step in range(1, 7):
-        gpu.done = step - 3
-        loss = gpu.loss(float(step))
-        backward(loss)
+
+    def step(loss):
+        backward(gpu.loss(loss))
         update(optimizer)
+
+    return SimpleNamespace(gpu=gpu, step=step, save=recorder.hooks.wrapped(bool, recorder.save))
+
+
+def test_quick_steps_are_written_after_a_tenth_of_a_second_or_before_a_pause(tmp_path, training, monkeypatch):
+    now, source, written = 0.0, source_of(tmp_path), []
+    monkeypatch.setattr("pytest_fluxperf.instrument.recorder.time", lambda: now)
+    monkeypatch.setattr("pytest_fluxperf.instrument.report.time", SimpleNamespace(time=lambda: now))
+    training.gpu.done = math.inf
+    for step in range(1, 107):
+        now += 0.03
+        training.step(float(step))
+        written.append(source.poll().last_step)
+    assert written == [*range(1, 101), 100, 100, 100, 104, 104, 104]
+    training.save()
+    assert list(source.finish().series["loss"].values) == list(range(1, 107))
+
+
+@pytest.mark.parametrize("loss", [0.0, 0.1, -1e-300, math.inf, math.nan])
+def test_a_loss_is_read_as_it_was_seen(tmp_path, training, loss):
+    training.gpu.done = math.inf
+    training.step(loss)
+    assert repr(source_of(tmp_path).finish().series["loss"].values[0]) == repr(loss)
+
+
+def test_a_step_never_waits_for_a_gpu_and_has_the_time_of_its_events(tmp_path, training):
+    source = source_of(tmp_path)
+    for step in range(1, 7):
+        training.gpu.done = step - 3
+        training.step(float(step))
     readings = source.finish()
     assert source.error is None
     assert list(readings.series["loss"].values) == [1, 2, 3]

@@ -181,6 +181,20 @@ def test_bf16_weights_are_followed():
     assert "as far" in headlines(baseline, train(dtype=torch.bfloat16, rate=lambda step: 2e-3))[0]
 
 
+def test_group_that_is_added_later_is_followed_from_the_step_after_a_multiple_of_eight():
+    first, later = (torch.zeros(4, requires_grad=True) for _ in range(2))
+    optimizer, (tracker, reports) = torch.optim.SGD([first], 1.0), tracked()
+    for step in range(1, 31):
+        if step == 20:
+            optimizer.add_param_group({"params": [later]})
+        update(tracker, optimizer, (first + later).sum())
+        if step >= tracker.next_step:
+            tracker.after_step(step)
+    tracker.finish(30)
+    assert [report["step"] for report in reports] == [1, 8, 16, 30]
+    assert reports[-1]["optimizers"][0]["pieces"] == [30, 6]
+
+
 def test_optimizer_that_joins_late_is_judged_by_itself_at_the_end():
     def gan(critic_rate, joins=12):
         torch.manual_seed(0)
