@@ -27,6 +27,9 @@ from pytest_fluxperf.workloads.paddle_api.workers.worker import Task, Worker, Wo
 _START_SECONDS = 900.0
 # After these verdicts the device's context or the heap may be damaged, so the worker is replaced.
 _RESTART_AFTER = ("paddle_cuda", "oom")
+# A line that timed out gets this share of its limit in a new worker. One that hung only on a damaged heap needs very
+# little, and one that is really slow should not take its limit twice.
+_SHARE_AFTER_TIMEOUT = 0.05
 
 
 class LineChecker:
@@ -38,7 +41,9 @@ class LineChecker:
         self._memory = int(limit * 1e9 if limit else psutil.virtual_memory().total / 2 / options.worker_count)
         self._on_cpu = options.accelerator == "cpu" and settings.mode != "paddle_custom_device"
         self._worker: Worker | None = None
-        self._limitation, self._used = "", False
+        self._used = False
+        """Whether Paddle has run a line in this worker."""
+        self._limitation = ""
         flags.set_defaults(settings)
         warnings.simplefilter("ignore")
         if self._on_cpu:
@@ -56,7 +61,7 @@ class LineChecker:
         if settings.use_compute_sanitizer:
             outcome = check_sanitized(line, self._options)
         else:
-            outcome = self._in_worker(line, ("check", line, settings.timeout))
+            outcome = self._in_worker(line, "check", line, settings.timeout)
         outcome = replace(outcome, seconds=time.perf_counter() - start)
         if self._limitation:
             outcome = replace(outcome, detail=f"{outcome.detail}; {self._limitation}")
@@ -64,7 +69,7 @@ class LineChecker:
 
     def attempt(self, line: str, draw: int, timeout: float) -> Outcome:
         """Check a smaller form of a failing line on one set of input data, with no dump and no sanitizer."""
-        return self._in_worker(line, ("attempt", json.dumps([line, draw]), timeout))
+        return self._in_worker(line, "attempt", json.dumps([line, draw]), timeout)
 
     def ask_new_worker(self, task: Task, text: str, timeout: float) -> Outcome | WorkerFailure:
         """Run one task in a worker that runs nothing else."""
@@ -91,21 +96,25 @@ class LineChecker:
             self._worker.close()
             self._worker, self._used = None, False
 
-    def _in_worker(self, line: str, request: tuple[Task, str, float]) -> Outcome:
+    def _in_worker(self, line: str, task: Task, text: str, timeout: float) -> Outcome:
         """Check a line in the worker, and turn a failure of the worker into a verdict."""
-        used, self._used = self._used, True
-        answer, output = self._ask(*request)
-        if used and isinstance(answer, WorkerFailure) and answer.cause == "exit":
+        used = self._used
+        answer, output = self._ask(task, text, timeout)
+        if used and isinstance(answer, WorkerFailure) and answer.cause != "memory":
             # An earlier line may have damaged the heap, so take the verdict from a new worker.
-            first, self._used = self._outcome_of(answer).detail, True
-            answer, output = self._ask(*request)
-            if isinstance(answer, Outcome):
-                answer = replace(answer, detail=f"{answer.detail}; in a worker that had run other lines, {first}")
+            first, hung = self._outcome_of(answer).detail, answer.cause == "timeout"
+            again, printed = self._ask(task, text, timeout * _SHARE_AFTER_TIMEOUT if hung else timeout)
+            if isinstance(again, Outcome):
+                detail = f"{again.detail}; in a worker that had run other lines, {first}"
+                return replace(again, detail=detail, output=printed)
+            # After two timeouts, the longer try tells better in which phase the time goes.
+            if not (hung and again.cause == "timeout"):
+                answer, output = again, printed
         if isinstance(answer, Outcome):
             return replace(answer, output=output)
         outcome = self._outcome_of(answer)
         if (answer.who, answer.cause) == ("Paddle", "exit") and self._options.settings.mode.startswith("accuracy"):
-            other = self._ask("reference", json.dumps([line, answer.draw]), request[2])[0]
+            other = self._ask("reference", json.dumps([line, answer.draw]), timeout)[0]
             detail = (other if isinstance(other, Outcome) else self._outcome_of(other)).detail
             outcome = replace(outcome, detail=f"{outcome.detail}; {detail}")
         return replace(outcome, output=output, draw=answer.draw)
@@ -113,7 +122,7 @@ class LineChecker:
     def _ask(self, task: Task, text: str, timeout: float) -> tuple[Outcome | WorkerFailure, str]:
         """Run a task in the worker, and return its answer and what it printed. Close a damaged worker."""
         worker = self._ensure_worker()
-        answer = worker.ask(task, text, timeout)
+        answer, self._used = worker.ask(task, text, timeout), task != "reference"
         output = worker.printed()
         if isinstance(answer, WorkerFailure) or answer.verdict in _RESTART_AFTER or "CUDA error" in answer.detail:
             self.close()
