@@ -65,6 +65,9 @@ FAULTS = {
     "drops NaN, or segfault in training": lambda f: (
         lambda x: FAULTS["drops NaN" if x.stop_gradient else "segfault on NaN"](f)(x)
     ),
+    "raises in a graph": lambda f: lambda x, **keys: f(x) if paddle.in_dynamic_mode() else 1 / 0,
+    "raises": lambda f: lambda *args: 1 / 0,
+    "double gradient": lambda f: lambda x: f(x.astype("float32") * 2 - x.detach().astype("float32")).astype(x.dtype),
     "eager only": lambda f: lambda x: f(x) if paddle.in_dynamic_mode() else f(x) * 0,
 }
 

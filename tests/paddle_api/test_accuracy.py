@@ -34,6 +34,14 @@ def test_a_wrong_kernel_fails_where_the_right_one_passes(check, line, fault):
     assert (check(line).verdict, check(line, fault).verdict) == ("pass", "paddle_accuracy")
 
 
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 4000), ("float16", 100_000)])
+def test_a_small_gradient_in_16_bits_is_not_taken_for_rounding(check, dtype, size):
+    line = f'paddle.mean(Tensor([{size}],"{dtype}"), )'
+    right, wrong = (check(line, fault) for fault in ("single precision", "double gradient"))
+    assert (right.verdict, wrong.verdict) == ("pass", "paddle_accuracy")
+    assert wrong.detail.startswith("the gradient of x differs")
+
+
 @pytest.mark.parametrize("fault", ["finite", "other sign"])
 def test_an_infinity_equals_itself_alone(check, fault):
     outcome = check('paddle.Tensor.__truediv__(Tensor([4],"float32"), 0.0, )', fault)
@@ -69,6 +77,10 @@ def test_the_result_says_whether_gradients_were_compared(check):
 )
 def test_each_kind_of_line_has_its_verdict(check, line, verdict):
     assert check(line).verdict == verdict
+
+
+def test_a_reference_that_ran_out_of_memory_does_not_excuse_an_error(check):
+    assert check("paddle.ones(list[100000,100000,], )", "raises", memory_limit=0.3).verdict == "oom"
 
 
 def test_a_line_reaches_nothing_but_tensor_operations(check, tmp_path):

@@ -25,6 +25,11 @@ def test_the_static_graph_is_compared_with_eager_and_says_that_cinn_is_absent(ch
     assert all("no CINN" in outcome.detail for outcome in outcomes)
 
 
+def test_an_error_of_the_graph_is_not_excused_by_an_argument_that_the_reference_lacks(check):
+    outcome = check('paddle.exp(Tensor([4],"float32"), newer=1, )', "raises in a graph", mode="paddle_cinn")
+    assert outcome.verdict == "paddle_error"
+
+
 def test_methods_and_calls_in_place_run_in_the_static_graph(check):
     lines = [f'paddle.{api}(Tensor([4],"float32"), {rest})' for api, rest in _IN_OTHER_FORMS]
     assert [outcome.verdict for outcome in check(lines, mode="paddle_cinn")] == ["pass"] * 3

@@ -85,7 +85,7 @@ def tolerance_for(
     """Return the `(atol, rtol)` for a pair. Both are 0 for integers and booleans, which must be exact."""
     if not pair.floating:
         return 0, 0
-    reduces, size = prepared.reference is None or prepared.reference.reduces, max(pair.expected.numel(), 1)
+    reduces, size = prepared.reduces, max(pair.expected.numel(), 1)
     sizes = [spec.size for spec in prepared.tensors] if reduces else []
     sizes += [result.numel() for result in run.results if torch.is_tensor(result)] if pair.backward else []
     lengths = [length for spec in prepared.tensors for length in spec.shape] if reduces else []

@@ -15,7 +15,7 @@ import torch
 from pytest_fluxperf.workloads.paddle_api.engine.comparing import Pair, pairs_of, value_mismatch
 from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine
 from pytest_fluxperf.workloads.paddle_api.engine.side import SideRun
-from pytest_fluxperf.workloads.paddle_api.engine.tolerance import typical_size
+from pytest_fluxperf.workloads.paddle_api.engine.tolerance import FP32_EPS, typical_size
 from pytest_fluxperf.workloads.paddle_api.engine.torch_side import TorchSide
 from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES
 
@@ -42,10 +42,9 @@ class RoundingCheck:
         exact = _to_double(exact) if settled is None else torch.where(settled, _to_double(pair.got), exact)
         candidates = [exact, *(run[pair.name] for run in self._float32_attribute_runs if pair.name in run)]
         # When the exact value is 0, as for the gradient of a sum of probabilities, a kernel returns the rounding errors
-        # of the terms that cancel.
-        residue = (
-            rtol if typical_size(exact, False) < 16 * epsilon**2 + 1e-14 and (pair.backward or self._may_cancel) else 0
-        )
+        # of the terms that cancel. The limit for 0 is no wider for 16 bits, or the gradient of a long mean would be 0.
+        is_zero = typical_size(exact, False) < 16 * min(epsilon, FP32_EPS) ** 2 + 1e-14
+        residue = rtol if is_zero and (pair.backward or self._prepared.reduces) else 0
         # A changed input may also cross a jump of the function. That is not rounding, so the slack is limited.
         max_slack = epsilon ** (1 / 3) * exact.abs().clamp(min=1)
         noise = torch.zeros_like(max_slack)
@@ -68,10 +67,6 @@ class RoundingCheck:
                 self._side.seed(self._prepared.seed + number)
                 runs.append(self._values(replace(self._side, perturbation=epsilon * 0.75)))
             yield runs[number]
-
-    @property
-    def _may_cancel(self) -> bool:
-        return bool(self._prepared.reference and self._prepared.reference.reduces)
 
     @cached_property
     def _exact(self) -> dict[str, Any]:

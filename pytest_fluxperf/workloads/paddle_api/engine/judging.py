@@ -13,7 +13,7 @@ from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLi
 from pytest_fluxperf.workloads.paddle_api.engine.side import Side, SideRun
 from pytest_fluxperf.workloads.paddle_api.engine.tolerance import EXACT, Bounds
 from pytest_fluxperf.workloads.paddle_api.engine.torch_side import TorchSide
-from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
+from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES, Outcome
 from pytest_fluxperf.workloads.paddle_api.references.deviations import deviations_of
 from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES, takes_one_dtype
 
@@ -32,12 +32,8 @@ class Judge:
 
     def compare(self, got: SideRun, expected: SideRun) -> Outcome:
         """Compare the run under test with the expected run, and return the outcome of the line."""
-        if self.prepared.binding_error and self.prepared.reference and got.refusal and not got.refusal.kind:
-            return Outcome(
-                "both_refuse", f"{got.refusal}; the reference takes no such arguments: {self.prepared.binding_error}"
-            )
-        if got.refusal and got.refused_in("forward") and not got.refusal.kind and self._has_invalid_dtypes(expected):
-            return Outcome("both_refuse", f"{got.refusal}; this API need not take mixed dtypes")
+        if got.refusal and got.refused_in("forward") and not got.refusal.kind and (why := self._why_invalid(expected)):
+            return Outcome("both_refuse", f"{got.refusal}; {why}")
         if outcome := _refusal_outcome(got, expected):
             return outcome
         if expected.mixed_dtypes:
@@ -49,17 +45,13 @@ class Judge:
             flagged = f"; {got.non_finite}" if got.non_finite and "nan" in problem else ""
             detail = "; ".join([problem + flagged, *self._deviations(expected)])
             return Outcome("paddle_accuracy", detail, any(pair.backward for pair in pairs))
-        if got.refusal:
-            if expected.refusal and not got.refusal.kind:
-                notes = [
-                    f"gradients not compared: {got.refusal}; {expected.refusal}",
-                    *self.notes,
-                    *self._deviations(expected),
-                ]
-                return Outcome("pass", "; ".join(notes))
+        if got.refusal and (got.refusal.kind or not expected.refusal):
             return Outcome(got.refusal.kind or "paddle_error", str(got.refusal))
-        if expected.refusal and expected.refusal.kind == "oom":
-            return Outcome("oom", str(expected.refusal))
+        if expected.refusal and expected.refusal.kind in FAILURES:
+            return Outcome(expected.refusal.kind, str(expected.refusal))
+        if got.refusal:
+            said = f"gradients not compared: {got.refusal}; {expected.refusal}"
+            return Outcome("pass", "; ".join([said, *self.notes, *self._deviations(expected)]))
         return self._passed(pairs, expected)
 
     def mismatch(self, pairs: list[Pair], got: SideRun, expected: SideRun) -> str | None:
@@ -102,12 +94,18 @@ class Judge:
             self.notes.append("they agree only with the arguments rounded to float32, as Paddle's operator stores them")
         return None
 
-    def _has_invalid_dtypes(self, expected: SideRun) -> bool:
-        """Return whether the reference ran on mixed dtypes that Paddle is right to refuse."""
-        dtypes = [spec.dtype for spec in self.prepared.operands]
-        if expected.who != "Torch" or expected.refused_in("forward") or len(set(dtypes)) < 2:
-            return False
-        return expected.mixed_dtypes or takes_one_dtype(self.prepared.name, dtypes[0])
+    def _why_invalid(self, expected: SideRun) -> str | None:
+        """Return why Paddle is right to refuse the call although Torch raised no error of its own, or return None."""
+        prepared = self.prepared
+        if expected.who != "Torch":
+            return None
+        if prepared.reference and prepared.binding_error:
+            return f"the reference takes no such arguments: {prepared.binding_error}"
+        dtypes = [spec.dtype for spec in prepared.operands]
+        ran_mixed = len(set(dtypes)) > 1 and not expected.refused_in("forward")
+        if ran_mixed and (expected.mixed_dtypes or takes_one_dtype(prepared.name, dtypes[0])):
+            return "this API need not take mixed dtypes"
+        return None
 
     def _deviations(self, expected: SideRun) -> list[str]:
         """Return the ways in which the reference follows Paddle's documentation, and not Torch, for this line."""
@@ -159,7 +157,8 @@ def _refusal_outcome(got: SideRun, expected: SideRun) -> Outcome | None:
         suffix = f"; {got.refusal}" if got.refusal else f"; {got.who} ran it"
         return Outcome("config_convert", theirs.text + suffix)
     if ours and theirs:
-        return Outcome("both_refuse", f"{ours}; {theirs}")
+        # A side that ran out of memory, or that has no kernel, does not show that the call is invalid.
+        return Outcome(theirs.kind, f"{theirs}; {ours}") if theirs.kind else Outcome("both_refuse", f"{ours}; {theirs}")
     if ours:
         return Outcome("paddle_error", f"{ours}; {expected.who} ran it")
     if not theirs:

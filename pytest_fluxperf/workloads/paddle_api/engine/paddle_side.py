@@ -37,7 +37,7 @@ class PaddleSide(Side):
         run = super().run(prepared, backward, seed)
         message = run.refusal.text if run.refusal else ""
         found = "NAN OR INF" in message.upper()
-        if found or ("Tensor not initialized yet" in message and paddle.get_flags(_NAN_FLAG)[_NAN_FLAG]):
+        if (found or "Tensor not initialized yet" in message) and paddle.get_flags(_NAN_FLAG)[_NAN_FLAG]:
             # Paddle's check stops at any NaN or infinity, even a correct one. In a graph it also stops at an optional
             # result that was not computed. Run again without the check, and let the results decide.
             paddle.set_flags({_NAN_FLAG: False})

@@ -69,6 +69,8 @@ class PreparedLine:
         self.function = resolve(self.call.api)
         self.reference = reference_for(self.call.api)
         self.name = self.reference.name if self.reference else next(candidates(self.call.api))
+        self.reduces = self.reference is None or self.reference.reduces
+        """Whether one element of a result may be a sum of many."""
         self.tensors = self.call.tensors
         digest = hashlib.sha256(f"{settings.random_seed} {line}".encode(errors="replace")).digest()
         self.seed = int.from_bytes(digest[:7], "big")
@@ -98,7 +100,7 @@ class PreparedLine:
         rules = rules_for(self.name)
         inputs = {spec: self._tensor(spec, rules.get(self.parameters.get(spec, ""))) for spec in self.tensors}
         for order, spec in enumerate(self._special_operands()):
-            places, values = special.placed(self.values, spec, order, self.given, self._reduces, self.seed)
+            places, values = special.placed(self.values, spec, order, self.given, self.reduces, self.seed)
             flat = inputs[spec].flatten().clone()
             flat[torch.from_numpy(places).to(flat.device)] = torch.from_numpy(values).to(flat)
             inputs[spec] = flat.reshape(spec.shape)
@@ -148,16 +150,12 @@ class PreparedLine:
             self._cotangents[key] = values.mul_(2).sub_(1 + 1j if dtype.is_complex else 1).to(dtype)
         return self._cotangents[key].to(dtype)
 
-    @property
-    def _reduces(self) -> bool:
-        return self.reference is None or self.reference.reduces
-
     def _special_operands(self) -> list[TensorSpec]:
         """Return the tensors that get special values in this draw."""
         if not self.draw or self.random or self.binding_error or not self.reference:
             return []
         operands = {spec: self.parameters.get(spec, "") for spec in self.operands}
-        return special.takers(self.values, self.name, operands, self.given, self._reduces)
+        return special.takers(self.values, self.name, operands, self.given, self.reduces)
 
     def _tensor(self, spec: TensorSpec, rule: Rule | None) -> Any:
         dtype = getattr(torch, spec.dtype)

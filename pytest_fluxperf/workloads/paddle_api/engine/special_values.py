@@ -168,7 +168,7 @@ def _undefined(prepared: PreparedLine, pair: Pair) -> Any:
         # A NaN that no input brought is the mark of an undefined operation, such as inf - inf.
         return expected.isnan()
     # Where Torch loses a NaN and Paddle keeps it, Paddle is right, unless the API is there to drop NaN or only copies.
-    computes = _is_elementwise(prepared) or bool(prepared.reference and prepared.reference.reduces)
+    computes = _is_elementwise(prepared) or prepared.reduces
     return pair.got.isnan() & (computes and not prepared.name.startswith(("nan", "fmax", "fmin")))
 
 

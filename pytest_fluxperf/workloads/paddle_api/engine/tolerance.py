@@ -9,7 +9,7 @@ import torch
 from pytest_fluxperf.workloads.paddle_api.lines.values import Call
 from pytest_fluxperf.workloads.paddle_api.settings import WorkerOptions
 
-_FP32_EPS = torch.finfo(torch.float32).eps
+FP32_EPS = torch.finfo(torch.float32).eps
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ def bounds_for(call: Call, options: WorkerOptions) -> Bounds:
 def relative_tolerance(epsilon: float, terms: float) -> float:
     """Return the relative tolerance for a sum of `terms` numbers, whose rounding errors add up like a random walk."""
     roundings = 32 + 16 * math.sqrt(terms)
-    if epsilon < _FP32_EPS:
+    if epsilon < FP32_EPS:
         # This leaves room for the special functions, and is still far below the error of 1e-8 that float32 would cause.
         return min(256 * roundings * epsilon, 2e-10)
     # Narrower dtypes are expected to add up in float32, and to round a few times.
-    return min(roundings * _FP32_EPS, 2e-3) + (0 if epsilon == _FP32_EPS else min(4 * epsilon, max(epsilon, 1 / 64)))
+    return min(roundings * FP32_EPS, 2e-3) + (0 if epsilon == FP32_EPS else min(4 * epsilon, max(epsilon, 1 / 64)))
 
 
 def typical_size(expected: Any, summed: bool) -> float:
