@@ -1,6 +1,17 @@
-"""Plants four faults in every API that has a reference, and counts those that the checker catches."""
+"""Plants four faults in one line of each API, and counts those that the checker catches.
+
+The checker's rules were developed with faults planted in each API's largest passing line. So that line is never used
+here. A seeded draw picks another passing line, and an API that has no other is left out. Only lines whose tensors have
+1 to 20,000 elements count.
+
+What is held out is the planting of faults in the drawn lines. The APIs and the four kinds of fault are those of the
+development. The lines themselves are not new either: all lines of the file were used, with no fault planted, to write
+the references and to remove false alarms. So the figure says nothing about other kinds of fault, or about false alarms.
+If a miss that is printed here leads to a change of the rules, its line is no longer held out.
+"""
 
 import os
+import random
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -26,12 +37,10 @@ import paddle  # noqa: E402
 import torch  # noqa: E402
 
 from pytest_fluxperf.workloads.paddle_api.engine.engine import Engine, preload  # noqa: E402
-from pytest_fluxperf.workloads.paddle_api.engine.frameworks import set_up_frameworks  # noqa: E402
 from pytest_fluxperf.workloads.paddle_api.engine.paddle_side import PaddleSide  # noqa: E402
 from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine  # noqa: E402
-from pytest_fluxperf.workloads.paddle_api.modes import MODES  # noqa: E402
 
-MEMORY = 4 * 10**9
+MEMORY, SEED = 4 * 10**9, 0
 ORIGINAL_CALL = PaddleSide.call
 
 
@@ -73,18 +82,27 @@ def differ(one: Any, other: Any) -> bool:
 
 def handle(fault: str, line: str) -> Outcome:
     """Check a line with a fault planted. Return `skip` if the fault changes no value, as with an all-zero result."""
-    Engine(OPTIONS, MEMORY)
-    frameworks, prepared = set_up_frameworks(OPTIONS), PreparedLine(line, OPTIONS.settings)
+    engine = Engine(OPTIONS, MEMORY)
     plant("")
     if not fault:
-        return MODES["accuracy"](prepared, frameworks)
-    original = frameworks.paddle.run(prepared)
+        return engine.check(line)
+    side, prepared = PaddleSide(), PreparedLine(line, OPTIONS.settings)
+    original = side.run(prepared)
     plant(fault)
-    corrupted = frameworks.paddle.run(prepared)
+    corrupted = side.run(prepared)
     values = [[*run.results, *(run.gradients or {}).values()] for run in (original, corrupted)]
     if corrupted.refusal or not any(map(differ, *values)):
         return Outcome("skip")
-    return MODES["accuracy"](prepared, frameworks)
+    return engine.check(line)
+
+
+def held_out_line(lines: list[str], passes: Callable[[str], bool]) -> str | None:
+    """Draw one of an API's passing lines, but never the largest. Return None if there is no other."""
+    ordered = sorted(lines, key=lambda line: -sum(spec.size for spec in parse(line).tensors))
+    largest = next((position for position, line in enumerate(ordered) if passes(line)), len(ordered))
+    others = ordered[largest + 1 :]
+    random.Random(f"{SEED} {api_of(lines[0])}").shuffle(others)
+    return next(filter(passes, others), None)
 
 
 def main() -> None:
@@ -100,14 +118,14 @@ def main() -> None:
         answer = worker.ask(fault, line, 60)
         if isinstance(answer, Outcome):
             return answer.verdict
+        if fault:
+            print(f"not counted, because the worker ended, {fault}: {line[:150]}", file=sys.stderr)
         with closing(worker):
             worker = Worker(handle, MEMORY, True)
         return "skip"
 
     for candidates in lines.values():
-        # Use the largest of the API's lines that pass.
-        ordered = sorted(candidates, key=lambda line: -sum(spec.size for spec in parse(line).tensors))
-        line = next((line for line in ordered if verdict("", line) == "pass"), None)
+        line = held_out_line(candidates, lambda line: verdict("", line) == "pass")
         apis += line is not None
         for fault in FAULTS if line else ():
             found = verdict(fault, line)
