@@ -58,8 +58,10 @@ class Settings(BaseModel):
     repeats: int = Field(7, ge=3, description="timed loops of each call in the performance modes")
     custom_device_vs_gpu_mode: Literal["upload", "download"] = Field("upload", description="upload or download")
     result_store: str | None = Field(None, description="the folder or fsspec URL of custom_device_vs_gpu")
-    generate_failed_tests: bool = Field(False, description="write a script for every failure, not one for a cause")
-    filing_seconds: Bound = Field(10, description="seconds for shrinking failures; 0 writes no script unasked")
+    generate_failed_tests: bool = Field(False, description="write a script for every failure, not one per cause")
+    filing_seconds: Bound = Field(
+        10, description="seconds for shrinking a failure; with 0, only generate_failed_tests writes scripts"
+    )
     use_compute_sanitizer: bool = Field(False, description="run each line under sanitizer_command")
     sanitizer_command: str = Field(
         "compute-sanitizer --target-processes all --error-exitcode=86", description="what each line is run under"

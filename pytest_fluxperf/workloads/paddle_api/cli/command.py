@@ -28,8 +28,6 @@ from pytest_fluxperf.workloads.paddle_api.lines.line_set import LineSet
 from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES
 from pytest_fluxperf.workloads.paddle_api.settings import INSTALL, WorkerOptions, worker_options
 
-_NOTHING_CHECKED = 5
-
 
 def run(arguments: Namespace) -> int:
     """Check the lines that the flags name, print a summary, and return the exit status."""
@@ -53,8 +51,9 @@ def run(arguments: Namespace) -> int:
     with closing(LogFolder(folder)) as log_folder:
         if verdicts and not log_folder.has_lines_to_retest(verdicts):
             warn(f"no line in {folder} has the verdict {' or '.join(verdicts)}, so there is nothing to retest")
-            Summary(folder).print(arguments.json)
-            return _NOTHING_CHECKED
+            summary = Summary(folder)
+            summary.print(arguments.json)
+            return summary.exit_status
         if (changed := log_folder.record_conditions(conditions_of(options), bool(verdicts))) and verdicts:
             earlier = ", ".join(f"{name}={value}" for name, value in changed.items())
             warn(f"this retest differs from the earlier run, which had {earlier}")
@@ -73,10 +72,9 @@ def run(arguments: Namespace) -> int:
         causes = causes_of(log_folder.results(lines))
         if verdicts and counts.total() == len(lines):
             log_folder.finish_retest()
-    Summary(folder, len(lines), configs.ignored if configs else 0, counts, gradients, causes).print(arguments.json)
-    if FAILURES & set(counts):
-        return 1
-    return 0 if counts["pass"] or counts["both_refuse"] else _NOTHING_CHECKED
+    summary = Summary(folder, len(lines), configs.ignored if configs else 0, counts, gradients, causes)
+    summary.print(arguments.json)
+    return summary.exit_status
 
 
 def _set_aside_earlier_dump(folder: Path) -> None:

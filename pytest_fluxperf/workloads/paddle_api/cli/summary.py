@@ -12,6 +12,7 @@ from pytest_fluxperf.workloads.paddle_api.filing.report import REPORT, Cause
 from pytest_fluxperf.workloads.paddle_api.outcome import FAILURES, VERDICTS
 
 _CAUSES_SHOWN = 10
+_NOTHING_CHECKED = 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Summary:
 
     def print(self, as_json: bool) -> None:
         print(json.dumps(self._as_json()) if as_json else "\n".join(["", *self._cause_lines(), *self._count_lines()]))
+
+    @property
+    def exit_status(self) -> int:
+        if self._failures:
+            return 1
+        return 0 if self.counts["pass"] or self.counts["both_refuse"] else _NOTHING_CHECKED
 
     @property
     def _verdicts(self) -> dict[str, int]:
@@ -80,5 +87,5 @@ class Summary:
         left = self.total - self.counts.total()
         parts = [counted(self.total, "line"), counted(self._failures, "failure"), *[f"{left} not run"] * bool(left)]
         parts += [f"{self.ignored} ignored, which do not begin with 'paddle.'"] * bool(self.ignored)
-        parts += ["nothing was checked"] * (not (self._failures or self.counts["pass"] or self.counts["both_refuse"]))
+        parts += ["nothing was checked"] * (self.exit_status == _NOTHING_CHECKED)
         return [*table(rows, "<><"), ", ".join(parts), f"results: {self.folder}"]

@@ -10,15 +10,14 @@ import torch
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.paddle_api.engine.comparing import dtype_name
-from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES
+from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES, numpy_lacks
 
 VERSION = 1
 
 
 def as_array(tensor: Any) -> Any:
-    """Convert a tensor to a NumPy array. NumPy lacks bfloat16 and float8, so they become float32 without loss."""
-    lacking = dtype_name(tensor).startswith(("bfloat", "float8"))
-    return (tensor.float() if lacking else tensor).cpu().numpy(force=True)
+    """Convert a tensor to a NumPy array, in float32 if NumPy lacks its dtype."""
+    return (tensor.float() if numpy_lacks(dtype_name(tensor)) else tensor).cpu().numpy(force=True)
 
 
 def pack(content: dict[str, Any]) -> bytes:

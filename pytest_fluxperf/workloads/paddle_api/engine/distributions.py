@@ -12,7 +12,9 @@ from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLi
 from pytest_fluxperf.workloads.paddle_api.engine.side import SideRun
 from pytest_fluxperf.workloads.paddle_api.references.sampling import IGNORE_THEIR_INPUT, independent_draws
 
-_WANTED = 2**15
+# A line is called until it has the wanted draws, but at most `_USUAL_CALLS` times, unless it would then have fewer than
+# `_MIN_DRAWS`. No further call is made that would bring a result's elements above `_MAX_ELEMENTS`.
+_WANTED_DRAWS = 2**15
 _MIN_DRAWS = 256
 _USUAL_CALLS = 16
 _MAX_ELEMENTS = 2**17
@@ -25,17 +27,15 @@ def distribution_mismatch(
 ) -> str | None:
     """Describe how the distributions of the results differ, or return None if they agree.
 
-    `again` runs the line on both sides with another seed, to get more samples.
+    `rerun` runs the line on both sides with another seed, to get more samples.
     """
     pairs = [pair for pair in pairs if torch.is_tensor(pair.expected) and pair.expected.numel()]
     if not pairs:
         return None
     fewest, most = min(_draw_count(prepared, pair) for pair in pairs), max(pair.expected.numel() for pair in pairs)
     calls = [{pair.name: pair for pair in pairs}]
-    for seed in range(1, min(max(min(_WANTED // fewest, _USUAL_CALLS), _MIN_DRAWS // fewest), _MAX_ELEMENTS // most)):
-        if rerun is None:
-            break
-        got, expected = rerun(seed)
+    count = min(max(min(_WANTED_DRAWS // fewest, _USUAL_CALLS), _MIN_DRAWS // fewest), _MAX_ELEMENTS // most)
+    for got, expected in map(rerun, range(1, count)) if rerun else ():
         if got.refusal:
             return f"on a later call {got.refusal}"
         calls.append({pair.name: pair for pair in pairs_of(got, expected)})
@@ -58,7 +58,7 @@ def _sample_mismatch(prepared: PreparedLine, pair: Pair, got: Any, expected: Any
     if (got != got).any() and not (expected != expected).any():
         return "it holds NaN"
     # Take evenly spaced elements. The step is odd, so that it does not line up with an axis of a usual size.
-    step = got.numel() // (2 * _WANTED) | 1
+    step = got.numel() // (2 * _WANTED_DRAWS) | 1
     shape, (got, expected) = got.shape, (_real(values.flatten()[::step]) for values in (got, expected))
     views = {"values": (got, expected)}
     # Find the tensor that each element is drawn around, or that each draw is multiplied by.

@@ -21,7 +21,7 @@ def dump(prepared: PreparedLine, frameworks: Frameworks, folder: Path) -> None:
     Each kind of special values has a folder of its own. It gets no backward pass, which could fail where the check does
     not run one.
     """
-    folder = folder / "special_values" / prepared.values.replace(" ", "_") if prepared.draw else folder
+    folder = folder / "special_values" / prepared.special_kind.replace(" ", "_") if prepared.draw else folder
     stages: list[str] = []
     facts = {
         "version": VERSION,

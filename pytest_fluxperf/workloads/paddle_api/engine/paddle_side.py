@@ -19,8 +19,6 @@ _NAN_FLAG = "FLAGS_check_nan_inf"
 LEGACY_NAMES = {"bfloat16": "BF16", "float16": "FP16", "float32": "FP32", "float64": "FP64"} | {
     f"float8_{form}": f"FP8_{form.upper()}" for form in ("e4m3fn", "e5m2")
 }
-# These APIs return nothing. Each is listed with the argument that it changes.
-CHANGED_ARGUMENT = {"nn.utils.vector_to_parameters": "parameters"}
 
 
 @dataclass
@@ -78,14 +76,10 @@ class PaddleSide(Side):
     def call_on(self, prepared: PreparedLine, operands: dict[TensorSpec, Any]) -> Callable[[], Any]:
         """Return a function that calls the API on tensors that already have the form that it takes."""
         call, operands = prepared.call, dict(operands)
-        first = next(iter((*call.args, *call.kwargs.values())), None)
-        changed = prepared.given.get(CHANGED_ARGUMENT[prepared.name]) if prepared.name in CHANGED_ARGUMENT else None
-        changed = first if call.in_place else changed
-        # Autograd does not allow writing to a leaf tensor, so an in-place call gets copies.
-        for spec in operands if call.in_place or prepared.given.get("inplace") or "output" in prepared.given else ():
+        for spec in operands if prepared.writes else ():
             operands[spec] = operands[spec] if operands[spec].stop_gradient else operands[spec].clone()
         args, values, changed = mapped(
-            (call.args, tuple(call.kwargs.values()), changed), lambda value: self._argument(value, operands)
+            (call.args, tuple(call.kwargs.values()), prepared.changed), lambda value: self._argument(value, operands)
         )
         return self.invocation(prepared, args, dict(zip(call.kwargs, values, strict=True)), changed)
 

@@ -16,7 +16,7 @@ from pytest_fluxperf.workloads.paddle_api.engine.resolving import resolve
 from pytest_fluxperf.workloads.paddle_api.inputs import rules_for, special
 from pytest_fluxperf.workloads.paddle_api.inputs.draw import Draw, Rule, anything, between
 from pytest_fluxperf.workloads.paddle_api.lines.parser import parse
-from pytest_fluxperf.workloads.paddle_api.lines.values import TensorSpec, specs_in
+from pytest_fluxperf.workloads.paddle_api.lines.values import TensorSpec, numpy_lacks, specs_in
 from pytest_fluxperf.workloads.paddle_api.names import candidates
 from pytest_fluxperf.workloads.paddle_api.references import reference_for
 from pytest_fluxperf.workloads.paddle_api.references.differences import DIFFERENCES
@@ -59,6 +59,8 @@ NUMBER_PARAMETERS = frozenset(
     ]
 )
 """The parameters that are numbers, even where a line gives them as tensors."""
+# These APIs return nothing. Each is listed with the argument that it changes.
+_CHANGED_ARGUMENT = {"nn.utils.vector_to_parameters": "parameters"}
 
 
 class PreparedLine:
@@ -100,7 +102,7 @@ class PreparedLine:
         rules = rules_for(self.name)
         inputs = {spec: self._tensor(spec, rules.get(self.parameters.get(spec, ""))) for spec in self.tensors}
         for order, spec in enumerate(self._special_operands()):
-            places, values = special.placed(self.values, spec, order, self.given, self.reduces, self.seed)
+            places, values = special.placed(self.special_kind, spec, order, self.given, self.reduces, self.seed)
             flat = inputs[spec].flatten().clone()
             flat[torch.from_numpy(places).to(flat.device)] = torch.from_numpy(values).to(flat)
             inputs[spec] = flat.reshape(spec.shape)
@@ -113,9 +115,21 @@ class PreparedLine:
         return [spec for spec in floats if self.parameters.get(spec) not in NUMBER_PARAMETERS]
 
     @property
-    def values(self) -> str:
+    def special_kind(self) -> str:
         """Return the kind of special values among the inputs, or an empty string if they are ordinary."""
         return special.KINDS[self.draw - 1] if self.draw else ""
+
+    @property
+    def changed(self) -> Any:
+        """Return the argument that the call changes and that counts as its result, or None if there is none."""
+        if self.call.in_place:
+            return next(iter((*self.call.args, *self.call.kwargs.values())), None)
+        return self.given.get(_CHANGED_ARGUMENT.get(self.name, ""))
+
+    @property
+    def writes(self) -> bool:
+        """Return whether the call writes to an input. It then needs copies, since autograd protects a leaf tensor."""
+        return bool(self.call.in_place or self.given.get("inplace") or "output" in self.given)
 
     def special_draws(self) -> Iterator["PreparedLine"]:
         """Yield the line once for each kind of special values that one of its inputs takes."""
@@ -155,7 +169,7 @@ class PreparedLine:
         if not self.draw or self.random or self.binding_error or not self.reference:
             return []
         operands = {spec: self.parameters.get(spec, "") for spec in self.operands}
-        return special.takers(self.values, self.name, operands, self.given, self.reduces)
+        return special.takers(self.special_kind, self.name, operands, self.given, self.reduces)
 
     def _tensor(self, spec: TensorSpec, rule: Rule | None) -> Any:
         dtype = getattr(torch, spec.dtype)
@@ -182,7 +196,7 @@ class PreparedLine:
 
 def _apply_rule(draw: Draw, rule: Rule) -> Any:
     """Return the values that a rule makes for a tensor, in the tensor's shape and dtype."""
-    dtype = "float32" if draw.spec.dtype.startswith(("bfloat", "float8")) else draw.spec.dtype
+    dtype = "float32" if numpy_lacks(draw.spec.dtype) else draw.spec.dtype
     if not draw.spec.size:
         return np.zeros(draw.shape, dtype)
     with suppress(*_INVALID_CALL_ERRORS):

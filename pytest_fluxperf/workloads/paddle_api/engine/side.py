@@ -104,8 +104,8 @@ class Side(ABC):
     def run(self, prepared: PreparedLine, backward: bool = True, seed: int = 0) -> SideRun:
         """Run the line forward and, with `backward`, also backward. Record an exception as a refusal."""
         run, step = SideRun(self.who), "forward"
-        values = f" with {prepared.values}" if prepared.values else ""
-        phase.enter(self.who, step + values)
+        suffix = f" with {prepared.special_kind}" if prepared.draw else ""
+        phase.enter(self.who, step + suffix)
         try:
             if prepared.random or not prepared.reference or "lowrank" in prepared.name:
                 # Use other bits of the seed than the input data uses. Otherwise a random mask would be correlated with
@@ -115,7 +115,7 @@ class Side(ABC):
             results = self.forward(prepared, tensors)
             run.results = [self.export(value) for value in results]
             step = "backward"
-            phase.enter(self.who, step + values)
+            phase.enter(self.who, step + suffix)
             if backward and (differentiate := self.backward(prepared, tensors, results)):
                 found = zip(tensors, differentiate(), strict=True)
                 run.gradients = {prepared.label(spec): self.export(value) for spec, value in found if spec.floating}

@@ -48,7 +48,7 @@ def check_every_draw(prepared: PreparedLine, check: Callable[[PreparedLine], Out
         elif outcome.detail:
             left.append(outcome.detail)
         else:
-            tried.append(other.values)
+            tried.append(other.special_kind)
     if failures:
         return replace(failures[0], detail="; also, ".join(failure.detail for failure in failures))
     said = [f"also tried {', '.join(tried)}"] if tried else [] if left else ["no input takes special values"]
@@ -60,26 +60,26 @@ def judge_special(
 ) -> Outcome:
     """Compare two sides on one kind of special values. A pass has a detail only if nothing could be compared."""
     # A function has no slope at an infinity, and none that can be measured among huge or tiny numbers.
-    backward = backward and prepared.values in (special.ZEROS, special.TIES)
+    backward = backward and prepared.special_kind in (special.ZEROS, special.TIES)
     backward = backward and not any(word in prepared.name for word in _BY_RANK)
     got, expected = tested.run(prepared, backward), trusted.run(prepared, backward)
     if got.refusal and got.refusal.kind:
-        return Outcome(got.refusal.kind, f"{got.refusal}; with {prepared.values}")
+        return Outcome(got.refusal.kind, f"{got.refusal}; with {prepared.special_kind}")
     if refusal := next((run.refusal for run in (got, expected) if run.refused_in("forward")), None):
         # An API may check its values, and an error is not a wrong result.
-        return Outcome("pass", f"{prepared.values} not compared: {refusal}")
+        return Outcome("pass", f"{prepared.special_kind} not compared: {refusal}")
     if problem := _mismatch(prepared, got, expected, frameworks) or _wrong_zero(prepared, got, expected):
-        return Outcome("paddle_accuracy", f"{problem}; with {prepared.values}", got.gradients is not None)
+        return Outcome("paddle_accuracy", f"{problem}; with {prepared.special_kind}", got.gradients is not None)
     if got.refusal and not expected.refusal:
         # The API took these values and gave the right results, so it must give their gradients too.
-        return Outcome("paddle_error", f"{got.refusal}; {expected.who} ran it; with {prepared.values}")
+        return Outcome("paddle_error", f"{got.refusal}; {expected.who} ran it; with {prepared.special_kind}")
     return Outcome("pass")
 
 
 def defined_run(prepared: PreparedLine, got: SideRun, expected: SideRun, side: TorchSide) -> SideRun:
     """Return the expected run, with the values of the run under test wherever no single value is right."""
     exact = replace(side, wide=True).run(prepared, False)
-    flushed = side.run(_flushed(prepared), False) if prepared.values == special.DENORMALS else None
+    flushed = side.run(_flushed(prepared), False) if prepared.special_kind == special.DENORMALS else None
     results = list(expected.results)
     for position, pair in enumerate(_results(got, expected)):
         other = flushed.results[position] if flushed and len(flushed.results) == len(results) else None
@@ -161,10 +161,12 @@ def _undefined(prepared: PreparedLine, pair: Pair) -> Any:
     if pair.expected.is_complex():
         # C leaves it open which parts of a complex infinity are NaN.
         return ~expected.isfinite()
-    if prepared.values == special.LARGEST and (not _is_elementwise(prepared) or pair.expected.dtype == torch.float64):
+    if prepared.special_kind == special.LARGEST and (
+        not _is_elementwise(prepared) or pair.expected.dtype == torch.float64
+    ):
         # The reference may have overflowed on its way, and nothing wider can show that.
         return ~expected.isfinite()
-    if prepared.values != special.NAN:
+    if prepared.special_kind != special.NAN:
         # A NaN that no input brought is the mark of an undefined operation, such as inf - inf.
         return expected.isnan()
     # Where Torch loses a NaN and Paddle keeps it, Paddle is right, unless the API is there to drop NaN or only copies.
@@ -208,7 +210,7 @@ def _elementwise_inputs(prepared: PreparedLine, pair: Pair) -> dict[str, Any]:
 
 def _wrong_zero(prepared: PreparedLine, got: SideRun, expected: SideRun) -> str | None:
     """Describe the zeros of a result that have the wrong sign, or return None."""
-    if prepared.values != special.ZEROS or prepared.name not in _SIGNED_ZERO.split():
+    if prepared.special_kind != special.ZEROS or prepared.name not in _SIGNED_ZERO.split():
         return None
     for pair in _results(got, expected):
         if torch.is_tensor(pair.expected) and pair.expected.is_floating_point():

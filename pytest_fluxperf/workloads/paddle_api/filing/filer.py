@@ -1,4 +1,4 @@
-"""The checker that also makes failures ready to file. It begins only when a line has its verdict, and keeps that."""
+"""The checker that also shrinks failures and writes their scripts. That work never changes a line's verdict."""
 
 import os
 import time

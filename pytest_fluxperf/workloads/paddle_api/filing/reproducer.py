@@ -32,6 +32,7 @@ from pytest_fluxperf.workloads.paddle_api.filing.source import (
     source_of,
     variable_for,
 )
+from pytest_fluxperf.workloads.paddle_api.lines.values import numpy_lacks
 from pytest_fluxperf.workloads.paddle_api.modes.exchange import download
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 from pytest_fluxperf.workloads.paddle_api.references.canonical import CANONICAL
@@ -322,7 +323,7 @@ def _nested(expression: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _as_numpy(expression: str, like: Any) -> str:
     """Return the expression for a Paddle tensor as an array. NumPy has neither bfloat16 nor float8."""
-    lacking = torch.is_tensor(like) and dtype_name(like).startswith(("bfloat", "float8"))
+    lacking = torch.is_tensor(like) and numpy_lacks(dtype_name(like))
     return expression + '.astype("float32")' * lacking + ".numpy()"
 
 

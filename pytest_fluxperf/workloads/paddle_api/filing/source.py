@@ -17,10 +17,11 @@ from pytest_fluxperf.atomic import writing
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import size
 from pytest_fluxperf.workloads.paddle_api.engine.archive import as_array
-from pytest_fluxperf.workloads.paddle_api.engine.paddle_side import CHANGED_ARGUMENT, LEGACY_NAMES
+from pytest_fluxperf.workloads.paddle_api.engine.comparing import dtype_name
+from pytest_fluxperf.workloads.paddle_api.engine.paddle_side import LEGACY_NAMES
 from pytest_fluxperf.workloads.paddle_api.engine.prepared_line import PreparedLine, storage_of
 from pytest_fluxperf.workloads.paddle_api.inputs import rules_for
-from pytest_fluxperf.workloads.paddle_api.lines.values import DType, Place, TensorSpec, specs_in
+from pytest_fluxperf.workloads.paddle_api.lines.values import DType, Place, TensorSpec, numpy_lacks, specs_in
 from pytest_fluxperf.workloads.paddle_api.references.sparse import SPARSE, WITH_DENSE_CHANNELS
 
 _MAX_WRITTEN_ELEMENTS = 200
@@ -46,7 +47,7 @@ class Arrays:
 
     def tensor_source(self, values: Any, keywords: str = "") -> str:
         """Return an expression for a Paddle tensor with the values and the dtype of a Torch tensor."""
-        return _tensor(self.source(as_array(values)), str(values.dtype).removeprefix("torch."), keywords)
+        return _tensor(self.source(as_array(values)), dtype_name(values), keywords)
 
     def definition(self, script: Path) -> list[str]:
         """Return the lines that load the packed arrays. An archive that is too large for that goes beside `script`."""
@@ -89,7 +90,7 @@ def input_lines(prepared: PreparedLine, arrays: Arrays, backward: bool, values_m
         is_plain = values.is_floating_point() and prepared.parameters.get(spec) not in rules
         if is_plain and spec.size > _MAX_WRITTEN_ELEMENTS and not values_matter:
             drawn = f"np.random.default_rng({position}).uniform(-2, 2, {list(spec.shape)})"
-            stored = "float32" if _numpy_lacks(spec.dtype) else spec.dtype
+            stored = "float32" if numpy_lacks(spec.dtype) else spec.dtype
             yield f"""{name} = {_tensor(f'{drawn}.astype("{stored}")', spec.dtype, keywords)}"""
         else:
             yield f"{name} = {arrays.tensor_source(values, keywords)}"
@@ -97,14 +98,11 @@ def input_lines(prepared: PreparedLine, arrays: Arrays, backward: bool, values_m
 
 def call_lines(prepared: PreparedLine, backward: bool) -> list[str]:
     """Return the lines that make the call, and leave what it gives in `result`."""
-    call, lines = prepared.call, list[str]()
+    call, changed, lines = prepared.call, prepared.changed, list[str]()
     names = {spec: variable_for(prepared.label(spec)) for spec in prepared.tensors}
     for spec in (spec for name in SPARSE.get(prepared.name, ()) for spec in specs_in(prepared.given.get(name))):
         names[spec] += f".to_sparse_coo({len(spec.shape) - (prepared.name in WITH_DENSE_CHANNELS)})"
-    changed = prepared.given.get(CHANGED_ARGUMENT.get(prepared.name, ""))
-    changed = next(iter((*call.args, *call.kwargs.values())), None) if call.in_place else changed
-    if backward and (call.in_place or prepared.given.get("inplace") or "output" in prepared.given):
-        # Autograd does not allow writing to a leaf tensor.
+    if backward and prepared.writes:
         for spec in filter(prepared.differentiable, prepared.tensors):
             names[spec] += ".clone()"
             if spec in specs_in(changed):
@@ -153,11 +151,7 @@ def source_of(value: Any, names: dict[TensorSpec, str]) -> str:
 def _tensor(array: str, dtype: str, keywords: str) -> str:
     if dtype.startswith("float8"):
         return f'paddle.to_tensor({array}{keywords}).astype("{dtype}")'
-    return f"paddle.to_tensor({array}{f', {dtype!r}' * _numpy_lacks(dtype)}{keywords})"
-
-
-def _numpy_lacks(dtype: str) -> bool:
-    return dtype.startswith(("bfloat", "float8"))
+    return f"paddle.to_tensor({array}{f', {dtype!r}' * numpy_lacks(dtype)}{keywords})"
 
 
 def _elements(array: Any) -> str:

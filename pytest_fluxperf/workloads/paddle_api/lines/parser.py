@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from pytest_fluxperf.errors import FluxperfError, suggest
-from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES, Call, DType, Place, TensorSpec
+from pytest_fluxperf.workloads.paddle_api.lines.values import DTYPES, Call, DType, Place, TensorSpec, numpy_lacks
 
 MAX_LINE_LENGTH = 1_000_000
 MAX_DEPTH = 16
@@ -36,7 +36,7 @@ _CONSTANTS = {
 }
 _TYPES = {
     **{name: DType(name, "python") for name in ("bool", "int", "float", "complex")},
-    **{f"numpy.{name}": DType(name, "numpy") for name in DTYPES if not name.startswith(("bfloat", "float8"))},
+    **{f"numpy.{name}": DType(name, "numpy") for name in DTYPES if not numpy_lacks(name)},
     "numpy.bool_": DType("bool", "numpy"),
 }
 

@@ -61,6 +61,11 @@ class Call:
         return self.api.endswith(".__setitem__") or (self.api.endswith("_") and not self.api.endswith("__"))
 
 
+def numpy_lacks(dtype: str) -> bool:
+    """Return whether NumPy has no such dtype. Such values are kept as float32, which holds them without loss."""
+    return dtype.startswith(("bfloat", "float8"))
+
+
 def api_of(line: str) -> str:
     """Return the API name at the start of a line. This also works for a line that does not parse."""
     match = _API.match(line)

@@ -1,7 +1,7 @@
 """Conversions for results that have more than one correct form. Each returns a form that can be compared.
 
 A function takes the framework and its result. It runs in that framework, so gradients flow through it. Its source is
-copied into the scripts of `generate_failed_tests`, so it must not use anything else from this module.
+copied into the script of a failure, so it must not use anything else from this module.
 """
 
 from collections.abc import Callable

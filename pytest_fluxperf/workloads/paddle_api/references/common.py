@@ -1,11 +1,12 @@
 """Helpers for the conventions of Paddle's arguments, which many references share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 Table = dict[str, Callable[..., Any]]
+Arguments = Mapping[str, Any]
 
 
 class NoReference(Exception):

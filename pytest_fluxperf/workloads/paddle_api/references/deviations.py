@@ -4,13 +4,12 @@ A row belongs here only if the docstring of Paddle's function states it, or its 
 the reference does what Torch does. Other names, orders and defaults of parameters are not listed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pytest_fluxperf.workloads.paddle_api.lines.values import TensorSpec, leaves
-
-Arguments = Mapping[str, Any]
+from pytest_fluxperf.workloads.paddle_api.references.common import Arguments
 
 
 @dataclass(frozen=True)
@@ -114,12 +113,12 @@ _ROWS: list[tuple[str, Deviation]] = [
         Deviation("the neox style rotates neighbouring pairs", lambda given: given["use_neox_rotary_style"]),
     ),
 ]
-DEVIATIONS: dict[str, list[Deviation]] = {}
+_DEVIATIONS: dict[str, list[Deviation]] = {}
 for _names, _deviation in _ROWS:
     for _name in _names.split():
-        DEVIATIONS.setdefault(_name, []).append(_deviation)
+        _DEVIATIONS.setdefault(_name, []).append(_deviation)
 
 
 def deviations_of(name: str, given: Arguments) -> list[str]:
     """Return the documented deviations from Torch that apply to a call."""
-    return [deviation.text for deviation in DEVIATIONS.get(name, ()) if given and deviation.applies(given)]
+    return [deviation.text for deviation in _DEVIATIONS.get(name, ()) if given and deviation.applies(given)]

@@ -1,16 +1,14 @@
 """References for random APIs. Their results are compared as samples of a distribution."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn import functional as F
 
 from pytest_fluxperf.workloads.paddle_api.names import rows
-from pytest_fluxperf.workloads.paddle_api.references.common import Table, as_list
-
-Arguments = Mapping[str, Any]
+from pytest_fluxperf.workloads.paddle_api.references.common import Arguments, Table, as_list
 
 
 def dropout(
