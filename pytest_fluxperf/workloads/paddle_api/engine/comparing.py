@@ -29,13 +29,18 @@ class Pair:
         expected = self.expected
         return bool(torch.is_tensor(expected) and (expected.is_floating_point() or expected.is_complex()))
 
-    def chunks(self) -> Iterator[tuple[int, Any, Any]]:
-        """Yield the start index and both values of each chunk, flattened and converted to the widest dtype."""
+    def chunks(self, atol: float = 0) -> Iterator[tuple[int, Any, Any]]:
+        """Yield the start index and both values of each chunk, flattened and converted to the widest dtype.
+
+        A chunk is left out if a quick test shows that all its differences are below `atol`.
+        """
         wide = torch.complex128 if self.expected.is_complex() else torch.float64 if self.floating else torch.int64
         got, expected = self.got.reshape(-1), self.expected.reshape(-1)
         step = _CHUNK if expected.is_cpu else _CHUNK << 8
-        for start in range(0, len(expected), step):
-            yield start, got[start : start + step].to(wide), expected[start : start + step].to(wide)
+        for start in range(0, expected.numel(), step):
+            parts = got[start : start + step], expected[start : start + step]
+            if not (atol and _surely_within(*parts, atol)):
+                yield start, parts[0].to(wide), parts[1].to(wide)
 
 
 def pairs_of(got: SideRun, expected: SideRun) -> list[Pair]:
@@ -116,7 +121,7 @@ def value_mismatch(
     gives the values of `inputs` at the worst element.
     """
     count, worst = 0, (-1.0, "")
-    for start, got, expected in pair.chunks():
+    for start, got, expected in pair.chunks(atol):
         limit = (rtol * expected.abs()).add_(atol)
         limit = limit if slack is None else limit + slack.reshape(-1)[start : start + len(got)]
         error = (got - expected).abs()
@@ -167,6 +172,12 @@ def largest_errors(pairs: list[Pair]) -> dict[str, Any]:
 
 def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
+
+
+def _surely_within(got: Any, expected: Any, atol: float) -> bool:
+    """Return whether a subtraction in the values' own dtype shows that they are within `atol`. NaN never is."""
+    # Torch cannot subtract in float8. The margin of 1% is more than the rounding error of any other dtype.
+    return got.dtype == expected.dtype and got.itemsize > 1 and float((got - expected).abs().max()) < 0.99 * atol
 
 
 def _smallest_atol(dtype: Any) -> float:

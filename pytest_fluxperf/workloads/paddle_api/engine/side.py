@@ -140,7 +140,9 @@ class Side(ABC):
 
     def flattened(self, result: Any) -> list[Any]:
         """Return the results as a flat list. Nested lists without tensors, as from `tolist`, stay one result."""
-        return list(leaves(result)) if self._holds_tensor([result]) else [result]
+        if not isinstance(result, list | tuple):
+            return [result]
+        return list(leaves(result)) if self._holds_tensor(result) else [result]
 
     def _holds_tensor(self, values: Sequence[Any]) -> bool:
         kinds = set(map(type, values))

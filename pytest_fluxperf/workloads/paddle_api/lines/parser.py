@@ -21,6 +21,10 @@ _WORD = re.compile(rf"-?{_NAME}(?:\.{_NAME})*")
 _NUMBER = re.compile(rf"[-+]?{_REAL}(?:[-+]{_REAL}j|j)?")
 _STRING = re.compile(r"\"[^\"\\\x00-\x1f]*\"|'[^'\\\x00-\x1f]*'")
 _PLACE = re.compile(rf"({_NAME})(?::([0-9]{{1,6}}))?")
+# Nearly every tensor is written in just this way, and one match is much faster than reading it token by token.
+_PLAIN_TENSOR = re.compile(
+    rf'Tensor\(\[((?:[0-9]{{1,18}}(?:, [0-9]{{1,18}}){{0,{MAX_RANK - 1}}})?)\],"({"|".join(DTYPES)})"\)'
+)
 _CONSTANTS = {
     "True": True,
     "False": False,
@@ -99,6 +103,10 @@ class _Parser:
 
     def _value(self) -> Any:
         start = self._skip_spaces()
+        # A tensor's arguments and its shape are two more levels of nesting.
+        if self._depth + 2 <= MAX_DEPTH and (tensor := _PLAIN_TENSOR.match(self._text, start)):
+            self._at = tensor.end()
+            return TensorSpec(tuple(map(int, tensor[1].split(", "))) if tensor[1] else (), tensor[2])
         if self._take("["):
             return self._items("]", self._value)
         if number := _NUMBER.match(self._text, start):
