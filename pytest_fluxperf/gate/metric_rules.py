@@ -11,16 +11,16 @@ from pytest_fluxperf.cases.workload import Metric, required_reports
 # For a metric that no workload declares, the name says what it is.
 _BY_NAME = (
     (
-        re.compile(r"per_s(?:ec|econd)?$|throughput|bandwidth|(?:^|_)(?:ips|fps|tps|tflops)$"),
+        re.compile(r"per_s(?:ec|econd)?$|throughput|(?:^|_)(?:per_ms|ips|fps|tps|tflops)$"),
         Metric("throughput", "higher"),
     ),
-    # In `ms_ssim` and `eval_ms_marco_mrr`, `ms` is no unit.
+    # In `ms_ssim` and `eval_ms_marco_mrr`, `ms` begins the name of a score or of a data set.
     (
-        re.compile(
-            r"(?:^|_)(?:seconds|secs|latency|time)(?:_|$)|(?:^|_)ms(?:$|_per_|_p\d|_(?:mean|median|avg|min|max)$)"
-        ),
+        re.compile(r"(?:^|_)(?:seconds|secs|ms(?!_(?:ssim|marco|coco|celeb))|latency|time)(?:_|$)"),
         Metric("throughput", "lower"),
     ),
+    # `bandwidth_test_seconds` is a time, and `memory_bandwidth` is no size.
+    (re.compile(r"bandwidth"), Metric("throughput", "higher")),
     (re.compile(r"memory|(?:^|_)(?:bytes|mb|gb)$"), Metric("memory", "lower")),
 )
 # The figures that fluxperf works out itself, and the keys of their tolerances.

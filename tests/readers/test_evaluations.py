@@ -113,8 +113,12 @@ def test_figures_do_not_depend_on_the_pieces(lines, size, stop_after):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_a_time"),
-    [("step_ms", True), ("ms_per_token", True), ("step_ms_p99", True), ("ms_ssim", False), ("eval_ms_marco", False)],
+    ("better", "names"),
+    [
+        ("lower", "step_ms ms_per_token step_ms_p99 step_ms_total ms_forward wrapper_ms ms_ssim_ms bandwidth_seconds"),
+        ("higher", "tokens_per_ms memory_bandwidth bandwidth_gb"),
+        (None, "ms_ssim eval_ms_marco_mrr ms_coco_map items"),
+    ],
 )
-def test_ms_is_a_unit_only_where_it_stands_as_one(name, is_a_time):
-    assert (better_by_name(name) == "lower") == is_a_time
+def test_name_of_a_metric_says_whether_it_is_a_time_or_a_rate(better, names):
+    assert {name: better_by_name(name) for name in names.split()} == dict.fromkeys(names.split(), better)
