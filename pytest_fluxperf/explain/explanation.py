@@ -29,7 +29,7 @@ class Explanation(Stored):
     straggler: int | None = None
     """The rank that the others wait for."""
     split: dict[str, tuple[float, float]] = Field(default_factory=dict)
-    """The seconds of each phase of a step, before and after."""
+    """The seconds of each phase of a step, before and after. A change in the whole host is taken out."""
     distances: list[Point] = Field(default_factory=list)
     """How far apart the tensors are, through the step that differs."""
     notes: list[str] = Field(default_factory=list)

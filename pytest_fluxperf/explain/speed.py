@@ -113,7 +113,7 @@ def slowing_between(before: Timing, after: Timing) -> Slowing:
     host = _slower_throughout(before, after, on_host, clock) if rest > max(0.05 * step, longer / 2) else None
     lag = _lag(after) - _lag(before, after.ranks[0].rank)
     has_straggler = min(lag, _lag(after)) > _LEAST_LAG * after.ranks[0].seconds
-    splits = [_split(timing, has_device) for timing in (before, after)]
+    splits = [_at_the_later_speed(_split(before, has_device), on_host, clock), _split(after, has_device)]
     return Slowing(
         grown=tuple(grown),
         seconds=longer,
@@ -247,3 +247,13 @@ def _split(timing: Timing, has_device: bool) -> dict[str, float]:
         split[DATA_LOADING] += loading
         split[HOST_CODE] += idle - loading
     return split
+
+
+def _at_the_later_speed(split: dict[str, float], on_host: _Clock, clock: _Clock) -> dict[str, float]:
+    """Return the earlier trace's phases as the host of the later trace would have run them."""
+    # These phases may be a sleep or a wait, which is no shorter on a quicker host.
+    waits = {DATA_LOADING: on_host, HOST_CODE: on_host, COMMUNICATION: clock}
+    return {
+        phase: seconds * (max(waits[phase].factor, 1.0) if phase in waits else clock.factor)
+        for phase, seconds in split.items()
+    }

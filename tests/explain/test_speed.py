@@ -67,6 +67,13 @@ def test_the_largest_operator_is_not_taken_for_the_host(factor):
     assert names(explain(trace(), trace(factor, {"aten::linear": 2}))) == ["aten::linear"]
 
 
+@pytest.mark.parametrize(("factor", "host_code"), [(0.7, 1), (1, 1), (1.5, 1.5)])
+def test_the_phases_differ_only_by_what_has_grown_on_a_host_of_any_speed(factor, host_code):
+    split = explain(trace(), trace(factor, {"host code": host_code / factor}, [("aten::sort", 0.01, 2)])).split
+    grown = {phase: after - before for phase, (before, after) in split.items() if after}
+    assert grown == pytest.approx({"forward": 0.01, "host code": 0})
+
+
 def test_time_that_has_moved_to_a_renamed_module_has_not_grown():
     assert names(explain(trace(), trace(1.02, block="layers"))) == []
 

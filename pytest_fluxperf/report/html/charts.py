@@ -47,7 +47,8 @@ def charts_of(result: Result, trend: Trend | None) -> Iterator[Chart]:
 def explanation_charts(explanation: Explanation, before: str, after: str = "this run") -> Iterator[Chart]:
     """Yield the charts of what has grown, of the phases of a step, and of the distances between the tensors."""
     grown = {one.name: (one.seconds_before, one.seconds_after) for one in explanation.speed[:_MOST_BARS]}
-    for caption, seconds in (("what has grown", grown), ("the phases of a traced step", explanation.split)):
+    phases = "the phases of a traced step, with a change in the whole host taken out"
+    for caption, seconds in (("what has grown", grown), (phases, explanation.split)):
         if bars := [(name, 1000 * old, 1000 * new) for name, (old, new) in seconds.items() if old or new]:
             yield _chart("bars", caption, {"bars": _columns(bars), "names": (before, after)})
     if any(point.distance for point in explanation.distances):
