@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Literal
+
+from pytest_fluxperf.wording import shown
 
 Failure = Literal[
     "throughput",
@@ -56,6 +59,12 @@ class Fault:
         """Turn an error into a fault. `default` is the kind of failure for an error that names none."""
         headline, _, detail = str(error).partition("\n")
         return cls(error.failure if isinstance(error, CaseError) else default, headline, detail)
+
+
+def refuse_newer(path: Path, version: int, known: int) -> None:
+    """Raise an error if a stored file has a later format than this release can read."""
+    if version > known:
+        raise FluxperfError(f"{shown(path)} has version {version}, newer than this fluxperf; upgrade it")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,8 +1,10 @@
-"""Formats numbers and tables for people to read."""
+"""Formats numbers, paths and tables for people to read."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -46,6 +48,12 @@ def counted(count: int, noun: str) -> str:
 def first_few(names: Sequence[str]) -> str:
     """Join the first five names, and say how many more there are."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def shown(path: Path) -> str:
+    """Return a path as the user would type it: relative if it is below the current folder."""
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative
 
 
 def printable(text: str) -> str:

@@ -16,11 +16,10 @@ from pydantic import ValidationError
 
 from pytest_fluxperf.atomic import keep_out_of_git, write_atomically, writing
 from pytest_fluxperf.bisection.trials import Lab, Question, Trial
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices import locks
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.errors import FluxperfError, refuse_newer
 from pytest_fluxperf.explain.model import Stored
-from pytest_fluxperf.report.files import refuse_newer
+from pytest_fluxperf.wording import shown
 
 VERSION = 1
 

@@ -4,7 +4,6 @@ Scalars stay text, and the schema decides what each means. So `1e-5` is a number
 `no` are not booleans by accident, and `007` reaches a command as typed.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import yaml
 
 from pytest_fluxperf.decoding import decode
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.wording import shown
 
 MAX_BYTES = 4 * 1024 * 1024
 _MAX_DEPTH = 32
@@ -81,12 +81,6 @@ def place_of(tree: Any, path: tuple[str | int, ...], default: Place) -> Place:
         tree = tree[part]
         place = getattr(tree, "place", place)
     return place
-
-
-def shown(path: Path) -> str:
-    """Return a path as the user would type it: relative if it is below the current folder."""
-    relative = os.path.relpath(path)
-    return str(path) if relative.startswith("..") else relative
 
 
 def start_of(path: Path) -> Place:

@@ -7,6 +7,7 @@ from pytest_fluxperf.cases import document
 from pytest_fluxperf.cases.document import Place, Table, Text, place_of
 from pytest_fluxperf.cases.schema import Settings
 from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
+from pytest_fluxperf.wording import shown
 
 CASE_KEYS = frozenset({*Settings.model_fields, "when", "matrix", "exclude", "extends"})
 _LIST_KEYS = ("extends", "defaults", "cases")
@@ -123,7 +124,7 @@ class _Files:
             route = " -> ".join(file.name for file in (*chain, path))
             raise place.error(f"'extends' makes a cycle ({route}); remove one of these links")
         if not path.is_file():
-            raise place.error(f"cannot extend '{name}': there is no file {document.shown(path)}; correct the name")
+            raise place.error(f"cannot extend '{name}': there is no file {shown(path)}; correct the name")
         if path not in self._parents:
             top = self.top(path)
             if "cases" in top:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.atomic import writing
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.loader import cases_below
 from pytest_fluxperf.cli.common.project import find_project
 from pytest_fluxperf.errors import FluxperfError, suggest
@@ -20,7 +19,7 @@ from pytest_fluxperf.report.assembly import record_results
 from pytest_fluxperf.report.plan import read_all_results
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.terminal import change_table
-from pytest_fluxperf.wording import table
+from pytest_fluxperf.wording import shown, table
 
 
 def register(commands: Any) -> None:

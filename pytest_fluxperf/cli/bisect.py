@@ -15,7 +15,6 @@ from pytest_fluxperf.bisection.ends import Records
 from pytest_fluxperf.bisection.journal import Journal, open_journal
 from pytest_fluxperf.bisection.packages import Packages
 from pytest_fluxperf.bisection.trials import Finding, Symptom
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.workload import parts_of
 from pytest_fluxperf.cli.bisect_targets import Target, commits_target, packages_target
 from pytest_fluxperf.cli.common.console import INTERRUPTED
@@ -28,7 +27,7 @@ from pytest_fluxperf.runner.bisect import DeviceLab
 from pytest_fluxperf.runner.bisecting.renewed_lease import stop_if_cancelled
 from pytest_fluxperf.runner.comparing.budget import parse_budget, parse_resolve
 from pytest_fluxperf.runner.variant import Variant, refuse_unless_ready
-from pytest_fluxperf.wording import counted, printable
+from pytest_fluxperf.wording import counted, printable, shown
 
 RESULT = "bisect.json"
 _GOES_ON = "the same command goes on from here"

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.atomic import write_atomically
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.reference import Reference
 from pytest_fluxperf.cases.values import fraction
 from pytest_fluxperf.cli.read import add_reader_options, chosen_reader
@@ -15,7 +14,7 @@ from pytest_fluxperf.report.diff.difference import Difference
 from pytest_fluxperf.report.diff.stored_run import read_stored_run
 from pytest_fluxperf.report.html.diff_page import diff_page_text
 from pytest_fluxperf.report.html.library import packed
-from pytest_fluxperf.wording import printable
+from pytest_fluxperf.wording import printable, shown
 
 
 def register(commands: Any) -> None:

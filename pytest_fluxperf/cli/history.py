@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cli.common.project import find_project
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.report.files import RESULTS
@@ -17,7 +16,7 @@ from pytest_fluxperf.report.history.findings import shift_text
 from pytest_fluxperf.report.history.store import Night, nights_of, open_history
 from pytest_fluxperf.report.history.trends import trend_of
 from pytest_fluxperf.report.plan import PLAN, read_all_results
-from pytest_fluxperf.wording import counted
+from pytest_fluxperf.wording import counted, shown
 
 
 def register(commands: Any) -> None:

@@ -14,7 +14,7 @@ import yaml
 
 from pytest_fluxperf import registry
 from pytest_fluxperf.atomic import write_atomically
-from pytest_fluxperf.cases.document import Place, Text, shown
+from pytest_fluxperf.cases.document import Place, Text
 from pytest_fluxperf.cases.loader import Loader, is_case_file
 from pytest_fluxperf.cases.schema import slug
 from pytest_fluxperf.cases.variables import split_command
@@ -23,7 +23,7 @@ from pytest_fluxperf.cli.scripts.converting import convert
 from pytest_fluxperf.cli.scripts.reading import keys_for_command
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.redaction import is_secret
-from pytest_fluxperf.wording import counted
+from pytest_fluxperf.wording import counted, shown
 
 _HINTS = {
     "batch_size": "32    # samples per device and step: the throughput is worked out from it",

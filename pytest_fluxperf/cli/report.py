@@ -5,7 +5,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cli.common.project import find_project
 from pytest_fluxperf.report import overview, terminal
 from pytest_fluxperf.report.history.findings import shift_lines
@@ -15,6 +14,7 @@ from pytest_fluxperf.report.junit import JUNIT, write_junit
 from pytest_fluxperf.report.plan import read_all_results
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.writing import Warn, warn_on_error, write_reports
+from pytest_fluxperf.wording import shown
 
 
 def register(commands: Any) -> None:

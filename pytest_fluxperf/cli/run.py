@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.workload import parts_of
 from pytest_fluxperf.cli.common.console import INTERRUPTED
 from pytest_fluxperf.cli.common.setup import add_arguments, set_up
@@ -16,7 +15,7 @@ from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.text import explain, main_figures, title
 from pytest_fluxperf.revisions.commit import commit_of
 from pytest_fluxperf.runner.ungated import gate_without_baselines, run_ungated
-from pytest_fluxperf.wording import counted, duration
+from pytest_fluxperf.wording import counted, duration, shown
 
 
 def register(commands: Any) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_fluxperf.atomic import write_atomically
-from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.errors import FluxperfError, refuse_newer
 from pytest_fluxperf.explain.model import VERSION, Event, Step, Trace, depth_of, rows_cut_to
 from pytest_fluxperf.explain.packing import pack, unpack
+from pytest_fluxperf.wording import shown
 
 __all__ = ["LARGEST_BYTES", "TRACE_FILE", "Trace", "beside", "read_trace", "write_trace"]
 
@@ -42,8 +42,7 @@ def read_trace(path: Path) -> Trace:
         tree = json.loads(path.read_bytes())
         if not isinstance(tree, dict) or not isinstance(tree.get("version"), int) or "packed" not in tree:
             raise ValueError("it has no 'version' or no 'packed'")
-        if tree["version"] > VERSION:
-            raise FluxperfError(f"{shown(path)} has version {tree['version']}, newer than this fluxperf; upgrade it")
+        refuse_newer(path, tree["version"], VERSION)
         return _trace_of(tree)
     except OSError as error:
         raise FluxperfError(f"{shown(path)}: cannot be read: {error.strerror}") from error

@@ -15,6 +15,7 @@ from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.launch.executor import Lease
 from pytest_fluxperf.node_files import name_on_node
+from pytest_fluxperf.wording import shown
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _accelerate(node: NodeContext) -> Prefix:
         else:
             deepspeed["gradient_accumulation_steps"] = case.grad_accum
     path = node.folder / name_on_node("accelerate.yaml", node.rank)
-    origin = f"# {document.shown(source)}, with the devices, port and precision of this run\n" if source else ""
+    origin = f"# {shown(source)}, with the devices, port and precision of this run\n" if source else ""
     return Prefix(
         (
             *(node.python, "-m", "accelerate.commands.launch", "--config_file", str(path)),
@@ -109,14 +110,14 @@ def _accelerate(node: NodeContext) -> Prefix:
 def _accelerate_config(path: Path, case: Case) -> dict[str, Any]:
     if not path.is_file():
         place = document.place_of(case.origin.written, ("launcher", "config_file"), case.origin.place)
-        raise place.error(f"there is no file {document.shown(path)}; correct 'config_file'")
+        raise place.error(f"there is no file {shown(path)}; correct 'config_file'")
     # Our own reader reports mistakes with their line numbers. The values are then loaded as accelerate loads them.
     if not isinstance(document.read(path), dict):
         raise document.start_of(path).error("expected an accelerate config; make one with 'accelerate config'")
     try:
         return dict(yaml.safe_load(path.read_bytes()))
     except (yaml.YAMLError, ValueError) as error:
-        raise FluxperfError(f"{document.shown(path)}: accelerate cannot read it; save it as UTF-8") from error
+        raise FluxperfError(f"{shown(path)}: accelerate cannot read it; save it as UTF-8") from error
 
 
 def _paddle(node: NodeContext) -> Prefix:

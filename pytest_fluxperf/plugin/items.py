@@ -8,7 +8,6 @@ from typing import Any
 
 import pytest
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import workload_of
 from pytest_fluxperf.errors import FluxperfError
@@ -23,6 +22,7 @@ from pytest_fluxperf.report.text import excuse, explain
 from pytest_fluxperf.revisions.commit import commit_of
 from pytest_fluxperf.runner.parts import PartsGate
 from pytest_fluxperf.runner.variant import dry_run
+from pytest_fluxperf.wording import shown
 
 
 class CaseFailed(Exception):

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_fluxperf.atomic import cannot_write, keep_out_of_git, write_atomically
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.errors import CaseError, Fault
 from pytest_fluxperf.launch.crashes import diagnosis
@@ -17,6 +16,7 @@ from pytest_fluxperf.launch.following import follow
 from pytest_fluxperf.launch.supervised import Supervised
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.prepare.stages import Stage
+from pytest_fluxperf.wording import shown
 
 
 def prepare(

@@ -12,11 +12,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_fluxperf.atomic import cannot_write, write_atomically, writing
-from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.errors import FluxperfError, refuse_newer
+from pytest_fluxperf.file_kinds import WEIGHT_SUFFIXES
 from pytest_fluxperf.launch.command import LOG
-from pytest_fluxperf.launch.outputs import WEIGHT_SUFFIXES
 from pytest_fluxperf.report.result import VERSION, Result
+from pytest_fluxperf.wording import shown
 
 RESULTS_FOLDER = "fluxperf-results"
 RESULTS = "results.json"
@@ -92,12 +92,6 @@ def read_case_results(output: Path) -> list[Result]:
     """Return the results that are in the folders of the cases and their parts."""
     files = sorted([*output.glob(f"*/{RESULT}"), *output.glob(f"*/parts/*/{RESULT}")])
     return [_result(file, _read(file)) for file in files]
-
-
-def refuse_newer(path: Path, version: int, known: int) -> None:
-    """Raise an error if a stored file has a later format than this release can read."""
-    if version > known:
-        raise FluxperfError(f"{shown(path)} has version {version}, newer than this fluxperf; upgrade it")
 
 
 def _read(path: Path) -> dict[str, list[object]]:

@@ -7,13 +7,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from pytest_fluxperf.atomic import write_atomically
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.explain.text import cause_of
 from pytest_fluxperf.report import overview
 from pytest_fluxperf.report.overview import clipped, period
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import check_table, excuse, explain, first_line, main_figures, title
+from pytest_fluxperf.wording import shown
 
 _BUILT_IN = ("throughput", "final_loss", "last_loss", "step_seconds", "peak_memory_bytes", "wall_seconds")
 _OF_A_COMPARISON = ("verdict", "change", "low", "high", "rounds", "mode", "against", "commit")

@@ -7,11 +7,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_fluxperf.atomic import write_atomically, writing
-from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.errors import FluxperfError, refuse_newer
 from pytest_fluxperf.explain.model import Stored
-from pytest_fluxperf.report.files import RESULT, RESULTS, read_case_results, read_results, refuse_newer
+from pytest_fluxperf.report.files import RESULT, RESULTS, read_case_results, read_results
 from pytest_fluxperf.report.result import VERSION, Result, Subject
+from pytest_fluxperf.wording import shown
 
 PLAN = "plan.jsonl"
 """The file that holds the plan, then each result without a folder. It goes once results.json holds every case."""

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.baselines.model import Figures
 from pytest_fluxperf.gate.recording.writing import Change
 from pytest_fluxperf.report import scaling
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
 from pytest_fluxperf.report.text import excuse, figure, label
-from pytest_fluxperf.wording import change, counted, duration, first_few, number, table
+from pytest_fluxperf.wording import change, counted, duration, first_few, number, shown, table
 
 HEADING = ("case", "outcome", "speed", "change", "final loss", "change", "peak memory", "time", "")
 ALIGN = "<<>>>>>><"

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.explain.text import lines_of
 from pytest_fluxperf.gate.verdict import Check
 from pytest_fluxperf.launch.command import LOG
 from pytest_fluxperf.report.result import AttemptResult, Result
-from pytest_fluxperf.wording import change, duration, number, size, table
+from pytest_fluxperf.wording import change, duration, number, shown, size, table
 
 _MOST_ROWS = 25
 # No commit causes these failures, or a bisection could not repeat them.

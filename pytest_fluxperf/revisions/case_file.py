@@ -7,11 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pytest_fluxperf.cases.document import Text, shown
+from pytest_fluxperf.cases.document import Text
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.revisions.checkout import Checkout
+from pytest_fluxperf.wording import shown
 
 _KEYS_WITH_PATHS = ("command", "prepare", "after", "params", "env", "cwd", "python", "launcher", "logs", "reader")
 

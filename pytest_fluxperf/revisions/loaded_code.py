@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import Fault
+from pytest_fluxperf.file_kinds import is_environment
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.revisions.copies import Copies
-from pytest_fluxperf.revisions.paths import is_environment
 from pytest_fluxperf.revisions.reach import without_comments
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.revisions.tree import BUILD_FILES, COMPILED_SOURCES, HEADERS, Tree, content_of, is_documentation
+from pytest_fluxperf.wording import shown
 
 _LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
 _COMPILER_FLAG = re.compile(rb"(?<![\w-])-[ODfm]\w[\w=+.-]*|\b(?:Release|RelWithDebInfo|Debug)\b|opt-level.*")

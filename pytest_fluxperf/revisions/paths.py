@@ -5,14 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fluxperf.file_kinds import is_environment
+
 # A path may be a whole word, or a part of one as in `--data=/a`, `/a:/b`, `-I/a`, `file:///a` and `cd /a && ...`.
 _START = re.compile(r"(?:(?<![\w./}~*-])|(?<=(?<!\S)-[A-Za-z])|(?<=file://))/(?!/)")
 _END = re.compile(r"""[/\s:,;'")\]}&|<>]|$""")
-
-
-def is_environment(folder: Path) -> bool:
-    """Return whether a folder is a virtual environment or a conda environment."""
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.revisions.paths import is_environment
+from pytest_fluxperf.file_kinds import is_environment
 from pytest_fluxperf.revisions.tree import Tree
 
 # git sets these for a hook, which may be what runs pytest. They would lead every command to that one repository.

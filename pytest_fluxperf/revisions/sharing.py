@@ -11,7 +11,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from pytest_fluxperf.revisions.paths import Relocation, is_environment
+from pytest_fluxperf.file_kinds import is_environment
+from pytest_fluxperf.revisions.paths import Relocation
 from pytest_fluxperf.revisions.repository import Repository
 
 MOST_FILES = 20_000

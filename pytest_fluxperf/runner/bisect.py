@@ -10,7 +10,6 @@ from typing import Any
 from pytest_fluxperf.atomic import made_folder
 from pytest_fluxperf.bisection.symptoms import GoodRun, Ran, fault_of, signature
 from pytest_fluxperf.bisection.trials import Finding, MadeRun, Question, Symptom, Trial
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault, FluxperfError
 from pytest_fluxperf.explain.explanation import Explanation, can_explain, explain
@@ -31,7 +30,7 @@ from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
 from pytest_fluxperf.runner.traced import take_trace
 from pytest_fluxperf.runner.variant import Variant
 from pytest_fluxperf.runner.warm_program import WarmProgram
-from pytest_fluxperf.wording import printable
+from pytest_fluxperf.wording import printable, shown
 
 # Two traced runs take about as long as this many others.
 _TRACED_RUNS = 5

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault
 from pytest_fluxperf.gate.faults.coverage import gaps_in
@@ -46,6 +45,7 @@ from pytest_fluxperf.runner.variant import Variant
 from pytest_fluxperf.runner.watching.after import AfterCommand, with_reports
 from pytest_fluxperf.runner.watching.output_crashes import OutputCrashes
 from pytest_fluxperf.runner.watching.trainer_watch import TrainerWatch
+from pytest_fluxperf.wording import shown
 
 Versions = Sequence[Mapping[str, str]]
 """The versions of the software on each node of a lease."""

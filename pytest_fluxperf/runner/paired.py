@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import made_folder, writing
-from pytest_fluxperf.cases.document import Table, shown
+from pytest_fluxperf.cases.document import Table
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault, FluxperfError
@@ -35,6 +35,7 @@ from pytest_fluxperf.runner.comparing.turn_plan import SeenRun, with_memory_from
 from pytest_fluxperf.runner.gated import Gate, refuse_inputs_in
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl, hold_lease
 from pytest_fluxperf.runner.variant import Variant
+from pytest_fluxperf.wording import shown
 
 _WORST_FIRST = ("slower", "undecided", "faster", "same")
 _MORE_ROUNDS = "Give it more rounds with --fluxperf-budget, or lengthen its 'measure.window'."

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, FluxperfError
 from pytest_fluxperf.explain.collecting import Record, records_of, trace_of, with_noise
@@ -22,6 +21,7 @@ from pytest_fluxperf.metrics.sources.instrument import InstrumentSource
 from pytest_fluxperf.report.files import remove_weights
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
 from pytest_fluxperf.runner.variant import Variant
+from pytest_fluxperf.wording import shown
 
 # Fingerprints slow a step down, and the profiler takes a while to write its file.
 _SLOWER, _FURTHER_SECONDS = 2, 300.0

@@ -9,9 +9,9 @@ from pathlib import Path
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.decoding import decode, encoding_of
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.wording import shown
 
 BASH = Language(tree_sitter_bash.language())
 _LARGEST_FILE = 1_000_000

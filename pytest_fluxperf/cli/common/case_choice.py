@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_fluxperf.cases.document import Table, shown
+from pytest_fluxperf.cases.document import Table
 from pytest_fluxperf.cases.loader import Loader, case_files
 from pytest_fluxperf.cases.schema import ID_KEYS, Case
 from pytest_fluxperf.cases.workload import parts_of
 from pytest_fluxperf.cli.common.project import Project
 from pytest_fluxperf.errors import FluxperfError, suggest
-from pytest_fluxperf.wording import first_few
+from pytest_fluxperf.wording import first_few, shown
 
 HELP = "a case id, FILE::ID, or a file that has one case"
 

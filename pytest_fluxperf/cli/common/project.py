@@ -9,10 +9,10 @@ from typing import Any
 
 import iniconfig
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.report.files import RESULTS_FOLDER
 from pytest_fluxperf.revisions.commit import has_uncommitted_changes
+from pytest_fluxperf.wording import shown
 
 if sys.version_info >= (3, 11):
     import tomllib

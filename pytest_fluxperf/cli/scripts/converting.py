@@ -11,14 +11,13 @@ from pathlib import Path
 
 import yaml
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.loader import Loader, case_files
 from pytest_fluxperf.cases.schema import Case, slug
 from pytest_fluxperf.cli.common.project import Project
 from pytest_fluxperf.cli.scripts.hazards import Hazard
 from pytest_fluxperf.cli.scripts.reading import Reading, model_folder, read_launch_script
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.wording import counted, first_few
+from pytest_fluxperf.wording import counted, first_few, shown
 
 _KEY_ORDER = ("network", "name", "command", "cwd", "devices", "batch_size", "grad_accum", "precision", "instrument")
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)

@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.workload import names_a_language_model
 from pytest_fluxperf.cli.scripts import settings
 from pytest_fluxperf.cli.scripts.hazards import Hazard, hazards_in
@@ -18,6 +17,7 @@ from pytest_fluxperf.cli.scripts.trainer import Trainer, trainers_among
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.shell.shell import Course, follow
 from pytest_fluxperf.shell.syntax import Script, first_error, parse, read_script
+from pytest_fluxperf.wording import shown
 
 # Folders that hold a model's scripts, and so do not name the model.
 SCRIPT_FOLDERS = {"test", "tests", "script", "scripts", "tools", "bin", "sh", "shell", "test_tipc"}

@@ -12,6 +12,7 @@ from pytest_fluxperf.cases import document
 from pytest_fluxperf.cases.validation import validate
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.model import VERSION, Baseline
+from pytest_fluxperf.wording import shown
 
 _MAX_BYTES = 256 << 20
 _DURATION = re.compile(rb"^duration_seconds: ([0-9.]+)", re.MULTILINE)
@@ -25,7 +26,7 @@ def read_baseline(path: Path) -> Baseline | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise FluxperfError(f"{document.shown(path)}: cannot be read: {error.strerror}") from error
+        raise FluxperfError(f"{shown(path)}: cannot be read: {error.strerror}") from error
     return _read(path, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_fluxperf.accelerators import ACCELERATORS, Accelerator
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.reference import PLATFORM_NAME
 from pytest_fluxperf.cases.schema import Case
@@ -19,6 +18,7 @@ from pytest_fluxperf.gate.baselines.model import Baseline, Figures, settings_of
 from pytest_fluxperf.gate.baselines.shortening import first_steps_of
 from pytest_fluxperf.gate.metric_rules import gates_speed
 from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
+from pytest_fluxperf.wording import shown
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import unit_of
 from pytest_fluxperf.metrics.measurement import Measurement
-from pytest_fluxperf.wording import counted, number
+from pytest_fluxperf.wording import counted, number, shown
 
 _SOURCES = {"steps": "its steps file", "instrument": "the instrument"}
 _READERS_OF_TEXT = ("megatron", "torchtitan", "mindformers", "paddlenlp", "verl", "fairseq", "nanogpt", "nemo")

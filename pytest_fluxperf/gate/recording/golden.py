@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.readings import Readings, Series
+from pytest_fluxperf.wording import shown
 
 # Each key's series, and the factor that gives our unit.
 _SERIES = {

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import FluxperfError
@@ -15,6 +14,7 @@ from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.metrics.measurement import Measurement, measure
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
+from pytest_fluxperf.wording import shown
 
 
 def imported_candidate(path: Path, forms: CaseByAccelerator, platform: str) -> Candidate:

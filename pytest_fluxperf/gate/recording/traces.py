@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.explain.explanation import explain
 from pytest_fluxperf.explain.trace import TRACE_FILE, Trace, beside, read_trace, write_trace
 from pytest_fluxperf.gate.baselines.file import read_baseline
 from pytest_fluxperf.gate.recording.writing import Change
+from pytest_fluxperf.wording import shown
 
 _HOW_TO_STORE = "store one with --update-baselines --fluxperf-explain, from the code that gave the baseline"
 

@@ -2,5 +2,3 @@
 
 The supervisor finds and copies them while the run lasts, in `launch/supervisor/finding/`.
 """
-
-WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pdparams", ".pdopt", ".pdz", ".distcp")

@@ -16,12 +16,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pytest_fluxperf.atomic import write_atomically
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.devices.tickets import take_ticket, tickets_before
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.observer import Observer
+from pytest_fluxperf.wording import shown
 
 _QUEUE = "claim"
 _POLL_SECONDS = 0.1

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import writing
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Case
@@ -23,6 +22,7 @@ from pytest_fluxperf.metrics.sources.instrument import READER, InstrumentSource
 from pytest_fluxperf.metrics.sources.run_logs import Log, RunLogs
 from pytest_fluxperf.metrics.sources.steps_file import StepsParser, step_lines
 from pytest_fluxperf.metrics.sources.tables import chosen_source
+from pytest_fluxperf.wording import shown
 
 # Added to the instrument's count of rewinds, so that it never equals the log's.
 _AFTER_THE_LOG = 1 << 30

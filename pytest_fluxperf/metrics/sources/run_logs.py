@@ -6,7 +6,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.launch.command import log_name
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
@@ -15,7 +14,7 @@ from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources import FileSource
 from pytest_fluxperf.metrics.sources.log import LogParser
-from pytest_fluxperf.wording import first_few
+from pytest_fluxperf.wording import first_few, shown
 
 _LIKE_A_TRAINER = re.compile(r"train|tune", re.IGNORECASE)
 _LIKE_A_MONITOR = re.compile(r"monitor|watch|tensorboard|smi(?![a-z])|heartbeat", re.IGNORECASE)

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.parsing.figure_names import add_metrics, as_metrics, comes_after_the_stop
@@ -18,6 +17,7 @@ from pytest_fluxperf.metrics.sources.summary import SummarySource
 from pytest_fluxperf.metrics.sources.written import Written, WrittenFiles
 from pytest_fluxperf.metrics.tables.formats import TRAINER_STATE, Row, Table, read_table
 from pytest_fluxperf.metrics.tables.steps import figures_in, readings_of
+from pytest_fluxperf.wording import shown
 
 EVENT_FILES = "*tfevents*"
 # A table may be rewritten at any time, so it is read whole. That may take this share of a core while the run lasts.

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import pytest
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.plugin import options
@@ -24,7 +23,7 @@ from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.summary_log import write_summary
 from pytest_fluxperf.report.text import first_line
 from pytest_fluxperf.report.writing import warn_on_error
-from pytest_fluxperf.wording import counted
+from pytest_fluxperf.wording import counted, shown
 
 _COLOURS = {"passed": "green", "failed": "red", "xfailed": "yellow", "": "bold"}
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.plugin.reporting.tree import Tree
 from pytest_fluxperf.report import plan
@@ -20,6 +19,7 @@ from pytest_fluxperf.report.junit import JUNIT, holds_cases
 from pytest_fluxperf.report.markdown import SUMMARY
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.report.writing import warn_on_error, write_reports
+from pytest_fluxperf.wording import shown
 
 _MOST_FINDINGS = 10
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.errors import FluxperfError
@@ -24,7 +23,7 @@ from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
 from pytest_fluxperf.report.files import RESULT, RESULTS, read_result
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.text import main_attempt
-from pytest_fluxperf.wording import first_few
+from pytest_fluxperf.wording import first_few, shown
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_fluxperf.cases.document import shown
-from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.report.files import refuse_newer
+from pytest_fluxperf.errors import FluxperfError, refuse_newer
 from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.wording import shown
 
 VERSION = 1
 _APPLICATION = int.from_bytes(b"flxp", "big")

@@ -8,17 +8,16 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from pytest_fluxperf.atomic import write_atomically
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.values import Direction
-from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.errors import FluxperfError, refuse_newer
 from pytest_fluxperf.explain.model import Stored
 from pytest_fluxperf.gate.metric_rules import better_by_name
-from pytest_fluxperf.report.files import refuse_newer
 from pytest_fluxperf.report.history.change_points import change_points
 from pytest_fluxperf.report.history.drift import with_drifts
 from pytest_fluxperf.report.history.failing import present_streak
 from pytest_fluxperf.report.history.store import VERSION, History, Night, nights_of
 from pytest_fluxperf.report.result import Result
+from pytest_fluxperf.wording import shown
 
 TRENDS = "trends.json"
 NIGHTS = 90

@@ -10,8 +10,8 @@ import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from pytest_fluxperf.file_kinds import is_environment
 from pytest_fluxperf.revisions.packages.distributions import SITE, Distribution
-from pytest_fluxperf.revisions.paths import is_environment
 
 # pip writes the second form where the interpreter's path is long or has a space.
 _FIRST_LINES = re.compile(rb"#![^\n]*python[^\n/]*\n|#!/bin/sh\n'''exec' [^\n]*python[^\n]*\n(?:' '''\n)?")

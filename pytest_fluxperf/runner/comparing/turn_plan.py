@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.gate.comparing.paired import reported_times
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.launch.turns import Schedule
 from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources.instrument import InstrumentSource, Trainer
 from pytest_fluxperf.metrics.speed import Speed, speed_of
-from pytest_fluxperf.wording import counted, first_few, size
+from pytest_fluxperf.wording import counted, first_few, shown, size
 
 # A turn is this many times as long as its part that is left out, if the window allows that.
 _TURN_FACTOR = 4

@@ -7,20 +7,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_fluxperf.cases.document import shown
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import Fault
+from pytest_fluxperf.file_kinds import WEIGHT_SUFFIXES
 from pytest_fluxperf.gate.faults.coverage import BUILT_IN
 from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.launch.crashes.diagnosis import diagnose, hidden_crash, last_words
 from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.following import current_status
-from pytest_fluxperf.launch.outputs import WEIGHT_SUFFIXES
 from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources.run_files import RunFiles
 from pytest_fluxperf.metrics.sources.steps_file import StepsParser
-from pytest_fluxperf.wording import duration, printable
+from pytest_fluxperf.wording import duration, printable, shown
 
 _CLOCK_TICK = 0.01
 _TAIL_BYTES = 1 << 20
