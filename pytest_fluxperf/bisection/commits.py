@@ -10,9 +10,8 @@ from dataclasses import replace
 from pytest_fluxperf.bisection.chain import Stretch, probes_needed, search_lasting
 from pytest_fluxperf.bisection.gauges import Gauge
 from pytest_fluxperf.bisection.trials import Finding, Undecided
-from pytest_fluxperf.revisions.repository import GitError, Repository
+from pytest_fluxperf.revisions.repository import SUBMODULE_MODE, GitError, Repository
 
-_SUBMODULE = "160000"
 _MOST_BROKEN_ENDS = 6
 _MOST_UNDOERS = 10
 # A stretch that holds less of the change than this is not worth a search of its own.
@@ -122,11 +121,11 @@ class Commits:
         fields = self._repository.names("diff-tree", "-r", "--no-renames", "--ignore-submodules=none", before, after)
         for entry, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old, new, _ = entry.lstrip(":").split()
-            if old_mode == new_mode == _SUBMODULE:
+            if old_mode == new_mode == SUBMODULE_MODE:
                 look = f"git -C {path} log --oneline {old[:10]}..{new[:10]}"
                 yield f"It moves the submodule {path} from {old[:10]} to {new[:10]}; to see what that brings: {look}"
-            elif _SUBMODULE in (old_mode, new_mode):
-                yield f"It {'adds' if new_mode == _SUBMODULE else 'removes'} the submodule {path}."
+            elif SUBMODULE_MODE in (old_mode, new_mode):
+                yield f"It {'adds' if new_mode == SUBMODULE_MODE else 'removes'} the submodule {path}."
 
 
 def merge_base(repository: Repository, one: str, other: str) -> str | None:

@@ -12,6 +12,7 @@ from pytest_fluxperf.cases.reader_choice import ReaderChoice, reader_names
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.gate.faults.dead_run import dead_run
+from pytest_fluxperf.launch.crashes.diagnosis import without_exit_status
 from pytest_fluxperf.metrics.measurement import measure
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
@@ -96,7 +97,7 @@ def _figures(saved: Saved) -> dict[str, Any]:
         "series": sorted(measurement.series),
         "metrics": dict(measurement.metrics),
         # A log does not show how its run exited.
-        "crash": crash and {"failure": crash.failure, "cause": crash.headline.removeprefix("exited with 0, but ")},
+        "crash": crash and {"failure": crash.failure, "cause": without_exit_status(crash)},
         "dead_run": dead and dead.headline,
         "problems": readings.problems,
         "warnings": readings.warnings,

@@ -11,6 +11,11 @@ class Method(Model):
     own_output: bool | None = None
     """True if the steps are from the run's own output, although a file that it redirected to shows steps too."""
 
+    @property
+    def is_reported(self) -> bool:
+        """Whether the training reports its steps itself, in the steps file or through the instrument."""
+        return self.reader in ("steps", "instrument")
+
 
 FIRST_RELEASE = Method(version=1)
 """The method of a baseline that records none."""

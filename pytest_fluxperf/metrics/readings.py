@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+BUILT_IN_SERIES = ("loss", "seconds", "samples", "peak_memory_bytes")
+"""The series that fluxperf itself gives a meaning."""
+
 
 class Series:
     """Values by ascending step, in arrays: a million of them take 16 MB."""

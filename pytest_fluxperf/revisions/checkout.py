@@ -16,11 +16,11 @@ from pytest_fluxperf.atomic import keep_out_of_git, writing
 from pytest_fluxperf.devices import locks
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.revisions.paths import Relocation
-from pytest_fluxperf.revisions.repository import GitError, Repository, run_git
+from pytest_fluxperf.revisions.repository import SUBMODULE_MODE, GitError, Repository, run_git
 from pytest_fluxperf.revisions.sharing import link_neighbours, link_target, share_untracked
 from pytest_fluxperf.revisions.tree import Tree
 
-_SUBMODULE, _LINK = "160000", "120000"
+_LINK_MODE = "120000"
 
 
 @dataclass(frozen=True)
@@ -133,11 +133,11 @@ class _Writer:
         for entry in filter(None, git("ls-tree", "-r", "-z", commit).split("\0")):
             description, _, name = entry.partition("\t")
             mode, _, content = description.split()
-            if mode == _SUBMODULE:
+            if mode == SUBMODULE_MODE:
                 self._write_submodule(source / name, content, [git_folder, common], _submodule_name(target, name))
                 continue
             self.files.add(str(prefix / name))
-            if mode == _LINK and (link := target / name).is_symlink():
+            if mode == _LINK_MODE and (link := target / name).is_symlink():
                 self._repair_link(link, source / name)
 
     def _write_submodule(self, source: Path, commit: str, parents: list[Path], name: str) -> None:

@@ -12,6 +12,8 @@ from pytest_fluxperf.revisions.tree import Tree
 
 # git sets these for a hook, which may be what runs pytest. They would lead every command to that one repository.
 REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+SUBMODULE_MODE = "160000"
+"""The file mode by which git marks a submodule."""
 # A training leaves logs and weights that git does not track, so only these kinds of new file count as a change.
 _SOURCE_FILES = ("*.py", "*.sh", "*.yaml", "*.yml", "*.c", "*.cc", "*.cpp", "*.cu", "*.h")
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.splitIndex=false")
@@ -96,7 +98,7 @@ class Repository:
         """Yield the submodules that are checked out in the working tree, without those inside them."""
         for entry in self.names("ls-files", "--stage"):
             if (
-                entry.startswith("160000")
+                entry.startswith(SUBMODULE_MODE)
                 and (folder := self.root / entry.partition("\t")[2]).joinpath(".git").exists()
             ):
                 yield Repository(folder)

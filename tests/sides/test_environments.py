@@ -117,7 +117,7 @@ def test_editable_installs_and_chained_environments(good, bad, mix, tmp_path):
         venv.install("modern", "1", files={"modern.pth": f"../../../../{venv.path.name}/src/modern"})
         venv.write({"../../../src/legacy/legacy.egg-info/PKG-INFO": "Name: legacy\nVersion: 1"})
         venv.write({"easy-install.pth": f"{venv.path}/src/legacy\n"})
-    assert good.read().distributions == {
+    assert {name: one.version for name, one in good.read().installed.items()} == {
         "base.pth": "",
         **dict.fromkeys(["hidden", "inherited", "legacy", "modern"], "1"),
     }

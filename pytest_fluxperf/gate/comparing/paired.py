@@ -20,11 +20,11 @@ from pytest_fluxperf.gate.recording.candidate import figures_of
 from pytest_fluxperf.gate.verdict import Verdict
 from pytest_fluxperf.gate.weights import repeats
 from pytest_fluxperf.metrics.measurement import mean
-from pytest_fluxperf.metrics.readings import Series
+from pytest_fluxperf.metrics.readings import BUILT_IN_SERIES, Series
 from pytest_fluxperf.metrics.speed import speed_of
 
 # The series that are no figures of the script's own. The tolerance named `throughput` is for the speed of the steps.
-_BUILT_IN_SERIES = {"loss", "seconds", "samples", "peak_memory_bytes", "throughput"}
+_NOT_THE_SCRIPTS = {*BUILT_IN_SERIES, "throughput"}
 _WIDENINGS = (1, 2, 4, 8, 16, 32, 64)
 
 
@@ -81,7 +81,7 @@ def as_baseline(case: Case, other: MeasuredRun, further: Sequence[MeasuredRun] =
 def reported_times(run: MeasuredRun) -> dict[str, Rule]:
     """Return the rules of the times and rates that the script reports itself, and that are gated."""
     measurement = run.measurement
-    names = {*measurement.metrics, *measurement.series.keys() - _BUILT_IN_SERIES, "wall_seconds"}
+    names = {*measurement.metrics, *measurement.series.keys() - _NOT_THE_SCRIPTS, "wall_seconds"}
     rules = rules_for(run.case, names).items()
     return {
         name: rule for name, rule in rules if rule.metric.kind == "throughput" and (rule.tolerance or rule.declared)
@@ -133,7 +133,7 @@ def is_tolerable(run: MeasuredRun, name: str, decision: Decision) -> bool:
 def is_judged_at_its_end(run: MeasuredRun) -> bool:
     """Return whether the run has a gated figure that a run which is stopped early would lack."""
     measurement = run.measurement
-    rules = rules_for(run.case, {*measurement.metrics, *measurement.series.keys() - _BUILT_IN_SERIES})
+    rules = rules_for(run.case, {*measurement.metrics, *measurement.series.keys() - _NOT_THE_SCRIPTS})
     is_gated = any(rule.tolerance for rule in rules.values())
     has_closing_memory = measurement.peak_memory_bytes and "peak_memory_bytes" not in measurement.series
     is_gated |= bool(has_closing_memory and run.case.tolerance_for("memory"))

@@ -10,6 +10,7 @@ from pytest_fluxperf.gate.baselines.listing import CaseByAccelerator, cases_on
 from pytest_fluxperf.gate.faults.dead_run import dead_gradients, zero_loss
 from pytest_fluxperf.gate.recording.candidate import Candidate, candidate_for
 from pytest_fluxperf.gate.recording.golden import is_golden, read_golden
+from pytest_fluxperf.launch.crashes.diagnosis import without_exit_status
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.metrics.measurement import Measurement, measure
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
@@ -57,7 +58,7 @@ def _read(path: Path, case: Case) -> Saved:
 def _why_not_sound(saved: Saved, run: Measurement, case: Case) -> str | None:
     # What a run did after the case's `stop_after` does not matter.
     if saved.crash and not (case.stop_after and (saved.readings.last_step or 0) > case.stop_after):
-        return f"the run crashed ({saved.crash.headline.removeprefix('exited with 0, but ')})"
+        return f"the run crashed ({without_exit_status(saved.crash)})"
     if run.non_finite_loss:
         return f"the loss is not finite at step {run.first_non_finite}"
     if dead := dead_gradients(case, run) or zero_loss(case, run):

@@ -12,6 +12,7 @@ from pytest_fluxperf.launch.crashes.tracebacks import Traceback, find_tracebacks
 from pytest_fluxperf.launch.supervisor.output import has_traceback
 from pytest_fluxperf.wording import printable
 
+EXITED_WITH_0 = "exited with 0, but "
 _TAIL_BYTES = 2 << 20
 _LONGEST_LINE = 400
 _EXCERPT_LINES = 30
@@ -124,7 +125,12 @@ def hidden_crash(log: Path, went_on: Callable[[str], bool]) -> Fault | None:
     # A launcher reports a rank's failure only when it gives up, so no text after its report is training.
     if not _LAUNCHER_ERRORS.search(last.error) and went_on("\n".join(lines[last.last + 1 :])):
         return None
-    return _cause(lines, tracebacks, "exited with 0, but its log ends in a traceback")
+    return _cause(lines, tracebacks, f"{EXITED_WITH_0}its log ends in a traceback")
+
+
+def without_exit_status(crash: Fault) -> str:
+    """Return the headline of a hidden crash for a saved log, of which the exit status is not known."""
+    return crash.headline.removeprefix(EXITED_WITH_0)
 
 
 def last_words(log: Path, most: int = _EXCERPT_LINES // 2) -> str:

@@ -13,11 +13,11 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.metrics.method import CURRENT, FIRST_RELEASE, Method
 from pytest_fluxperf.metrics.parsing.announcements import CRASH, SAMPLES, world_size
 from pytest_fluxperf.metrics.parsing.lines import Block
-from pytest_fluxperf.metrics.readings import Readings, Series
+from pytest_fluxperf.metrics.readings import BUILT_IN_SERIES, Readings, Series
 
 DEFAULT_RATES = 400
 _MOST_SERIES = 64
-_ALWAYS_KEPT = ("loss", "seconds", "samples", "peak_memory_bytes", "grad_norm", "loss_scale")
+_ALWAYS_KEPT = (*BUILT_IN_SERIES, "grad_norm", "loss_scale")
 # The gate finds a dead run by these two series, so a series that goes by another usual name gets theirs as well.
 _OTHER_NAMES = {
     "grad_norm": re.compile(r"(?!.*(?:max|clip))(?:.*[/_.])?(?:grad(?:ient)?s?_?norm|g_?norm|total_norm)(?:_step)?"),

@@ -11,7 +11,7 @@ from pytest_fluxperf.cases.workload import required_reports
 from pytest_fluxperf.instrument.report import PACKED_STEP
 from pytest_fluxperf.launch.following import create_for_nodes
 from pytest_fluxperf.launch.versions import is_relevant, relevant_packages
-from pytest_fluxperf.metrics.readings import Readings, Series
+from pytest_fluxperf.metrics.readings import BUILT_IN_SERIES, Readings, Series
 from pytest_fluxperf.metrics.sources import FileSource, Source
 from pytest_fluxperf.node_files import name_on_node
 
@@ -150,8 +150,7 @@ class InstrumentSource(Source):
                 self._warn("several processes trained as the same rank, and the instrument gives the last one's steps")
             self._common.rewinds += bool(self.trainers)
             self.trainers[process.rank] = process
-        names = ("seconds", "loss", "samples", "peak_memory_bytes")
-        values = {name: float(record[name]) for name in names if record.get(name) is not None}
+        values = {name: float(record[name]) for name in BUILT_IN_SERIES if record.get(name) is not None}
         process.readings.add(step, values)
         process.background = max(process.background, record.get("background", 0))
         self._common.note_loss(step, values.get("loss", 0.0))

@@ -18,7 +18,7 @@ from pytest_fluxperf.metrics.method import CURRENT, Method
 from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources import FileSource, Source
-from pytest_fluxperf.metrics.sources.instrument import READER, InstrumentSource
+from pytest_fluxperf.metrics.sources.instrument import InstrumentSource
 from pytest_fluxperf.metrics.sources.run_logs import Log, RunLogs
 from pytest_fluxperf.metrics.sources.steps_file import StepsParser, step_lines
 from pytest_fluxperf.metrics.sources.tables import chosen_source
@@ -38,7 +38,7 @@ class RunFiles(Source):
         """`placeholders` are the run's. They are needed where the path of a table names a prepare stage."""
         self.case, self.folder = case, folder
         self._names_a_reader = case.reader != ReaderChoice()
-        self._baseline_log_reader = None if method.reader in ("steps", READER) else method.reader
+        self._baseline_log_reader = None if method.is_reported else method.reader
         self.steps_file = FileSource(folder / STEPS, StepsParser(shown(folder / STEPS)))
         self.logs = RunLogs(case, folder, ReadOptions.for_case(case, method))
         self.instrument, self._wants_the_instrument = InstrumentSource(case, folder), case.instrument

@@ -75,9 +75,7 @@ class RunLogs:
             log.poll()
         # The own output may yet show the steps that the baseline was recorded from.
         method = self.options.method
-        has_other_source = (
-            self.options.is_first_release or method.own_output or method.reader in ("steps", "instrument")
-        )
+        has_other_source = self.options.is_first_release or method.own_output or method.is_reported
         self._choose(from_files=not has_other_source)
 
     def finish(self, with_own: bool, cut_short: bool, from_files: bool) -> None:

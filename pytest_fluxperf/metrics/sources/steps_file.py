@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_fluxperf.metrics.readings import ItemStatus, Readings, SelfCheck, Series
+from pytest_fluxperf.metrics.readings import BUILT_IN_SERIES, ItemStatus, Readings, SelfCheck, Series
 
 _LONGEST_LINE = 16 << 20
 _MOST_PROBLEMS = 5
@@ -82,7 +82,7 @@ class StepsParser:
         step = _whole(record.pop("step"), "step")
         values, known = {}, self.readings.series
         for name, value in record.items():
-            if name in ("loss", "seconds", "samples", "peak_memory_bytes"):
+            if name in BUILT_IN_SERIES:
                 if value is None:
                     continue
                 values[name] = number = _number(value, name)

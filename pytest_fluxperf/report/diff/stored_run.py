@@ -17,6 +17,7 @@ from pytest_fluxperf.gate.porting import Losses, stops_short
 from pytest_fluxperf.gate.recording.golden import is_golden, read_golden
 from pytest_fluxperf.gate.recording.traces import stored_trace
 from pytest_fluxperf.launch.command import LOG, STEPS
+from pytest_fluxperf.launch.crashes.diagnosis import without_exit_status
 from pytest_fluxperf.metrics.measurement import Measurement, measure
 from pytest_fluxperf.metrics.readings import Series
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
@@ -119,7 +120,7 @@ def _from_log(path: Path, choice: ReaderChoice, last_step: int | None = None) ->
 
 def _how_it_broke(saved: Saved, measurement: Measurement) -> str | None:
     if saved.crash:
-        return f"ends in a crash: {saved.crash.headline.removeprefix('exited with 0, but ')}"
+        return f"ends in a crash: {without_exit_status(saved.crash)}"
     if measurement.problems:
         return f"cannot be read whole: {measurement.problems[0]}"
     loss = measurement.series.get("loss")

@@ -57,11 +57,6 @@ class Environment:
         version = version if implementation == "CPython" else f"{version} ({implementation})"
         return cls(executable, version, Path(prefix), sites, distributions_in(sites, markers))
 
-    @property
-    def distributions(self) -> dict[str, str]:
-        """The version of each distribution, by its name."""
-        return {name: one.version for name, one in sorted(self.installed.items())}
-
 
 @dataclass(frozen=True)
 class Group:

@@ -8,7 +8,14 @@ from functools import partial
 from itertools import chain
 
 from pytest_fluxperf.errors import Fault
-from pytest_fluxperf.launch.crashes.diagnosis import count_in, diagnose, hidden_crash, last_error, last_words
+from pytest_fluxperf.launch.crashes.diagnosis import (
+    EXITED_WITH_0,
+    count_in,
+    diagnose,
+    hidden_crash,
+    last_error,
+    last_words,
+)
 from pytest_fluxperf.launch.crashes.failed_node import lost_its_peer
 from pytest_fluxperf.launch.executor import Run
 from pytest_fluxperf.launch.outputs.index import Writer
@@ -83,9 +90,7 @@ class OutputCrashes:
         if self._end.exit_code and self._end.ended_by == "exit":
             crash = diagnose(log.path, self._end.exit_code)
         elif self._end.ended_by != "exit":
-            crash = replace(
-                crash, headline=crash.headline.replace("exited with 0, but its log ends", "a trainer ended")
-            )
+            crash = replace(crash, headline=crash.headline.replace(f"{EXITED_WITH_0}its log ends", "a trainer ended"))
         return replace(crash, headline=f"{crash.headline} (in {log.label})") if log.file else crash
 
     def _is_harmless(self, log: Log, crash: Fault, went_on: bool) -> bool:
@@ -151,7 +156,7 @@ class OutputCrashes:
             found for log in (*logs.own, *logs.copies) for found in _KILLED.finditer(last_words(log.path, 60))
         ):
             if any(one.pid == int(found["pid"]) or f"{one.program} " in f"{found['command']} " for one in writers):
-                return Fault("crash", f"exited with 0, but a signal ended a trainer: {found['how']}", found.string)
+                return Fault("crash", f"{EXITED_WITH_0}a signal ended a trainer: {found['how']}", found.string)
         return None
 
     def _failed_trainers(self) -> Iterator[Fault]:
