@@ -14,7 +14,7 @@ from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.gate.faults.dead_run import dead_run
 from pytest_fluxperf.launch.crashes.diagnosis import without_exit_status
 from pytest_fluxperf.metrics.measurement import measure
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
 from pytest_fluxperf.wording import number, printable, size, table
 

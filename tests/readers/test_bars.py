@@ -4,7 +4,7 @@ import pytest
 
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.metrics.method import FIRST_RELEASE
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.sources.log import LogParser
 from readers.samples import TRACEBACK, diffusers, evaluation, figures, frame, read, series
 

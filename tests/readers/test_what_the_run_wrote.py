@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.sources.summary import summary_of, summary_readings
 from pytest_fluxperf.metrics.sources.tables import chosen_source
 

@@ -13,7 +13,7 @@ from pytest_fluxperf.gate.recording.golden import is_golden, read_golden
 from pytest_fluxperf.launch.crashes.diagnosis import without_exit_status
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.metrics.measurement import Measurement, measure
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.sources.saved import Saved, read_saved
 from pytest_fluxperf.wording import shown
 

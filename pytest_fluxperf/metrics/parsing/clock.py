@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from datetime import datetime, timezone
 
-from pytest_fluxperf.metrics.parsing.launch import Launch
+from pytest_fluxperf.metrics.parsing.logged_launch import LoggedLaunch
 
 # Once a run has this many steps, an entry spans several, so that a million steps give some 30,000 entries.
 _STEPS_WITH_OWN_ENTRY = 5000
@@ -20,7 +20,7 @@ class Clock:
     An entry ends with the first step that shows a new second. So it is wrong by at most one step or one second.
     """
 
-    def __init__(self, launch: Launch, step: int, time: int) -> None:
+    def __init__(self, launch: LoggedLaunch, step: int, time: int) -> None:
         self._launch, self._origin = launch, step
         self._ends = [(step, time)]
         """The step and time at which the last two entries end. The latest may still be merged with the next."""

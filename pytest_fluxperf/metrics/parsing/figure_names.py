@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
 
 _EVALUATION = re.compile(r"(?:^|_)(?:eval|evaluation|val|valid|validation|test|dev)(?:_|$)")

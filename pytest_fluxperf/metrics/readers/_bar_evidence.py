@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 from pytest_fluxperf.metrics.parsing.bars.frames import Label
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 
 _EVALUATION = re.compile(r"\b(?:val\b|valid|eval|test|sanity|predict|infer)")
 _OTHER_WORK = re.compile(r"load|generat|sampl|cach|map|tokeniz|fetch|sav|writ|process|prepar|convert|encod|denois")

@@ -5,7 +5,7 @@ import re
 
 from pytest_fluxperf.metrics.parsing.bars.bar import Bar
 from pytest_fluxperf.metrics.parsing.fields import number, series_of
-from pytest_fluxperf.metrics.parsing.launch import Launch
+from pytest_fluxperf.metrics.parsing.logged_launch import LoggedLaunch
 
 _START = re.compile(r"\{['\"]")
 _ENTRY = re.compile(r"['\"]([^'\"]{1,80})['\"]: *([^,}]*)")
@@ -30,7 +30,7 @@ class Records:
     several at a time, so they wait here until their steps can be worked out.
     """
 
-    def __init__(self, launch: Launch, bar: Bar) -> None:
+    def __init__(self, launch: LoggedLaunch, bar: Bar) -> None:
         self._launch, self._bar = launch, bar
         self._waiting: list[dict[str, str]] = []
         self._latest: dict[str, str] = {}

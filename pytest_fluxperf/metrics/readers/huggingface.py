@@ -8,8 +8,8 @@ from pytest_fluxperf.metrics.parsing.bars import frames
 from pytest_fluxperf.metrics.parsing.bars.bar import NO_STEP, Bar
 from pytest_fluxperf.metrics.parsing.bars.frames import Frame, FrameGroup, is_opening
 from pytest_fluxperf.metrics.parsing.fields import number
-from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Block
+from pytest_fluxperf.metrics.parsing.logged_launch import Follower, LoggedLaunch, ReadOptions
 from pytest_fluxperf.metrics.readers._trainer_records import Records, record_in
 
 _LABELS = ((), ("train",), ("training",))
@@ -26,7 +26,9 @@ _NO_BAR = (
 class _Candidate:
     """An unlabelled bar, which may be a launch's training or an evaluation."""
 
-    def __init__(self, launch: Launch, total: int | None, after_crash: bool = False, nested: bool = False) -> None:
+    def __init__(
+        self, launch: LoggedLaunch, total: int | None, after_crash: bool = False, nested: bool = False
+    ) -> None:
         self.total, self.after_crash, self.nested = total, after_crash, nested
         self.launch = launch
         self.launch.readings.total = total
@@ -49,7 +51,7 @@ class TrainerFollower(Follower):
         self._main: _Candidate | None = None
         self._newer: _Candidate | None = None
         """A bar that opened after the main bar last moved. It is an evaluation or a new launch."""
-        self._earlier: Launch | None = None
+        self._earlier: LoggedLaunch | None = None
         """The last launch with steps before that of the main bar."""
         self._crashes, self._cleared_line = 0, -2
         self._announced_before: dict[str, int] = {}
@@ -57,7 +59,7 @@ class TrainerFollower(Follower):
         """The totals of earlier bars that ran to their end. Many scripts draw a bar for each epoch."""
 
     @property
-    def launch(self) -> Launch | None:
+    def launch(self) -> LoggedLaunch | None:
         main = self._main
         if main and main.launch.readings.steps and (main.confirmed or self._is_read_from_its_bar(main)):
             return main.launch
@@ -136,7 +138,7 @@ class TrainerFollower(Follower):
                 return
             candidate = self._open(opening, group, line)
 
-    def _take_new_announcements(self, launch: Launch) -> None:
+    def _take_new_announcements(self, launch: LoggedLaunch) -> None:
         """Use what the Trainer announced when it started again before its first step, as with a smaller batch."""
         if self.options.is_first_release:
             launch.warn_of_new_rule("takes the batch size of a launch that failed before its first step")

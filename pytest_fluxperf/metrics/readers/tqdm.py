@@ -7,8 +7,8 @@ from pytest_fluxperf.metrics.parsing.bars import frames
 from pytest_fluxperf.metrics.parsing.bars.bar import NO_STEP, Bar
 from pytest_fluxperf.metrics.parsing.bars.batches import MID_STEP, ValidationBatches, in_steps
 from pytest_fluxperf.metrics.parsing.bars.frames import Frame, FrameGroup
-from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Block
+from pytest_fluxperf.metrics.parsing.logged_launch import Follower, LoggedLaunch, ReadOptions
 from pytest_fluxperf.metrics.readers import _bar_evidence as evidence
 
 # Lightning draws a bar without a total, or past its total, as "Epoch 1: |    | 16/? [".
@@ -30,7 +30,7 @@ class BarFollower(Follower):
         self.is_lightning = False
 
     @property
-    def launch(self) -> Launch | None:
+    def launch(self) -> LoggedLaunch | None:
         sequence = max(self._sequences.values(), key=_BarSequence.priority, default=None)
         if sequence is None or sequence.launch is None:
             return None
@@ -126,7 +126,7 @@ class _BarSequence:
         self._first_frames: list[Frame] = []
         self.is_replaced, self.event_count = False, follower.event_count
         self.bar = Bar(self._on_first_step, follower.options.rates)
-        self.launch: Launch | None = None
+        self.launch: LoggedLaunch | None = None
         self._counted = self.bar
         """The last bar that has steps. `_epoch` and `_length` are its epoch and its total."""
         self._epoch: int | None = None
@@ -195,7 +195,7 @@ class _BarSequence:
         )
         return every
 
-    def _report_unit(self, launch: Launch) -> None:
+    def _report_unit(self, launch: LoggedLaunch) -> None:
         options, counted = self._options, launch.readings.last_step or 0
         if options.grad_accum == 1 and self._counted.last:
             last, is_lightning = self._counted.last, self._follower.is_lightning
@@ -229,7 +229,7 @@ class _BarSequence:
             return self.label.epoch > self._epoch
         return self.is_full and self.event_count == self._follower.event_count and "steps" not in self.label.words
 
-    def _on_first_step(self) -> tuple[Launch, int]:
+    def _on_first_step(self) -> tuple[LoggedLaunch, int]:
         """Start a launch or its next epoch. Return the launch, and the steps of its earlier epochs."""
         follower, before, offset = self._follower, self._counted, 0
         if self.launch and self._is_next_epoch():

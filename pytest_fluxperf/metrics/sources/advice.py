@@ -7,7 +7,7 @@ from textwrap import wrap
 from pytest_fluxperf.cases.reader_choice import DIALECTS
 from pytest_fluxperf.cases.schema import Measure
 from pytest_fluxperf.metrics.measurement import measure
-from pytest_fluxperf.metrics.parsing.launch import Follower, ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import Follower, ReadOptions
 from pytest_fluxperf.metrics.parsing.suggestion import suggested_pattern
 from pytest_fluxperf.metrics.sources.pattern import PatternFollower
 from pytest_fluxperf.metrics.sources.summary import summary_of, summary_readings

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_fluxperf.metrics.parsing.figure_names import mentions_evaluation
-from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Block
+from pytest_fluxperf.metrics.parsing.logged_launch import Follower, LoggedLaunch, ReadOptions
 from pytest_fluxperf.metrics.readers import Reader, Step
 from pytest_fluxperf.metrics.readers._built_in import BuiltInReader
 from pytest_fluxperf.metrics.sources.step_collector import StepCollector
@@ -37,7 +37,7 @@ class LineFollower(Follower):
         self._failure = ""
 
     @property
-    def launch(self) -> Launch | None:
+    def launch(self) -> LoggedLaunch | None:
         self.refusal = self._traits.refusal
         return None if self.refusal else self.steps.launch
 

@@ -11,8 +11,8 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.parsing.announcements import announcements, possible_kinds
 from pytest_fluxperf.metrics.parsing.evaluations import Figure, FigureFinder
 from pytest_fluxperf.metrics.parsing.figure_names import add_metrics, as_metrics, comes_after_the_stop
-from pytest_fluxperf.metrics.parsing.launch import Follower, Launch, ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Block, Lines
+from pytest_fluxperf.metrics.parsing.logged_launch import Follower, LoggedLaunch, ReadOptions
 from pytest_fluxperf.metrics.readers import Reader
 from pytest_fluxperf.metrics.readers.dialects.table import ROWS
 from pytest_fluxperf.metrics.readings import Readings
@@ -34,7 +34,7 @@ class LogParser:
         self._choice = choice if choice.reads_the_log else ReaderChoice()
         self._options = replace(options or ReadOptions(), is_named=self._choice != ReaderChoice())
         self._lines, self._line, self._excerpt = Lines(), 0, Excerpt()
-        self._launch: Launch | None = None
+        self._launch: LoggedLaunch | None = None
         self._has_had_steps = False
         self._finder = FigureFinder(self._options.gated)
         self._figures: dict[str, tuple[float, float | None]] = {}
@@ -171,7 +171,7 @@ class LogParser:
             if (non_finite := follower.all_launches.non_finite_loss) and (found or follower.refusal):
                 self.readings.note_loss(*non_finite)
 
-    def _priority(self, name: str, launch: Launch) -> tuple[bool, bool, bool, bool, int]:
+    def _priority(self, name: str, launch: LoggedLaunch) -> tuple[bool, bool, bool, bool, int]:
         """Return a key to sort by. The baseline's reader comes first, so that a new dialect cannot replace it."""
         is_preferred = not self._followers[name].is_last_resort
         return name == self._options.method.reader, launch.has_loss, launch.is_training, is_preferred, launch.first_line

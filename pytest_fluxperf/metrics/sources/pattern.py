@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_fluxperf.metrics.parsing.epochs import RestartingSteps
 from pytest_fluxperf.metrics.parsing.groups import clock_seconds, values_in, whole_number
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readers import Reader, Step
 from pytest_fluxperf.metrics.sources.line_follower import LineFollower
 

@@ -15,7 +15,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.launch.command import LOG, STEPS, placeholders_for
 from pytest_fluxperf.launch.following import current_status
 from pytest_fluxperf.metrics.method import CURRENT, Method
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources import FileSource, Source
 from pytest_fluxperf.metrics.sources.instrument import InstrumentSource

@@ -10,7 +10,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.launch.command import log_name
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.launch.outputs.index import OutputFile, OutputIndex, Writer
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources import FileSource
 from pytest_fluxperf.metrics.sources.log import LogParser

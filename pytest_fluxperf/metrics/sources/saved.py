@@ -14,7 +14,7 @@ from pytest_fluxperf.decoding import encoding_of
 from pytest_fluxperf.errors import Fault, FluxperfError
 from pytest_fluxperf.launch.command import STEPS
 from pytest_fluxperf.launch.crashes.diagnosis import hidden_crash
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources import FileSource
 from pytest_fluxperf.metrics.sources.log import LogParser

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pytest_fluxperf.metrics.parsing.clock import Clock
-from pytest_fluxperf.metrics.parsing.launch import Launch, ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import LoggedLaunch, ReadOptions
 from pytest_fluxperf.metrics.readers import Step
 from pytest_fluxperf.metrics.readings import Readings
 
@@ -25,7 +25,7 @@ class StepCollector:
         """How often the steps went back with no crash or announcement to explain it."""
 
     @property
-    def launch(self) -> Launch | None:
+    def launch(self) -> LoggedLaunch | None:
         return self._ranks.launch if self._ranks else None
 
     @property
@@ -39,7 +39,7 @@ class StepCollector:
         ranks = self._ranks
         if ranks is None or ranks.is_new_launch(step.number, step.rank, bool(announced), crashed):
             self.restarts += bool(ranks) and not (announced or crashed)
-            ranks = self._ranks = _Ranks(Launch(self._options, self._all_launches, line), self._options.devices)
+            ranks = self._ranks = _Ranks(LoggedLaunch(self._options, self._all_launches, line), self._options.devices)
             ranks.launch.apply_announcements(announced)
         last = ranks.launch.readings.last_step or 0
         if (
@@ -66,7 +66,7 @@ class StepCollector:
 class _Ranks:
     """Merges the steps that the ranks of one launch print."""
 
-    def __init__(self, launch: Launch, devices: int) -> None:
+    def __init__(self, launch: LoggedLaunch, devices: int) -> None:
         self.launch, self._devices = launch, devices
         self._reached: dict[int | None, int] = {}
         """The last step of each rank."""

@@ -10,8 +10,8 @@ from pathlib import Path
 from pytest_fluxperf.cases.reader_choice import SUMMARY, ReaderChoice
 from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.parsing.figure_names import as_metrics, figure_name
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
 from pytest_fluxperf.metrics.parsing.lines import Lines
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources import Source
 from pytest_fluxperf.metrics.sources.written import WrittenFiles

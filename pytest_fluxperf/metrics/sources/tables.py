@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.metrics.parsing.figure_names import add_metrics, as_metrics, comes_after_the_stop
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readings import Readings, Series
 from pytest_fluxperf.metrics.sources import Source
 from pytest_fluxperf.metrics.sources.summary import SummarySource

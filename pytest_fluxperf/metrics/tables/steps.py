@@ -17,7 +17,7 @@ from pytest_fluxperf.metrics.parsing.figure_names import (
     names_evaluation,
 )
 from pytest_fluxperf.metrics.parsing.groups import clock_seconds, values_in, whole_number
-from pytest_fluxperf.metrics.parsing.launch import Launch, ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import LoggedLaunch, ReadOptions
 from pytest_fluxperf.metrics.readers import Step
 from pytest_fluxperf.metrics.readings import Readings
 from pytest_fluxperf.metrics.sources.step_collector import StepCollector
@@ -69,7 +69,7 @@ class _Reading:
                 figures = self._columns.figures.items()
                 self._figures |= {name: number(row[column]) for name, column in figures if column in row}
 
-    def finish(self, launch: Launch, closing: Row) -> Readings:
+    def finish(self, launch: LoggedLaunch, closing: Row) -> Readings:
         readings = launch.readings
         self.steps.close()
         launch.note_loss(readings.steps[-1], number(closing.get(_MEAN_LOSS, "")) or 0)
@@ -86,7 +86,7 @@ class _Reading:
         readings.problems += self._table.problems
         return readings
 
-    def _time_by_runtime(self, launch: Launch, runtime: float) -> None:
+    def _time_by_runtime(self, launch: LoggedLaunch, runtime: float) -> None:
         """Give all steps the mean time of the run, which is all that the Trainer's state says about time."""
         steps, rows = launch.readings.steps, self._table.rows
         if self._table.is_resumed or not (0 < runtime < math.inf and steps[-1]):

@@ -6,10 +6,10 @@ from pytest_fluxperf.metrics.parsing.bars import postfix as postfixes
 from pytest_fluxperf.metrics.parsing.bars.frames import Frame, is_opening
 from pytest_fluxperf.metrics.parsing.bars.timer import BarTimer, rate_of
 from pytest_fluxperf.metrics.parsing.clock import seconds_of
-from pytest_fluxperf.metrics.parsing.launch import Launch
+from pytest_fluxperf.metrics.parsing.logged_launch import LoggedLaunch
 
 NO_STEP = "the log's last launch opened its bar and reported no step; see the end of the log for why"
-OnFirstStep = Callable[[], tuple[Launch, int]]
+OnFirstStep = Callable[[], tuple[LoggedLaunch, int]]
 """A function that returns the launch that a bar belongs to, and the number of steps in the epochs before the bar."""
 
 
@@ -22,7 +22,7 @@ class Bar:
     """
 
     def __init__(self, on_first_step: OnFirstStep, rates: int) -> None:
-        self.launch: Launch | None = None
+        self.launch: LoggedLaunch | None = None
         self.start = self.highest = self.offset = 0
         """The count before the first step, the highest count since, and the steps of earlier epochs."""
         self.loss_first: bool | None = None

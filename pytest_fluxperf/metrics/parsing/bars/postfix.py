@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Sequence
 
 from pytest_fluxperf.metrics.parsing.fields import fields, number, series_names, series_of
-from pytest_fluxperf.metrics.parsing.launch import Launch
+from pytest_fluxperf.metrics.parsing.logged_launch import LoggedLaunch
 
 
 def values_of(postfix: str) -> dict[str, float | None]:
@@ -21,7 +21,7 @@ def is_non_finite(postfix: str) -> bool:
     return ("nan" in lower or "inf" in lower) and not math.isfinite(values_of(postfix).get("loss") or 0)
 
 
-def record(launch: Launch, steps: Sequence[int], postfixes: Sequence[str]) -> None:
+def record(launch: LoggedLaunch, steps: Sequence[int], postfixes: Sequence[str]) -> None:
     """Write the postfixes of new steps to the launch.
 
     They nearly always have the same keys. Then they are parsed column by column, which is much quicker.

@@ -5,7 +5,7 @@ from statistics import median
 from pytest_fluxperf.metrics.parsing.bars.frames import Frame
 from pytest_fluxperf.metrics.parsing.clock import Clock, seconds_of
 from pytest_fluxperf.metrics.parsing.fields import number
-from pytest_fluxperf.metrics.parsing.launch import MOST_ROUNDING, Launch
+from pytest_fluxperf.metrics.parsing.logged_launch import MOST_ROUNDING, LoggedLaunch
 
 # If the clock's error is a larger share of the time than the first figure, the closing rate is tried instead.
 # Above the second figure, that rate is used even if the bar closed a second after its last step.
@@ -18,7 +18,7 @@ _SKIPPED = 3
 class BarTimer:
     """Works out the step times of one bar, from its clock or from its closing rate."""
 
-    def __init__(self, launch: Launch, offset: int, start: int | None, first: Frame) -> None:
+    def __init__(self, launch: LoggedLaunch, offset: int, start: int | None, first: Frame) -> None:
         """Start at `first`, the frame of the first step. `start` is the opening count, if the log shows it."""
         self._launch, self._offset, self._opened_at, self._first = launch, offset, start, first
         self._pauses: list[tuple[Frame, float | None]] = []

@@ -7,7 +7,7 @@ from pytest_fluxperf.metrics.parsing.bars.timer import rate_of
 from pytest_fluxperf.metrics.parsing.epochs import Epochs
 from pytest_fluxperf.metrics.parsing.fields import number, total_of
 from pytest_fluxperf.metrics.parsing.groups import clock_seconds
-from pytest_fluxperf.metrics.parsing.launch import MOST_ROUNDING, ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import MOST_ROUNDING, ReadOptions
 from pytest_fluxperf.metrics.readers._base import Step
 from pytest_fluxperf.metrics.readers.dialects.row import Dialect, DialectReader, Values
 

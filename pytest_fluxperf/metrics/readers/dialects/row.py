@@ -10,7 +10,7 @@ from pytest_fluxperf.metrics.parsing.epochs import Epochs
 from pytest_fluxperf.metrics.parsing.fields import loose_fields, series_of
 from pytest_fluxperf.metrics.parsing.figure_names import names_evaluation
 from pytest_fluxperf.metrics.parsing.groups import values_in
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readers._base import Step
 from pytest_fluxperf.metrics.readers._built_in import BuiltInReader
 

@@ -8,7 +8,7 @@ from pytest_fluxperf.metrics.parsing.clock import timestamp_in
 from pytest_fluxperf.metrics.parsing.epochs import RestartingSteps
 from pytest_fluxperf.metrics.parsing.fields import loose_fields, number, series_of
 from pytest_fluxperf.metrics.parsing.figure_names import mentions_evaluation
-from pytest_fluxperf.metrics.parsing.launch import ReadOptions
+from pytest_fluxperf.metrics.parsing.logged_launch import ReadOptions
 from pytest_fluxperf.metrics.readers._base import Step
 from pytest_fluxperf.metrics.readers.dialects.row import Dialect, DialectReader
 

@@ -67,7 +67,7 @@ class ReadOptions:
         return self.method.version <= FIRST_RELEASE.version
 
 
-class Launch:
+class LoggedLaunch:
     """The readings of one start of the training. A log has several launches if the script was started again."""
 
     def __init__(self, options: ReadOptions, all_launches: Readings, first_line: int, is_training: bool = True) -> None:
@@ -211,8 +211,8 @@ class Follower(ABC):
         self.line_count: int | None = None
         """The number of the log's lines, once it has been read to its end."""
 
-    def new_launch(self, first_line: int, is_training: bool) -> Launch:
-        return Launch(self.options, self.all_launches, first_line, is_training)
+    def new_launch(self, first_line: int, is_training: bool) -> LoggedLaunch:
+        return LoggedLaunch(self.options, self.all_launches, first_line, is_training)
 
     def note_announcement(self, kind: str, value: int) -> None:
         if kind == CRASH:
@@ -222,7 +222,7 @@ class Follower(ABC):
 
     @property
     @abstractmethod
-    def launch(self) -> Launch | None:
+    def launch(self) -> LoggedLaunch | None:
         """Return the last launch that has steps."""
 
     @abstractmethod
