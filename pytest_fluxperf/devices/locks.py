@@ -5,6 +5,7 @@ run's last process has ended, however pytest ends. The kernel frees it, so nothi
 """
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -83,3 +84,8 @@ def _unusable(path: Path, error: OSError) -> FluxperfError:
     return FluxperfError(
         f"cannot lock {path}: {error.strerror}; make its folder writable, or move the locks with FLUXPERF_LOCK_DIR"
     )
+
+
+def digest(text: str) -> str:
+    """Return a short name for any text, to name a file in the host's folder after it."""
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]

@@ -27,8 +27,10 @@ from pytest_fluxperf.launch.crashes.failed_node import find_crash
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.launch.executor import Ending, Executor, Launch, Lease, Process, Run, Stop
 from pytest_fluxperf.launch.following import follow
-from pytest_fluxperf.launch.outputs.claims import PathLocks, claim, remember
+from pytest_fluxperf.launch.outputs.claims import claim
 from pytest_fluxperf.launch.outputs.index import COPIES
+from pytest_fluxperf.launch.outputs.path_locks import PathLocks
+from pytest_fluxperf.launch.outputs.remembered import remember
 from pytest_fluxperf.launch.repro import write_repro
 from pytest_fluxperf.launch.supervisor.output import copy_without_secrets, scrub
 from pytest_fluxperf.launch.versions import is_relevant

@@ -9,9 +9,9 @@ from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.launch.executor import OutputSearch
-from pytest_fluxperf.launch.outputs.claims import remembered
 from pytest_fluxperf.launch.outputs.expected import expected_outputs
 from pytest_fluxperf.launch.outputs.index import COPIES, INDEX
+from pytest_fluxperf.launch.outputs.remembered import remembered
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.shell.words import UNKNOWN
 
