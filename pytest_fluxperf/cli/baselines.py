@@ -59,7 +59,7 @@ def _accept(arguments: Namespace) -> None:
     if unknown := next((name for name in arguments.ids if name not in known), None):
         raise FluxperfError(f"{shown(arguments.output)} has no run of '{unknown}'; {suggest(unknown, known)}")
     chosen = [result for result in results if not arguments.ids or {result.id, result.case} & set(arguments.ids)]
-    store, by_case = Store(find_project().baselines), dict[str, list[Result]]()
+    store, by_case = Store(find_project().folders.baselines), dict[str, list[Result]]()
     for result in chosen:
         if result.candidate:
             by_case.setdefault(result.case, []).append(result)
@@ -113,15 +113,15 @@ def _prune(arguments: Namespace) -> None:
 def _entries(platform: str | None) -> list[Entry]:
     project = find_project()
     # A case file that does not load raises an error here. Otherwise its baselines would look orphaned.
-    cases = cases_below(project.cases, project.not_cases)
+    cases = cases_below(project.cases, project.folders.not_cases())
     if not cases:
         raise FluxperfError(f"{shown(project.cases)} holds no case; correct 'fluxperf_cases'")
-    return list_baselines(Store(project.baselines), cases, platform)
+    return list_baselines(Store(project.folders.baselines), cases, platform)
 
 
 def _import(arguments: Namespace) -> None:
     project, platform = find_project(), check_platform_name(arguments.platform, "--baseline-platform")
-    cases, store = cases_below(project.cases, project.not_cases), Store(project.baselines)
+    cases, store = cases_below(project.cases, project.folders.not_cases()), Store(project.folders.baselines)
     if arguments.id not in cases:
         raise FluxperfError(f"there is no case '{arguments.id}'; {suggest(arguments.id, cases)}")
     if (path := store.path(platform, arguments.id)).exists() and not arguments.force:

@@ -78,25 +78,25 @@ def _target(setup: Setup, arguments: Namespace) -> Target:
     case, project, executor = setup.case, setup.project, setup.executor
     if setup.part is None and (parts := parts_of(case)):
         raise FluxperfError(f"{case.id} has parts; name the one that fails, as in {case.id}::{parts[0]}")
-    refuse_unless_ready(case, project.cache)
+    refuse_unless_ready(case, project.folders.cache)
     if arguments.good_python:
         return packages_target(setup, arguments.good_python)
     platform = arguments.platform and check_platform_name(arguments.platform, "--baseline-platform")
-    store = Store(project.baselines, platform)
-    records = Records(store, project.path("fluxperf_history"), executor.accelerator, executor.platform)
+    store = Store(project.folders.baselines, platform)
+    records = Records(store, project.folders.history, executor.accelerator, executor.platform)
     return commits_target(setup, records, arguments.good, arguments.bad)
 
 
 class _Bisection:
     def __init__(self, setup: Setup, target: Target, resolve: float, budget: int) -> None:
         self._setup, self._target, self._resolve, self._budget = setup, target, resolve, budget
-        self._versions = software_versions(Variant(setup.case, {}, setup.project.cache).interpreter)
+        self._versions = software_versions(Variant(setup.case, {}, setup.project.folders.cache).interpreter)
         """The versions of the bad end's software. Once it has run, they are those that its training had."""
 
     def run(self, output: str | None, as_json: bool) -> Finding:
         """Search, and print the report."""
         setup = self._setup
-        with open_journal(setup.project.cache, setup.case.id, self._conditions()) as journal:
+        with open_journal(setup.project.folders.cache, setup.case.id, self._conditions()) as journal:
             finding, folder = Finding("not-reproduced"), None
             if self._target.space.count:
                 folder = journal.output
@@ -128,7 +128,7 @@ class _Bisection:
         say(report.first_cost(space.probes, self._target.seconds))
         if journal.entries:
             say(f"going on after {counted(len(report.runs_in(journal.entries)), 'run')}, which are kept")
-        points, cache = self._target.points, setup.project.cache
+        points, cache = self._target.points, setup.project.folders.cache
         with closing(DeviceLab(setup.case, setup.part, points, setup.executor, setup.console, folder, cache)) as lab:
             journaled = journal.around(lab, folder, lambda entry: say(report.progress_line(entry)))
             finding = Course(space, journaled, self._resolve, self._budget, on_confirmed).run()

@@ -11,7 +11,7 @@ from pytest_fluxperf.bisection.packages import BAD, GOOD, Packages, groups_in
 from pytest_fluxperf.cli.common.setup import Setup
 from pytest_fluxperf.launch.environment import interpreter
 from pytest_fluxperf.revisions.checkout import checkout
-from pytest_fluxperf.revisions.commit import commit_of
+from pytest_fluxperf.revisions.commit import commit_of, state_of
 from pytest_fluxperf.revisions.packages.environments import Environment, differences, mixed
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.runner.bisecting.points import Points
@@ -54,7 +54,7 @@ def commits_target(setup: Setup, records: Records, good_revision: str | None, ba
 
     @contextmanager
     def open_side(commit: str) -> Iterator[Side]:
-        with checkout(repository, commit, project.cache) as checked_out:
+        with checkout(repository, commit, project.folders.cache) as checked_out:
             yield other_side(case, setup.loader, checked_out, {}, commit[:10])
 
     def describe(commit: str) -> str:
@@ -65,7 +65,7 @@ def commits_target(setup: Setup, records: Records, good_revision: str | None, ba
             yield f"Both ends are the same commit{source}. If an older one was better, name it with --good."
         elif good != named:
             yield f"If the case does better at {named[:10]}, that is the work of commits which the bad end lacks."
-        if bad_revision is None and project.has_uncommitted_changes(project.cache):
+        if bad_revision is None and state_of(project.folders).dirty:
             yield "The working tree has uncommitted changes, which were not run. To judge them: --fluxperf-against HEAD"
         yield from other_changes(baseline or record, versions)
         yield "If an environment in which the case was good still exists, search the packages with --good-python PATH."
@@ -77,7 +77,7 @@ def commits_target(setup: Setup, records: Records, good_revision: str | None, ba
 
 
 def packages_target(setup: Setup, good_python: str) -> Target:
-    case, cache = setup.case, setup.project.cache
+    case, cache = setup.case, setup.project.folders.cache
     good, bad = Environment.of(os.path.expanduser(good_python)), Environment.of(interpreter(case))
     groups = {group.names[0]: group for group in differences(good, bad)}
     changes = {name: text for group in groups.values() for name, text in zip(group.names, group.changes, strict=True)}

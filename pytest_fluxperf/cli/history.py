@@ -99,7 +99,7 @@ def _series(arguments: Namespace) -> dict[tuple[str, str], list[Night]]:
 
 
 def _path(arguments: Namespace) -> Path:
-    path: Path | None = arguments.history or find_project().path("fluxperf_history")
+    path: Path | None = arguments.history or find_project().folders.history
     if path is None:
         raise FluxperfError(
             "no history is named; set 'fluxperf_history' among pytest's options, or give --history FILE"

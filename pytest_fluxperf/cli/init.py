@@ -62,7 +62,7 @@ def run(arguments: Namespace) -> int:
             raise FluxperfError("--name is for one command, and scripts are named by their networks; leave it out")
         return _convert_scripts(arguments.scripts, project, cases)
     files = (
-        _example(arguments.example, cases, project.baselines)
+        _example(arguments.example, cases, project.folders.baselines)
         if arguments.example
         else _case(words, arguments.name, cases)
     )
@@ -92,7 +92,7 @@ def _say_what_is_next(project: Project, cases: Path, has_baselines: bool) -> Non
     else:
         print("\nNext, record a baseline, and then check against it. Add --npus N or --gpus N to leave the CPU.")
         print(f"\n  {check} --update-baselines\n  {check}")
-    print(f"\nCommit {shown(cases)}/ and {shown(project.baselines)}/, and keep fluxperf-results/ out of git.")
+    print(f"\nCommit {shown(cases)}/ and {shown(project.folders.baselines)}/, and keep fluxperf-results/ out of git.")
 
 
 def _case(words: list[str], name: str | None, cases: Path) -> dict[Path, str]:
@@ -138,7 +138,7 @@ def _write(files: dict[Path, str], project: Project, cases: Path) -> None:
         for path, text in files.items():
             write_atomically(path, text)
         for path in files:
-            if is_case_file(path, cases, project.not_cases):
+            if is_case_file(path, cases, project.folders.not_cases()):
                 Loader("cpu").load(path)
         written = [*files] if project.path("fluxperf_cases") else [*files, _add_option(project)]
     except FluxperfError:

@@ -57,7 +57,7 @@ def _trends(output: Path, results: list[Result], named: Path | None, warn: Warn)
     with warn_on_error(warn, "the trends that the run saved are left out"):
         trends = read_trends(output)
     with warn_on_error(warn, "the history is left out"):
-        path = named or find_project().path("fluxperf_history")
+        path = named or find_project().folders.history
         if path and (named or path.exists()):
             with open_history(path) as history:
                 fresh = trends_of(results, history)

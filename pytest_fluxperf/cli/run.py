@@ -13,7 +13,7 @@ from pytest_fluxperf.cli.common.setup import add_arguments, set_up
 from pytest_fluxperf.report import files, terminal
 from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.text import explain, main_figures, title
-from pytest_fluxperf.revisions.commit import commit_of
+from pytest_fluxperf.revisions.commit import state_of
 from pytest_fluxperf.runner.ungated import gate_without_baselines, run_ungated
 from pytest_fluxperf.wording import counted, duration, shown
 
@@ -27,11 +27,10 @@ def register(commands: Any) -> None:
 def run(arguments: Namespace) -> int:
     with set_up(arguments) as setup:
         project, output, results = setup.project, setup.output_folder(arguments.output), list[Result]()
-        commit = commit_of(project.root)
-        tree = {"commit": commit, "dirty": commit is not None and project.has_uncommitted_changes(output)}
+        tree = state_of(project.folders, output)._asdict()
         node_id = f"{os.path.relpath(setup.file, project.root)}::{setup.case.id}"
         setup.console.say(f"{setup.case.id}: its files go to {shown(output / setup.case.id)}")
-        gate = gate_without_baselines(setup.executor, setup.console, output, project.cache)
+        gate = gate_without_baselines(setup.executor, setup.console, output, project.folders.cache)
         for result in run_ungated(gate, setup.case, node_id, [setup.part] if setup.part else parts_of(setup.case)):
             results.append(result.model_copy(update={**tree, "finished": time.time()}))
             files.write_result(output, results[-1])

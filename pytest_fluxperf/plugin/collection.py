@@ -13,7 +13,6 @@ from pytest_fluxperf.plugin.exchange import Planned
 from pytest_fluxperf.plugin.items import CaseFile, CaseItem
 from pytest_fluxperf.plugin.reporting.controller import Controller
 from pytest_fluxperf.plugin.tester import Tester
-from pytest_fluxperf.report.files import RESULTS_FOLDER
 from pytest_fluxperf.report.summary_log import summary_name
 
 _USUALLY_SKIPPED = ("build", "dist")
@@ -24,9 +23,8 @@ class Collection:
         """Set up the hooks. In an xdist worker `controller` is None, and the exchange reaches it instead."""
         self._exchange, self._controller = tester.exchange, controller
         self._is_selected = False
-        self._tester, self._setup, options = tester, tester.setup, tester.setup.options
-        others = (options.store.folder, options.output, options.cache, config.rootpath / RESULTS_FOLDER)
-        self._not_cases = [folder.resolve() for folder in others]
+        self._tester, self._setup = tester, tester.setup
+        self._not_cases = self._setup.folders.not_cases(self._setup.options.output)
 
     def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> bool | None:
         """Enter a folder of cases that pytest would skip for its name alone, such as `dist` for distributed ones."""
@@ -107,7 +105,7 @@ class Collection:
             case = item.case
             if case.origin.misfit and not case.skip and self._setup.executor.accelerator in case.accelerator:
                 return f"{case.origin.misfit}\n--fluxperf-set does not fit {case.id}; correct it, or select other cases"
-            if self._setup.summary_dir and item.subject.part is None and not self._tester.reason_to_skip(case):
+            if self._setup.folders.summaries and item.subject.part is None and not self._tester.reason_to_skip(case):
                 name = summary_name(item.subject)
                 if (first := writers.setdefault(name, case)) is not case:
                     return (

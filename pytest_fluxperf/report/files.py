@@ -18,7 +18,6 @@ from pytest_fluxperf.launch.command import LOG
 from pytest_fluxperf.report.result import VERSION, Result
 from pytest_fluxperf.wording import shown
 
-RESULTS_FOLDER = "fluxperf-results"
 RESULTS = "results.json"
 RESULT = "result.json"
 _FILES_OF_A_RESULT = {RESULT, LOG, "repro.sh", "parts"}

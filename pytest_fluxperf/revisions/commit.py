@@ -1,11 +1,23 @@
 """The commit that a project is at, and whether its working tree differs from that commit."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.folders import Folders
 from pytest_fluxperf.revisions.repository import Repository, run_git
+
+
+class TreeState(NamedTuple):
+    commit: str | None
+    dirty: bool
+
+
+def state_of(folders: Folders, *outputs: Path) -> TreeState:
+    """Return the commit, and whether any file differs from it. `outputs` are further folders of results."""
+    commit = commit_of(folders.root)
+    return TreeState(commit, commit is not None and _has_uncommitted_changes(folders, folders.written(*outputs)))
 
 
 def commit_of(folder: Path) -> str | None:
@@ -16,21 +28,21 @@ def commit_of(folder: Path) -> str | None:
         return None
 
 
-def has_uncommitted_changes(folder: Path, written: Iterable[Path | None], cases: Path | None) -> bool:
-    """Return whether a tracked file has changed or a source file is new, anywhere in the repository of `folder`.
+def _has_uncommitted_changes(folders: Folders, written: list[Path]) -> bool:
+    """Return whether a tracked file has changed or a source file is new, anywhere in the project's repository.
 
     What fluxperf itself writes does not count: the paths in `written`, and the results of earlier runs.
     """
     try:
-        repository = Repository.at(folder)
+        repository = Repository.at(folders.root)
         status = repository.names("status", "--porcelain", "--no-renames", "--untracked-files=no")
         # Each entry is two letters for the kind of change, a space and the path.
         names = [*(entry[3:] for entry in status), *repository.new_sources()]
     except FluxperfError:
         return False
-    ours = {path.resolve() for path in written if path}
+    ours = {path.resolve() for path in written}
     # A setting such as `fluxperf_baselines = .` must not hide the whole project.
-    project = {place for path in (folder.resolve(), cases) if path for place in (path, *path.parents)}
+    project = {place for path in (folders.root.resolve(), folders.cases) if path for place in (path, *path.parents)}
 
     def is_output(file: Path) -> bool:
         return any(place in ours or _holds_results(place) for place in (file, *file.parents) if place not in project)

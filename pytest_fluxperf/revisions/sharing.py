@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from pytest_fluxperf.file_kinds import is_environment
+from pytest_fluxperf.folders import CACHE_FOLDER, RESULTS_FOLDER
 from pytest_fluxperf.revisions.paths import Relocation
 from pytest_fluxperf.revisions.repository import Repository
 
@@ -23,7 +24,7 @@ _LARGEST_COPY = 16 * 2**20
 _BYTES_OF_INPUT, _BYTES_OF_OUTPUT = 256 * 2**20, 2 * 2**30
 _OUTPUT = re.compile(r"(?i)(?:^|[/_.-])(?:out(?:put)?|log|run|result|work_dir|wandb|kernel_meta|prof)s?(?:[/_.-]|$)")
 _MOST_NEIGHBOURS = 1_000
-_NEVER_SHARED = {".git", "__pycache__", "fluxperf-results", ".fluxperf-cache", ".checkouts"}
+_NEVER_SHARED = {".git", "__pycache__", RESULTS_FOLDER, CACHE_FOLDER, ".checkouts"}
 _NEVER_SHARED |= {".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
 # These hold the working tree's absolute paths, so a build in the checkout would compile the working tree.
 _MADE_BY_CMAKE = {"CMakeCache.txt", "CMakeFiles", "Makefile", "build.ninja", "cmake_install.cmake"}

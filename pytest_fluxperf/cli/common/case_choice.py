@@ -67,7 +67,7 @@ def _files_at(path: Path, project: Project) -> list[Path]:
         if path.suffix.lower() not in (".yaml", ".yml"):
             raise FluxperfError(f"{shown(path)} is no case file; name {HELP}")
         return [path]
-    return case_files(path, project.not_cases)
+    return case_files(path, project.folders.not_cases())
 
 
 def _named(case_id: str, cases: Sequence[Case], plain: Sequence[Case], overrides: Table) -> list[Case]:

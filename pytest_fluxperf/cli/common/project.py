@@ -10,8 +10,7 @@ from typing import Any
 import iniconfig
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.report.files import RESULTS_FOLDER
-from pytest_fluxperf.revisions.commit import has_uncommitted_changes
+from pytest_fluxperf.folders import Folders
 from pytest_fluxperf.wording import shown
 
 if sys.version_info >= (3, 11):
@@ -51,16 +50,8 @@ class Project:
         return (self.root / Path(text).expanduser()).resolve() if text else None
 
     @property
-    def baselines(self) -> Path:
-        return self.path("fluxperf_baselines") or self.root / "baselines"
-
-    @property
-    def cache(self) -> Path:
-        return Path.cwd() / (os.environ.get("FLUXPERF_CACHE_DIR") or self.root / ".fluxperf-cache")
-
-    @property
-    def not_cases(self) -> list[Path]:
-        return [self.baselines, self.root / RESULTS_FOLDER, self.cache]
+    def folders(self) -> Folders:
+        return Folders.of(self.root, Path.cwd(), self.path)
 
     @property
     def added_arguments(self) -> list[str]:
@@ -73,14 +64,9 @@ class Project:
             where = f"'addopts' in {shown(self.file or self.root)}, or PYTEST_ADDOPTS,"
             raise FluxperfError(f"{where} cannot be read ({error}); correct it") from error
 
-    def has_uncommitted_changes(self, output: Path) -> bool:
-        """Return whether a file differs from the commit. What fluxperf itself writes does not count."""
-        written = [*self.not_cases, output, self.path("fluxperf_summary_dir"), self.path("fluxperf_history")]
-        return has_uncommitted_changes(self.root, written, self.path("fluxperf_cases"))
-
     @property
     def cases(self) -> Path:
-        cases = self.path("fluxperf_cases")
+        cases = self.folders.cases
         if cases is None or not cases.exists():
             raise FluxperfError(
                 f"no folder of cases is named by 'fluxperf_cases' in {shown(self.file or self.root)}; run this in "

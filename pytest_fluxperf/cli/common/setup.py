@@ -15,11 +15,12 @@ from pytest_fluxperf.cli.common.console import Console
 from pytest_fluxperf.cli.common.project import Project, find_project
 from pytest_fluxperf.devices.families import FAMILIES
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.folders import RESULTS_FOLDER
 from pytest_fluxperf.launch.choice import PoolSettings, choose_executor, wrong_family
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.pool_options import POOL_FLAGS, POOL_INI
-from pytest_fluxperf.report.files import RESULTS_FOLDER, new_output_folder
+from pytest_fluxperf.report.files import new_output_folder
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Setup:
     def output_folder(self, written: str | None) -> Path:
         """Create the folder that `--fluxperf-output` names, or else a new one among the project's results."""
         if not written:
-            return new_output_folder(self.project.root / RESULTS_FOLDER)
+            return new_output_folder(self.project.folders.results)
         folder = Path(written).expanduser().absolute()
         made_folder(folder)
         return folder

@@ -95,7 +95,7 @@ def _matches(patterns: Sequence[str]) -> list[Path]:
 
 
 def _existing_cases(project: Project, cases: Path) -> Iterator[Case]:
-    for path in case_files(cases, project.not_cases):
+    for path in case_files(cases, project.folders.not_cases()):
         yield from Loader("cpu").load(path)
 
 

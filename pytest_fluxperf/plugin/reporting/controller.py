@@ -14,7 +14,6 @@ from pytest_fluxperf.plugin.exchange import Exchange, Planned
 from pytest_fluxperf.plugin.reporting.ending import Ending
 from pytest_fluxperf.plugin.reporting.progress import Progress
 from pytest_fluxperf.plugin.reporting.reports import Reports
-from pytest_fluxperf.plugin.reporting.tree import Tree, tree_of
 from pytest_fluxperf.plugin.reporting.updates import Updates
 from pytest_fluxperf.plugin.settings.setup import Setup
 from pytest_fluxperf.report import files, terminal
@@ -23,6 +22,7 @@ from pytest_fluxperf.report.result import Result
 from pytest_fluxperf.report.summary_log import write_summary
 from pytest_fluxperf.report.text import first_line
 from pytest_fluxperf.report.writing import warn_on_error
+from pytest_fluxperf.revisions.commit import TreeState, state_of
 from pytest_fluxperf.wording import counted, shown
 
 _COLOURS = {"passed": "green", "failed": "red", "xfailed": "yellow", "": "bold"}
@@ -36,7 +36,7 @@ class Controller:
         self.is_collected = False
         self.ending = Ending(exchange)
         self.results: dict[str, Result] = {}
-        history = None if setup.against else options.ini_path(config, "fluxperf_history")
+        history = None if setup.against else setup.folders.history
         self.reports = Reports(setup.options.output, history)
         self._commands: dict[str, str] = {}
         self._errors: list[str] = []
@@ -134,8 +134,8 @@ class Controller:
         return [self.results[node_id] for node_id in {**self.plan, **self.results} if node_id in self.results]
 
     @cached_property
-    def _tree(self) -> Tree:
-        return tree_of(self._config, self._setup)
+    def _tree(self) -> TreeState:
+        return state_of(self._setup.folders, self._setup.options.output)
 
     def _add_missing_results(self, session: pytest.Session) -> list[Result]:
         """Give a result to each case that has none, and to the run itself if it was cut short. Return those."""
@@ -222,7 +222,7 @@ class Controller:
         files.write_result(output, result)
         if result.folder and result.part is None:
             for folder in filter(
-                None, (output / result.folder, None if result.comparison else self._setup.summary_dir)
+                None, (output / result.folder, None if result.comparison else self._setup.folders.summaries)
             ):
                 write_summary(folder, result)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.plugin.reporting.tree import Tree
 from pytest_fluxperf.report import plan
 from pytest_fluxperf.report.files import RESULTS
 from pytest_fluxperf.report.history.findings import failing_text, shift_lines
@@ -19,6 +18,7 @@ from pytest_fluxperf.report.junit import JUNIT, holds_cases
 from pytest_fluxperf.report.markdown import SUMMARY
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.report.writing import warn_on_error, write_reports
+from pytest_fluxperf.revisions.commit import TreeState
 from pytest_fluxperf.wording import shown
 
 _MOST_FINDINGS = 10
@@ -46,7 +46,7 @@ class Reports:
         with suppress(FluxperfError):
             plan.write_plan(self._output, [], time.time(), None, False)
 
-    def begin(self, subjects: Sequence[Subject], tree: Tree) -> None:
+    def begin(self, subjects: Sequence[Subject], tree: TreeState) -> None:
         """Write down which cases are to be trained."""
         with warn_on_error(self.warn, "had this run been killed, its unfinished cases would have gone unreported"):
             plan.write_plan(self._output, subjects, time.time(), tree.commit, tree.dirty)

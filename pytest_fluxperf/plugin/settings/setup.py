@@ -1,8 +1,8 @@
 """The settings of one pytest run, which are the same in the controller and in each worker."""
 
-import os
 import shlex
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,12 +11,12 @@ from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.cases.loader import Loader, parse_overrides
 from pytest_fluxperf.devices.families import FAMILIES, accelerator_of
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.folders import Folders
 from pytest_fluxperf.gate.baselines.store import Store, check_platform_name
 from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.plugin import options
 from pytest_fluxperf.plugin.settings.against import against_of
 from pytest_fluxperf.plugin.settings.pools import executor_of
-from pytest_fluxperf.report.files import RESULTS_FOLDER
 from pytest_fluxperf.runner.gated import Options
 from pytest_fluxperf.runner.paired import Against
 
@@ -24,6 +24,7 @@ from pytest_fluxperf.runner.paired import Against
 @dataclass(frozen=True)
 class Setup:
     cases: Path
+    folders: Folders
     loader: Loader
     executor: Executor
     options: Options
@@ -33,14 +34,15 @@ class Setup:
     dry_run: bool
     trains: bool
     """Whether cases are trained. They are not in a listing, in a dry run or with --fluxperf-prepare-only."""
-    summary_dir: Path | None
     flags: str
     """The pool, platform and executor as they were typed, for the commands that messages suggest."""
 
 
 def setup_of(config: pytest.Config) -> Setup:
     """Check the options and return the settings. The output folder is a placeholder until it is created."""
-    cases = options.ini_path(config, "fluxperf_cases")
+    here = config.invocation_params.dir
+    folders = Folders.of(config.rootpath, here, partial(options.ini_path, config))
+    cases = folders.cases
     if cases is None or not cases.exists():
         raise FluxperfError(f"fluxperf_cases names {cases}, which does not exist; make that folder, or correct it")
     _refuse_conflicts(config)
@@ -50,17 +52,17 @@ def setup_of(config: pytest.Config) -> Setup:
         _refuse_other_accelerator(config, check_platform_name(platform, "--baseline-platform"), executor)
     dry_run, prepare_only = (bool(options.value(config, f"--fluxperf-{flag}")) for flag in ("dry-run", "prepare-only"))
     output = options.value(config, "--fluxperf-output")
-    here = config.invocation_params.dir
     typed = [family.flag for family in FAMILIES.values()] + ["--baseline-platform", "--fluxperf-executor"]
     loader = Loader(executor.accelerator, parse_overrides(options.value(config, "--fluxperf-set") or (), here))
     return Setup(
         cases=cases,
+        folders=folders,
         loader=loader,
         executor=executor,
         options=Options(
-            output=here / Path(output).expanduser() if output else config.rootpath / RESULTS_FOLDER / "dry-run",
-            cache=here / (os.environ.get("FLUXPERF_CACHE_DIR") or config.rootpath / ".fluxperf-cache"),
-            store=Store(options.ini_path(config, "fluxperf_baselines") or config.rootpath / "baselines", platform),
+            output=here / Path(output).expanduser() if output else folders.results / "dry-run",
+            cache=folders.cache,
+            store=Store(folders.baselines, platform),
             recordings=_count(config, "--baseline-runs", 1, 1) if options.value(config, "--update-baselines") else 0,
             missing_only=bool(options.value(config, "--baseline-missing-only")),
             confirmations=_count(config, "--fluxperf-confirm", 2, 0),
@@ -72,7 +74,6 @@ def setup_of(config: pytest.Config) -> Setup:
         explains=bool(options.value(config, "--fluxperf-explain")),
         dry_run=dry_run,
         trains=not (dry_run or prepare_only or _only_lists(config)),
-        summary_dir=options.ini_path(config, "fluxperf_summary_dir"),
         flags=shlex.join(
             word for flag in typed if options.value(config, flag) for word in (flag, options.value(config, flag))
         ),
