@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.folders import Folders
-from pytest_fluxperf.revisions.repository import Repository, run_git
+from pytest_fluxperf.revisions.repository import GitTimeout, Repository, run_git
+
+# A run only notes these facts, so a git that hangs must not hold it up.
+_GIT_SECONDS = 10.0
 
 
 class TreeState(NamedTuple):
@@ -23,7 +26,7 @@ def state_of(folders: Folders, *outputs: Path) -> TreeState:
 def commit_of(folder: Path) -> str | None:
     """Return the hash of the commit that is checked out in `folder`, or None if git cannot tell."""
     try:
-        return run_git(folder, "rev-parse", "--verify", "HEAD")
+        return run_git(folder, "rev-parse", "--verify", "HEAD", timeout=_GIT_SECONDS)
     except FluxperfError:
         return None
 
@@ -34,10 +37,13 @@ def _has_uncommitted_changes(folders: Folders, written: list[Path]) -> bool:
     What fluxperf itself writes does not count: the paths in `written`, and the results of earlier runs.
     """
     try:
-        repository = Repository.at(folders.root)
+        repository = Repository.at(folders.root, _GIT_SECONDS)
         status = repository.names("status", "--porcelain", "--no-renames", "--untracked-files=no")
         # Each entry is two letters for the kind of change, a space and the path.
         names = [*(entry[3:] for entry in status), *repository.new_sources()]
+    except GitTimeout:
+        # A bisection relies on a run that is marked as clean, and nothing has shown that this one is.
+        return True
     except FluxperfError:
         return False
     ours = {path.resolve() for path in written}

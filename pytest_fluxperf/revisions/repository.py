@@ -23,7 +23,13 @@ class GitError(FluxperfError):
     """A git command has failed."""
 
 
-def run_git(folder: Path, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
+class GitTimeout(FluxperfError):
+    """A git command has not ended in the time that it was given."""
+
+
+def run_git(
+    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, timeout: float | None = None
+) -> str:
     """Run git in `folder`, with no hook and no question, and return what it prints less the last newline."""
     inherited = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
@@ -33,7 +39,10 @@ def run_git(folder: Path, *arguments: str, variables: Mapping[str, str] | None =
             env={**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(variables or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            timeout=timeout,
         )
+    except subprocess.TimeoutExpired as error:
+        raise GitTimeout(f"'git {' '.join(arguments)}' did not end within {timeout} s in {folder}") from error
     except OSError as error:
         raise FluxperfError(f"cannot run git: {error.strerror}; install it, or add its folder to PATH") from error
     if done.returncode:
@@ -45,12 +54,14 @@ def run_git(folder: Path, *arguments: str, variables: Mapping[str, str] | None =
 class Repository:
     root: Path
     """The top folder of the working tree, with symbolic links resolved."""
+    timeout: float | None = None
+    """The seconds that each git command may take."""
 
     @classmethod
-    def at(cls, folder: Path) -> "Repository":
+    def at(cls, folder: Path, timeout: float | None = None) -> "Repository":
         """Return the repository that holds `folder`."""
         try:
-            return cls(Path(run_git(folder, "rev-parse", "--show-toplevel")).resolve())
+            return cls(Path(run_git(folder, "rev-parse", "--show-toplevel", timeout=timeout)).resolve(), timeout)
         except GitError as error:
             if "not a git repository" not in str(error):
                 raise
@@ -61,7 +72,7 @@ class Repository:
 
     def git(self, *arguments: str) -> str:
         """Return what a git command prints, less the last newline. Raise `GitError` if it fails."""
-        return run_git(self.root, *arguments)
+        return run_git(self.root, *arguments, timeout=self.timeout)
 
     def names(self, *arguments: str) -> list[str]:
         """Return the entries that a git command prints when it is given `-z`."""

@@ -1,9 +1,12 @@
 """A result says which code it measured, where it ran, and what it was judged by."""
 
 import json
+import os
 import re
 
 import pytest
+
+from pytest_fluxperf.revisions import commit as commits
 
 H100 = "nvidia-h100-80gb-hbm3"
 
@@ -45,6 +48,20 @@ def test_uncommitted_change_is_marked_everywhere(project, commit, fluxperf, file
         assert "with uncommitted changes" in (project.output / name).read_text()
     project.run(LOSS="nan").stdout.fnmatch_lines(["history: *same commit * with uncommitted changes"])
     assert f"{project.result['commit']}-dirty" in fluxperf("history", "export")[1]
+
+
+@pytest.mark.parametrize(("hangs_in", "state"), [("--verify", (None, False)), ("--no-renames", ("abc", True))])
+def test_git_that_hangs_does_not_hold_up_the_run(project, monkeypatch, hangs_in, state):
+    git = project.write("bin/git", f'#!/bin/sh\ncase "$*" in *{hangs_in}*) exec sleep 20;; esac\necho .\n')
+    git.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{git.parent}:{os.environ['PATH']}")
+    monkeypatch.setattr(commits, "_GIT_SECONDS", 0.2)
+    if state[0]:
+        # On a loaded host, even an answer that comes at once may miss so short a limit.
+        monkeypatch.setattr(commits, "commit_of", lambda folder: state[0])
+    project.case()
+    project.record()
+    assert (project.result["commit"], project.result["dirty"]) == state
 
 
 def test_commits_belong_to_the_failure_after_the_accepted_one(project, commit, fluxperf):
