@@ -13,6 +13,7 @@ from pytest_fluxperf.cases.inheritance import CASE_KEYS, layered, merge, read_ca
 from pytest_fluxperf.cases.schema import DEFINING_KEYS, ID_KEYS, Case, Settings
 from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.file_kinds import is_environment
 
 
 def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
@@ -20,7 +21,12 @@ def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
 
     `others` are the folders of the baselines, the results and the cache, which may also lie below `root`.
     """
-    if path.suffix.lower() not in (".yaml", ".yml") or not path.is_relative_to(root):
+    return path.suffix.lower() in (".yaml", ".yml") and may_hold_cases(path, root, others)
+
+
+def may_hold_cases(path: Path, root: Path, others: Iterable[Path]) -> bool:
+    """Return whether a file or a folder lies where case files are looked for."""
+    if not path.is_relative_to(root):
         return False
     if any(path.is_relative_to(other) and not root.is_relative_to(other) for other in others):
         return False
@@ -28,8 +34,11 @@ def is_case_file(path: Path, root: Path, others: Iterable[Path]) -> bool:
 
 
 def case_files(root: Path, others: Sequence[Path]) -> list[Path]:
-    """Return the case files below `root`, in order."""
-    below = (Path(parent, name) for parent, _, names in os.walk(root, followlinks=True) for name in names)
+    """Return the case files below `root`, in order. Like pytest, this does not search a Python environment."""
+    below: list[Path] = []
+    for parent, folders, names in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if not is_environment(Path(parent, name))]
+        below += (Path(parent, name) for name in names)
     return sorted(path for path in ([root] if root.is_file() else below) if is_case_file(path, root, others))
 
 

@@ -1,8 +1,6 @@
 """The hooks that find case files and pass each result on. They run in every process that runs tests."""
 
-import os
 from collections.abc import Generator
-from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -15,26 +13,14 @@ from pytest_fluxperf.plugin.reporting.controller import Controller
 from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report.summary_log import summary_name
 
-_USUALLY_SKIPPED = ("build", "dist")
-
 
 class Collection:
-    def __init__(self, config: pytest.Config, tester: Tester, controller: Controller | None) -> None:
+    def __init__(self, tester: Tester, controller: Controller | None) -> None:
         """Set up the hooks. In an xdist worker `controller` is None, and the exchange reaches it instead."""
         self._exchange, self._controller = tester.exchange, controller
         self._is_selected = False
         self._tester, self._setup = tester, tester.setup
         self._not_cases = self._setup.folders.not_cases(self._setup.options.output)
-
-    def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> bool | None:
-        """Enter a folder of cases that pytest would skip for its name alone, such as `dist` for distributed ones."""
-        if collection_path.name not in _USUALLY_SKIPPED or not collection_path.is_relative_to(self._setup.cases):
-            return None
-        ignored = [*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())]
-        if any(fnmatch(str(collection_path), os.path.abspath(pattern)) for pattern in ignored):
-            return None
-        # Where the cases share a folder with the code, these are the real output of a build.
-        return None if self._setup.cases == config.rootpath.resolve() else False
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
         if file_path.suffix.lower() not in (".yaml", ".yml"):

@@ -25,6 +25,7 @@ from pytest_fluxperf.plugin.reporting.junit import JUnit
 from pytest_fluxperf.plugin.settings import pools
 from pytest_fluxperf.plugin.settings.pools import usage_errors
 from pytest_fluxperf.plugin.settings.setup import Setup, setup_of
+from pytest_fluxperf.plugin.skipped_folders import SkippedFolders
 from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report.files import new_output_folder
 
@@ -38,8 +39,12 @@ def register(config: pytest.Config) -> None:
     setup = replace(setup, options=replace(setup.options, output=output))
     observer = ExchangeObserver(exchange, xdist_api.own_name(config), os.getppid() if sent else None)
     controller = None if sent else Controller(config, setup, exchange)
-    collection = Collection(config, Tester(config, setup, exchange, observer), controller)
-    plugins: list[object] = [collection, Interrupts(config, exchange, observer, is_worker=bool(sent))]
+    collection = Collection(Tester(config, setup, exchange, observer), controller)
+    plugins: list[object] = [
+        collection,
+        SkippedFolders(setup),
+        Interrupts(config, exchange, observer, is_worker=bool(sent)),
+    ]
     if controller:
         plugins += [controller, controller.ending, *_other_reporters(config, setup, controller)]
         if config.pluginmanager.hasplugin("xdist"):

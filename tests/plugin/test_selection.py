@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+from pytest_fluxperf.cases.loader import case_files
+from pytest_fluxperf.plugin.skipped_folders import PYTEST_DEFAULTS
+
 
 def collected(project, *arguments):
     return [
@@ -149,11 +152,61 @@ def test_pytest_process_imports_no_framework_for_any_workload_or_command():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
 
-def test_cases_in_a_folder_named_dist_or_build_are_collected_unless_it_is_ignored(project):
-    for folder in ("dist", "build"):
-        project.write(f"cases/{folder}/a.yaml", f"network: {folder}\ncommand: 'true'\n")
-    assert collected(project, "cases") == ["build_bs1_fp32_1p", "dist_bs1_fp32_1p"]
-    assert collected(project, "cases", "--ignore=cases/build") == ["dist_bs1_fp32_1p"]
+def write_cases(project, *folders):
+    for folder in folders:
+        project.write(f"{folder}/a.yaml", f"network: {folder.rpartition('/')[2]}\ncommand: 'true'\n")
+
+
+def networks(project, *arguments):
+    return [name.removesuffix("_bs1_fp32_1p") for name in collected(project, *arguments)]
+
+
+def test_cases_are_collected_from_folders_that_pytest_skips_by_name(project):
+    assert project.pytester.parseconfig("elsewhere").getini("norecursedirs") == list(PYTEST_DEFAULTS)
+    write_cases(project, "cases/build/dist", "cases/node_modules", "cases/venv", "cases/.hidden", "dist")
+    project.write("cases/build/test_copy.py", "def test_copy(): pass")
+    assert networks(project) == ["dist", "node_modules", "venv"]
+
+
+def test_folder_of_the_cases_may_lie_in_one_that_pytest_skips(project):
+    project.ini(fluxperf_cases=".ci/nets")
+    write_cases(project, ".ci/nets", ".ci/other")
+    project.write(".ci/test_other.py", "def test_other(): pass")
+    assert networks(project) == ["nets"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "conftest"),
+    [
+        ("--ignore=cases/build", ""),
+        ("--ignore-glob=*/bui*", ""),
+        ("-onorecursedirs=build", ""),
+        (f"-onorecursedirs={' '.join(PYTEST_DEFAULTS)} cases/build", ""),
+        ("cases", "collect_ignore = ['cases/build']"),
+        ("cases", "collect_ignore_glob = ['*/bui*']"),
+    ],
+)
+def test_folder_that_the_user_ignores_stays_out(project, flag, conftest):
+    write_cases(project, "cases/build", "cases/dist")
+    project.write("conftest.py", conftest)
+    assert networks(project, flag) == ["dist"]
+
+
+def test_virtual_environment_among_the_cases_is_not_searched(project):
+    write_cases(project, "cases/dist", "cases/venv/lib", "cases/dist/env/lib")
+    for folder in ("venv", "dist/env"):
+        project.write(f"cases/{folder}/pyvenv.cfg", "")
+    assert networks(project) == ["dist"]
+    assert case_files(project.path / "cases", []) == [project.path / "cases/dist/a.yaml"]
+
+
+def test_build_beside_cases_in_the_root_is_skipped_with_a_warning(project):
+    project.ini(fluxperf_cases=".", filterwarnings="error")
+    write_cases(project, "nets", "build/nets")
+    done = project.run("--collect-only", "-q")
+    assert done.ret == 0
+    done.stdout.fnmatch_lines(["*the YAML files in build are not collected*--ignore=build", "1 test collected*"])
+    assert "not collected" not in project.run("--collect-only", "--ignore=build").stdout.str()
 
 
 def test_a_linked_folder_of_cases_can_be_named_with_no_flag(project):
