@@ -8,7 +8,7 @@ import pytest
 from kit.extension import install
 from kit.project import REPOSITORY
 from pytest_fluxperf import registry
-from pytest_fluxperf.cases.inheritance import CASE_KEYS
+from pytest_fluxperf.cases.loading.inheritance import CASE_KEYS
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.gate.baselines.model import Baseline
 from pytest_fluxperf.metrics.sources.steps_file import StepsParser

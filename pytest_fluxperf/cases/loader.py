@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_fluxperf.accelerators import ACCELERATORS, Accelerator
-from pytest_fluxperf.cases import document, matrix, values
-from pytest_fluxperf.cases.building import build_case
+from pytest_fluxperf.cases import document, values
 from pytest_fluxperf.cases.document import Place, Table, Text, place_of
-from pytest_fluxperf.cases.inheritance import CASE_KEYS, layered, merge, read_cases, value_at
+from pytest_fluxperf.cases.loading import matrix
+from pytest_fluxperf.cases.loading.building import build_case
+from pytest_fluxperf.cases.loading.inheritance import CASE_KEYS, layered, merge, read_cases, value_at
+from pytest_fluxperf.cases.loading.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.cases.schema import DEFINING_KEYS, ID_KEYS, Case, Settings
-from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.file_kinds import is_environment
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from pytest_fluxperf.cases.inheritance import value_at
+from pytest_fluxperf.cases.loading.inheritance import value_at
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import suggest
 

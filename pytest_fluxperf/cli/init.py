@@ -16,8 +16,8 @@ from pytest_fluxperf import registry
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases.document import Place, Text
 from pytest_fluxperf.cases.loader import Loader, is_case_file
+from pytest_fluxperf.cases.loading.variables import split_command
 from pytest_fluxperf.cases.schema import slug
-from pytest_fluxperf.cases.variables import split_command
 from pytest_fluxperf.cli.common.project import SECTIONS, Project, find_project, project_at
 from pytest_fluxperf.cli.scripts.converting import convert
 from pytest_fluxperf.cli.scripts.reading import keys_for_command

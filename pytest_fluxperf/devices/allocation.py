@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.devices import scontrol
-from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device, Inventory
 from pytest_fluxperf.devices.families import FAMILIES, count_of
+from pytest_fluxperf.devices.hardware.cores import with_cores
 from pytest_fluxperf.errors import FluxperfError
 
 RESOURCES: dict[Accelerator, str] = {"npu": "npu", "cuda": "gpu", "cpu": ""}

@@ -1,8 +1,8 @@
 """The device families, by accelerator."""
 
 from pytest_fluxperf.accelerators import Accelerator
-from pytest_fluxperf.devices import ascend, cpu, cuda
 from pytest_fluxperf.devices.device import Device, Family
+from pytest_fluxperf.devices.hardware import ascend, cpu, cuda
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import counted
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from pytest_fluxperf.cases.loading.validation import describe
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.reader_choice import ReaderChoice
 from pytest_fluxperf.cases.schema import Case
-from pytest_fluxperf.cases.validation import describe
 from pytest_fluxperf.cases.workload import RunSettings, params_of, workload_of
 from pytest_fluxperf.devices.device import Variables
 from pytest_fluxperf.devices.sampling.records import file_name

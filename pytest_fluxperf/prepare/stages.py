@@ -11,7 +11,7 @@ from pytest_fluxperf.accelerators import Accelerator
 from pytest_fluxperf.cases.placeholders import Placeholders
 from pytest_fluxperf.cases.schema import Case, Settings
 from pytest_fluxperf.cases.workload import params_of
-from pytest_fluxperf.devices import cpu
+from pytest_fluxperf.devices.hardware import cpu
 from pytest_fluxperf.launch import environment
 from pytest_fluxperf.launch.executor import Launch
 from pytest_fluxperf.prepare.scripts import script_texts

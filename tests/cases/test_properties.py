@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_fluxperf.cases import document, values
-from pytest_fluxperf.cases.inheritance import CASE_KEYS
+from pytest_fluxperf.cases.loading.inheritance import CASE_KEYS
 from pytest_fluxperf.errors import FluxperfError
 
 START = document.Place("f", 1, Path())

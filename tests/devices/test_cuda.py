@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from pytest_fluxperf.devices import cpu, cuda
+from pytest_fluxperf.devices.hardware import cpu, cuda
 from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
 from pytest_fluxperf.launch.executor import Request
 from pytest_fluxperf.launch.local import LocalExecutor

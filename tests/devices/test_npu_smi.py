@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kit.npus import common_answer, info_table
-from pytest_fluxperf.devices import ascend
-from pytest_fluxperf.devices.npu_smi import Clock, parse_clocks, parse_info, parse_map
+from pytest_fluxperf.devices.hardware import ascend
+from pytest_fluxperf.devices.hardware.npu_smi import Clock, parse_clocks, parse_info, parse_map
 from pytest_fluxperf.errors import FluxperfError
 
 TWO_CHIPS = """\

@@ -14,7 +14,7 @@ import pytest
 
 from kit.doctor import doctor_checks, run_doctor
 from pytest_fluxperf.cli.host_checks import accelerators
-from pytest_fluxperf.devices import ascend
+from pytest_fluxperf.devices.hardware import ascend
 from pytest_fluxperf.errors import FluxperfError
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device
+from pytest_fluxperf.devices.hardware.cores import with_cores
 from pytest_fluxperf.launch.vendor_settings import core_binding, deepspeed_timeout
 
 

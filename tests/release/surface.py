@@ -9,7 +9,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 from pytest_fluxperf import registry
-from pytest_fluxperf.cases.inheritance import CASE_KEYS
+from pytest_fluxperf.cases.loading.inheritance import CASE_KEYS
 from pytest_fluxperf.cases.schema import Settings
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.plugin import hooks

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from pytest_fluxperf.devices import ascend
 from pytest_fluxperf.devices.allocation import own_inventory, share_of
 from pytest_fluxperf.devices.device import Device, Inventory
+from pytest_fluxperf.devices.hardware import ascend
 from pytest_fluxperf.devices.scontrol import Grant
 from pytest_fluxperf.errors import FluxperfError
 from slurm.cluster import SLURM

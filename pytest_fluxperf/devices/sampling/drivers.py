@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any, NamedTuple, Protocol
 
-from pytest_fluxperf.devices import npu_smi
+from pytest_fluxperf.devices.hardware import npu_smi
 from pytest_fluxperf.devices.sampling.records import Sample, SampledDevice
 
 # A device lowers its clock when it has nothing to do: an idle 910B runs at 800 of 1800 MHz. So a low clock counts as

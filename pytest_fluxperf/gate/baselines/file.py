@@ -9,7 +9,7 @@ import yaml
 
 from pytest_fluxperf.atomic import write_atomically
 from pytest_fluxperf.cases import document
-from pytest_fluxperf.cases.validation import validate
+from pytest_fluxperf.cases.loading.validation import validate
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.baselines.model import VERSION, Baseline
 from pytest_fluxperf.wording import shown

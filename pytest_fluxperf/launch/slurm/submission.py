@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from pytest_fluxperf.accelerators import Accelerator
-from pytest_fluxperf.devices import ascend, cuda
+from pytest_fluxperf.devices.hardware import ascend, cuda
 from pytest_fluxperf.launch.executor import Request
 from pytest_fluxperf.launch.slurm.messages import NodeRequest, encode
 

@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_fluxperf.cases.document import Place, Table, Text, place_of
+from pytest_fluxperf.cases.loading.validation import describe, refuse_unknown_keys, validate
+from pytest_fluxperf.cases.loading.variables import Unset, Variables
 from pytest_fluxperf.cases.placeholders import Placeholders, params_in
 from pytest_fluxperf.cases.reader_choice import reader_names
 from pytest_fluxperf.cases.schema import Case, Origin
-from pytest_fluxperf.cases.validation import describe, refuse_unknown_keys, validate
-from pytest_fluxperf.cases.variables import Unset, Variables
 from pytest_fluxperf.cases.workload import params_of, workload_of
 from pytest_fluxperf.errors import FluxperfError, suggest
 

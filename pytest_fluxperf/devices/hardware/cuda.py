@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device, Family, Inventory, Variables
+from pytest_fluxperf.devices.hardware.cores import with_cores
 from pytest_fluxperf.errors import FluxperfError
 
 MASK = "CUDA_VISIBLE_DEVICES"

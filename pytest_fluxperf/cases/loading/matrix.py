@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_fluxperf.cases import values
 from pytest_fluxperf.cases.document import Place, Table, Text, place_of
+from pytest_fluxperf.cases.loading.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.cases.schema import ID_KEYS, Settings, slug
-from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.redaction import is_secret
 
 MAX_CASES = 100_000

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from pytest_fluxperf.devices import ascend, cuda
 from pytest_fluxperf.devices.device import Device, Family, Inventory, Variables
+from pytest_fluxperf.devices.hardware import ascend, cuda
 
 _FILLER = re.compile(r"\((?:r|tm)\)|@.*|\b(?:\d+-core|processor|cpu)\b|\bwith .*", re.IGNORECASE)
 # The second is the device file under WSL.

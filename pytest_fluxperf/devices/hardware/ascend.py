@@ -13,9 +13,9 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from pytest_fluxperf.devices import npu_smi
-from pytest_fluxperf.devices.cores import with_cores
 from pytest_fluxperf.devices.device import Device, Family, Inventory, Variables
+from pytest_fluxperf.devices.hardware import npu_smi
+from pytest_fluxperf.devices.hardware.cores import with_cores
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import printable
 

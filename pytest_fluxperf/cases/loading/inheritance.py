@@ -5,8 +5,8 @@ from typing import Any
 
 from pytest_fluxperf.cases import document
 from pytest_fluxperf.cases.document import Place, Table, Text, place_of
+from pytest_fluxperf.cases.loading.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.cases.schema import Settings
-from pytest_fluxperf.cases.validation import mapping_at, refuse_unknown_keys
 from pytest_fluxperf.wording import shown
 
 CASE_KEYS = frozenset({*Settings.model_fields, "when", "matrix", "exclude", "extends"})

@@ -1,0 +1,1 @@
+"""The steps by which `loader` turns the keys that a file has into checked cases."""

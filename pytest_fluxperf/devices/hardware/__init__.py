@@ -1,0 +1,1 @@
+"""Finds the devices of each family on this host, and the cores that are near them."""
