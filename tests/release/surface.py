@@ -3,13 +3,16 @@
 import argparse
 import inspect
 import json
+import re
 from importlib import import_module
+from pathlib import Path
 from typing import get_args
 
 from pydantic import BaseModel
 
 from pytest_fluxperf import registry
 from pytest_fluxperf.cases.loading.inheritance import CASE_KEYS
+from pytest_fluxperf.cases.reader_choice import reader_names
 from pytest_fluxperf.cases.schema import Settings
 from pytest_fluxperf.errors import Failure
 from pytest_fluxperf.plugin import hooks
@@ -26,11 +29,22 @@ def surface():
         "case keys": {*CASE_KEYS, *_keys(Settings)},
         "params": [key for name in workloads for key in _keys(registry.load("workload", name).params, f"{name}: ")],
         "commands": _commands(),
-        "readers": registry.names("reader"),
+        "readers": reader_names(),
+        "variables": _variables(),
         "failures": get_args(Failure),
         "python": _python_names(),
     }
     return {kind: sorted(set(members)) for kind, members in names.items()}
+
+
+def _variables():
+    """Return the environment variables that the docs name and the code uses."""
+    root = Path(__file__).parents[2]
+    documented, used = (
+        {name for path in root.glob(files) for name in re.findall(r"FLUXPERF_\w+", path.read_text(encoding="utf-8"))}
+        for files in ("docs/*.md", "pytest_fluxperf/**/*.py")
+    )
+    return documented & used
 
 
 def _keys(annotation, prefix=""):
