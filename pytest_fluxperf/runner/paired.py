@@ -276,9 +276,9 @@ class _Comparing:
             if not (has_bound or verdict.checks or verdict.faults):
                 faults.append(Fault("undecided", f"nothing was checked: {comparison.sentence}"))
             else:
-                warnings.append(
-                    comparison.sentence + ("; that excludes a slowdown beyond its tolerance" if has_bound else "")
-                )
+                # Every report shows the comparison itself, so the warning only says why the case passes.
+                why = "the rounds exclude a slowdown beyond its tolerance" if has_bound else "it has no tolerance"
+                warnings.append(f"its speed is undecided, but {why}")
         return replace(verdict, faults=(*faults, *verdict.faults), warnings=(*warnings, *verdict.warnings))
 
     def _update(self, **fields: object) -> None:

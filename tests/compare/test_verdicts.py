@@ -65,7 +65,8 @@ def test_when_the_budget_ends_it_is_undecided_and_passes_only_within_its_toleran
     compared_case(project, env=NOISY, tolerance={"throughput": tolerance})
     done = compare(project, "--fluxperf-budget", "3")
     assert verdict(project) == (failures, "undecided", 3, "turns")
-    assert ("warning: net_bs1_fp32_1p: undecided against" in done.stdout.str()) == (not failures)
+    assert ("warning: net_bs1_fp32_1p: its speed is undecided" in done.stdout.str()) == (not failures)
+    assert failures or done.stdout.str().count("undecided against") == 1
 
 
 def test_a_budget_of_time_gives_at_least_one_round(project):

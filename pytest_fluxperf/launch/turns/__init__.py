@@ -78,14 +78,3 @@ class Outcome:
     """The side that did not get to the end of its turn."""
     clash: str | None = None
     """What both sides need for themselves, such as a port, if that has ended the round."""
-
-
-def read_outcome(log: Path) -> Outcome | None:
-    """Return the outcome that the program has printed, or None if it did not get that far."""
-    # The program starts in each round, so it is spared this import.
-    from pydantic import TypeAdapter, ValidationError
-
-    try:
-        return TypeAdapter(Outcome).validate_json(log.read_bytes().rstrip().rpartition(b"\n")[2])
-    except (OSError, ValidationError):
-        return None

@@ -15,7 +15,8 @@ from pytest_fluxperf.gate.measured_run import MeasuredRun
 from pytest_fluxperf.launch.crashes.diagnosis import last_words
 from pytest_fluxperf.launch.executor import Launch, Run
 from pytest_fluxperf.launch.following import create_for_nodes
-from pytest_fluxperf.launch.turns import Orders, Outcome, Schedule, SideOrders, read_outcome
+from pytest_fluxperf.launch.turns import Orders, Outcome, Schedule, SideOrders
+from pytest_fluxperf.launch.turns.outcome import read_outcome
 from pytest_fluxperf.metrics.measurement import mean
 from pytest_fluxperf.node_files import name_on_node
 from pytest_fluxperf.report.comparison import Mode
@@ -108,7 +109,7 @@ class Rounds:
         runs, values, clock_error = (ours, theirs), {}, 0.0
         own = [run.measurement.speed for run in runs]
         # A log gives the times of some steps only, and rounds them.
-        is_exact = all(own) and all(run.measurement.method.reader in ("steps", "instrument") for run in runs)
+        is_exact = all(own) and all(run.measurement.method.is_reported for run in runs)
         inside = [] if is_exact else [SeenRun.of(run).speed for run in runs]
         if inside and inside[0] and inside[1]:
             values["throughput"] = math.log(inside[0].throughput / inside[1].throughput * self._ratio_of_samples)
