@@ -21,6 +21,6 @@ def bench(tiny_merge_inputs, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     # So that the tiny tensors take several blocks, the last of them short, as real ones do.
-    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.streaming._BLOCK_VALUES", 3000)
+    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.output.streaming._BLOCK_VALUES", 3000)
     shutil.copytree(tiny_merge_inputs, tmp_path / "work")
     return Bench(tmp_path / "work", capsys)

@@ -103,13 +103,13 @@ def test_names_from_a_compiled_model_are_understood(bench):
 def test_streamed_merge_imports_neither_peft_nor_diffusers_and_threads_change_no_byte(bench, monkeypatch):
     script = (
         "import sys, torch; from pytest_fluxperf.cli import main; torch.set_num_threads(4); "
-        "from pytest_fluxperf.workloads.lora_merge import streaming; streaming._BLOCK_VALUES = 3000; "
+        "from pytest_fluxperf.workloads.lora_merge.output import streaming; streaming._BLOCK_VALUES = 3000; "
         "print(main(), {'peft', 'diffusers', 'transformers'} & set(sys.modules))"
     )
     arguments = bench.arguments(output=bench.folder / "threads")
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert done.stdout.endswith("0 set()\n"), done.stderr
-    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.writing._MAX_THREADS", 1)
+    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.output.writing._MAX_THREADS", 1)
     bench.merge()
     name = bench.base_file.name
     assert (bench.output / name).read_bytes() == (bench.folder / "threads" / name).read_bytes()

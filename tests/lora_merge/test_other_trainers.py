@@ -60,7 +60,7 @@ def test_every_layer_in_bfls_layout_is_merged_with_its_own_alpha(bench, base, sh
     ids=["onetrainer", "kohya", "prefix"],
 )
 def test_every_layer_in_diffusers_layout_is_merged_without_the_converters(bench, base, spell, monkeypatch):
-    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.places._in_diffusers", None)
+    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.adapters.places._in_diffusers", None)
     tensors = bfl.lora(bfl.shapes_of(base))
     assert_same(merged(bench, spell(tensors)), bfl.plus(base, tensors))
 
@@ -118,7 +118,8 @@ def full_size():
 
 @pytest.mark.parametrize("family", ["kohya", "fal", "control"])
 def test_files_of_the_real_width_and_depth_are_read_as_diffusers_reads_them(full_size, family):
-    from pytest_fluxperf.workloads.lora_merge import adapter, base, matching, names, stored, updates
+    from pytest_fluxperf.workloads.lora_merge.adapters import adapter, matching, names, updates
+    from pytest_fluxperf.workloads.lora_merge.files import base, stored
 
     shapes = bfl.shapes_of(bfl.layout(full_size))
     if family == "kohya":
@@ -254,7 +255,7 @@ def test_no_tensor_is_dropped(bench, shapes, more, text):
 
 
 def test_missing_converters_are_named(bench, shapes, monkeypatch):
-    from pytest_fluxperf.workloads.lora_merge import places
+    from pytest_fluxperf.workloads.lora_merge.adapters import places
 
     places._ask_converter.cache_clear()
     monkeypatch.setitem(sys.modules, "diffusers.loaders.lora_conversion_utils", None)

@@ -17,7 +17,7 @@ PACKAGE = "pytest_fluxperf.workloads.lora_merge"
 SIGNALLED_HALF_WAY = f"""
 import itertools, os, sys
 from pytest_fluxperf.cli import main
-from {PACKAGE} import writing
+from {PACKAGE}.output import writing
 
 blocks, bytes_of, number = itertools.count(), writing.bytes_of, int(sys.argv.pop())
 writing.bytes_of = lambda block: (next(blocks) == 30 and os.kill(os.getpid(), number), bytes_of(block))[1]
@@ -66,7 +66,7 @@ def test_output_is_not_replaced_unasked(bench):
 
 
 def test_output_that_appears_during_the_merge_is_not_replaced(bench, monkeypatch):
-    monkeypatch.setattr(f"{PACKAGE}.output._sync", lambda draft: (bench.output / "theirs").mkdir(parents=True))
+    monkeypatch.setattr(f"{PACKAGE}.output.folder._sync", lambda draft: (bench.output / "theirs").mkdir(parents=True))
     assert "is not empty" in bench.run().err
     assert os.listdir(bench.output) == ["theirs"]
 
@@ -126,7 +126,7 @@ def test_full_disk_is_an_error_and_leaves_nothing(bench, monkeypatch):
     def full(block):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(f"{PACKAGE}.writing.bytes_of", full)
+    monkeypatch.setattr(f"{PACKAGE}.output.writing.bytes_of", full)
     assert f"cannot write {bench.output}: No space left on device" in bench.refusal()
 
 

@@ -135,6 +135,8 @@ def test_targeted_layer_without_tensors_is_warned_of(bench):
 
 
 def test_merge_works_in_an_interpreter_where_fluxperf_is_not_installed(bench, monkeypatch):
-    monkeypatch.setattr("pytest_fluxperf.workloads.lora_merge.other_files.version", lambda name: version("absent-name"))
+    monkeypatch.setattr(
+        "pytest_fluxperf.workloads.lora_merge.output.other_files.version", lambda name: version("absent-name")
+    )
     bench.merge()
     assert bench.info["Merged by"] == "fluxperf (version not recorded)"

@@ -40,7 +40,8 @@ ENDINGS = {
 @settings(max_examples=40)
 @given(st.dictionaries(names, st.tuples(shapes, kinds), min_size=1, max_size=8), st.integers(1, 1500))
 def test_any_tensors_are_read_and_written_as_safetensors_does_and_within_the_limit(described, limit):
-    from pytest_fluxperf.workloads.lora_merge import shards, stored, streaming, writing
+    from pytest_fluxperf.workloads.lora_merge.files import stored
+    from pytest_fluxperf.workloads.lora_merge.output import shards, streaming, writing
 
     tensors = {name: (torch.rand(shape) * 100).to(kind) for name, (shape, kind) in described.items()}
     with tempfile.TemporaryDirectory() as text:
@@ -59,7 +60,7 @@ def test_any_tensors_are_read_and_written_as_safetensors_does_and_within_the_lim
 
 @given(layers, st.sampled_from(sorted(PREFIXES)), st.sampled_from(sorted(ENDINGS)))
 def test_any_name_is_split_into_what_it_was_made_of(layer, prefix, ending):
-    from pytest_fluxperf.workloads.lora_merge.names import component_of, layer_and_role
+    from pytest_fluxperf.workloads.lora_merge.adapters.names import component_of, layer_and_role
 
     component, key = component_of(f"{prefix}{layer}.{ending}")
     assert (component, layer_and_role(key)) == (PREFIXES[prefix], (layer, ENDINGS[ending]))
@@ -67,7 +68,7 @@ def test_any_name_is_split_into_what_it_was_made_of(layer, prefix, ending):
 
 @given(st.lists(spans, min_size=1, max_size=3), st.data())
 def test_any_rows_of_a_part_are_the_rows_that_indexing_gives(chosen, data):
-    from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
+    from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor
 
     matrix = torch.arange(20).reshape(10, 2)
     expected = matrix[[row for span in chosen for row in span]]
@@ -79,7 +80,7 @@ def test_any_rows_of_a_part_are_the_rows_that_indexing_gives(chosen, data):
 @settings(max_examples=200)
 @given(st.lists(patterns.map("".join), max_size=4), layers)
 def test_patterns_choose_the_rank_that_peft_chooses(keys, layer):
-    from pytest_fluxperf.workloads.lora_merge.lora_config import LoraSettings
+    from pytest_fluxperf.workloads.lora_merge.adapters.lora_config import LoraSettings
 
     ranks = {key: rank for rank, key in enumerate(keys, 1)}
     expected = ranks.get(peft.utils.other.get_pattern_key(ranks, layer), 99)

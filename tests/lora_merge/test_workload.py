@@ -86,7 +86,7 @@ def test_several_adapters_fail_at_another_strength_or_alpha(bench):
     ids=["rows", "layer"],
 )
 def test_update_in_the_wrong_place_fails_since_diffusers_converts_the_layers(bench, monkeypatch, spell, mistake):
-    from pytest_fluxperf.workloads.lora_merge import places
+    from pytest_fluxperf.workloads.lora_merge.adapters import places
 
     file = bench.save(spell(bfl.lora(bfl.shapes_in(bench.base), "(?!.*txt_mlp).*")))
     bench.merge("--dtype=float32", adapter=file)

@@ -9,22 +9,28 @@ import torch
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.wording import size
 from pytest_fluxperf.workloads import torch_device
-from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, ComponentAdapter, first_of, read_adapter, skip_reason
-from pytest_fluxperf.workloads.lora_merge.base import Base, Component, read_base
-from pytest_fluxperf.workloads.lora_merge.control import widened_for, write_pipeline_index
-from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER, locate
-from pytest_fluxperf.workloads.lora_merge.json_files import write_settings
-from pytest_fluxperf.workloads.lora_merge.lora_config import why_not_streamed
-from pytest_fluxperf.workloads.lora_merge.matching import MatchedAdapter, match_lora
-from pytest_fluxperf.workloads.lora_merge.other_files import copy_other_files, info_of
-from pytest_fluxperf.workloads.lora_merge.output import INFO, drafting, refuse_occupied, refuse_overlap
+from pytest_fluxperf.workloads.lora_merge.adapters.adapter import (
+    Adapter,
+    ComponentAdapter,
+    first_of,
+    read_adapter,
+    skip_reason,
+)
+from pytest_fluxperf.workloads.lora_merge.adapters.control import widened_for, write_pipeline_index
+from pytest_fluxperf.workloads.lora_merge.adapters.lora_config import why_not_streamed
+from pytest_fluxperf.workloads.lora_merge.adapters.matching import MatchedAdapter, match_lora
+from pytest_fluxperf.workloads.lora_merge.adapters.through_peft import merge_through_peft
+from pytest_fluxperf.workloads.lora_merge.adapters.updates import Update, combined
+from pytest_fluxperf.workloads.lora_merge.files.base import Base, Component, read_base
+from pytest_fluxperf.workloads.lora_merge.files.hub import TRANSFORMER, locate
+from pytest_fluxperf.workloads.lora_merge.files.json_files import write_settings
+from pytest_fluxperf.workloads.lora_merge.output.folder import INFO, drafting, refuse_occupied, refuse_overlap
+from pytest_fluxperf.workloads.lora_merge.output.other_files import copy_other_files, info_of
+from pytest_fluxperf.workloads.lora_merge.output.rounding import Rounding, overall, rounding_warning
+from pytest_fluxperf.workloads.lora_merge.output.shards import Shard, index_of, lay_out
+from pytest_fluxperf.workloads.lora_merge.output.streaming import Transfer
+from pytest_fluxperf.workloads.lora_merge.output.writing import write_shards
 from pytest_fluxperf.workloads.lora_merge.request import Request
-from pytest_fluxperf.workloads.lora_merge.rounding import Rounding, overall, rounding_warning
-from pytest_fluxperf.workloads.lora_merge.shards import Shard, index_of, lay_out
-from pytest_fluxperf.workloads.lora_merge.streaming import Transfer
-from pytest_fluxperf.workloads.lora_merge.through_peft import merge_through_peft
-from pytest_fluxperf.workloads.lora_merge.updates import Update, combined
-from pytest_fluxperf.workloads.lora_merge.writing import write_shards
 
 Warn = Callable[[str], None]
 

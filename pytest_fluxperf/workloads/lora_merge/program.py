@@ -11,7 +11,7 @@ from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import FluxperfError, RunSettings, torch_device
 from pytest_fluxperf.workloads.lora_merge import DTYPE_OF, Params
 from pytest_fluxperf.workloads.lora_merge.cli import warn
-from pytest_fluxperf.workloads.lora_merge.hub import locate
+from pytest_fluxperf.workloads.lora_merge.files.hub import locate
 from pytest_fluxperf.workloads.lora_merge.merge import merge, open_device
 from pytest_fluxperf.workloads.lora_merge.request import Request, bytes_in
 

@@ -11,15 +11,15 @@ from diffusers import FluxTransformer2DModel
 from diffusers.loaders import FluxLoraLoaderMixin
 from peft import PeftModel
 
-from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, ComponentAdapter
-from pytest_fluxperf.workloads.lora_merge.base import read_base
-from pytest_fluxperf.workloads.lora_merge.control import INPUT_WEIGHT, input_width, widened_for
-from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.lora_config import why_not_streamed
-from pytest_fluxperf.workloads.lora_merge.matching import Layer, layers_of, match_lora
-from pytest_fluxperf.workloads.lora_merge.names import PEFT_PREFIX, component_of, is_bfl_name
+from pytest_fluxperf.workloads.lora_merge.adapters.adapter import Adapter, ComponentAdapter
+from pytest_fluxperf.workloads.lora_merge.adapters.control import INPUT_WEIGHT, input_width, widened_for
+from pytest_fluxperf.workloads.lora_merge.adapters.lora_config import why_not_streamed
+from pytest_fluxperf.workloads.lora_merge.adapters.matching import Layer, layers_of, match_lora
+from pytest_fluxperf.workloads.lora_merge.adapters.names import PEFT_PREFIX, component_of, is_bfl_name
+from pytest_fluxperf.workloads.lora_merge.adapters.updates import chained
+from pytest_fluxperf.workloads.lora_merge.files.base import read_base
+from pytest_fluxperf.workloads.lora_merge.files.hub import TRANSFORMER
 from pytest_fluxperf.workloads.lora_merge.request import Request
-from pytest_fluxperf.workloads.lora_merge.updates import chained
 
 _PEFT_ROLE = re.compile(r"\.(?:lora_A|lora_B|lora_magnitude_vector)\b")
 # diffusers drops the alpha of Kohya's final layers, and takes OneTrainer's MLPs and norms for the block itself.

@@ -13,8 +13,8 @@ from diffusers import DiffusionPipeline
 from peft.tuners.tuners_utils import BaseTunerLayer
 
 from pytest_fluxperf.workloads import torch_device
-from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, read_adapter
-from pytest_fluxperf.workloads.lora_merge.base import transformer_folder
+from pytest_fluxperf.workloads.lora_merge.adapters.adapter import Adapter, read_adapter
+from pytest_fluxperf.workloads.lora_merge.files.base import transformer_folder
 from pytest_fluxperf.workloads.lora_merge.reference import Reference, load
 from pytest_fluxperf.workloads.lora_merge.request import Request
 

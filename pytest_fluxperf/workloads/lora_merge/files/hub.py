@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.json_files import read_settings
+from pytest_fluxperf.workloads.lora_merge.files.json_files import read_settings
 from pytest_fluxperf.workloads.lora_merge.request import INSTALL
 
 PIPELINE_INDEX = "model_index.json"

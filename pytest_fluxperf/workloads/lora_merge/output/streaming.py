@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.rounding import Rounding
-from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
-from pytest_fluxperf.workloads.lora_merge.updates import Update, chained
+from pytest_fluxperf.workloads.lora_merge.adapters.updates import Update, chained
+from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor
+from pytest_fluxperf.workloads.lora_merge.output.rounding import Rounding
 
 _BLOCK_VALUES = 1 << 18
 # The host waits for an accelerator after each block, so an accelerator gets fewer and larger blocks.

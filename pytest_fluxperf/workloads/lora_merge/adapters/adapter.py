@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.json_files import parse_settings, read_settings
-from pytest_fluxperf.workloads.lora_merge.names import PEFT_PREFIX, component_of, is_bfl_name
+from pytest_fluxperf.workloads.lora_merge.adapters.names import PEFT_PREFIX, component_of, is_bfl_name
+from pytest_fluxperf.workloads.lora_merge.files.json_files import parse_settings, read_settings
+from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor, read_weights
 from pytest_fluxperf.workloads.lora_merge.request import AdapterChoice
-from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor, read_weights
 
 PEFT_CONFIG = "adapter_config.json"
 

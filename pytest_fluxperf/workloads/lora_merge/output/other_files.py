@@ -7,10 +7,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, first_of
-from pytest_fluxperf.workloads.lora_merge.base import Component
-from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.json_files import read_bytes, write_settings
+from pytest_fluxperf.workloads.lora_merge.adapters.adapter import Adapter, first_of
+from pytest_fluxperf.workloads.lora_merge.files.base import Component
+from pytest_fluxperf.workloads.lora_merge.files.hub import CONFIG, TRANSFORMER
+from pytest_fluxperf.workloads.lora_merge.files.json_files import read_bytes, write_settings
 from pytest_fluxperf.workloads.lora_merge.request import Request
 
 _WEIGHTS = re.compile(r"\.(?:safetensors|bin|pt|pth|ckpt|onnx|onnx_data|msgpack|h5|gguf)(?:\.index\..*json)?$")

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pytest_fluxperf.workloads.lora_merge.adapter import ComponentAdapter
-from pytest_fluxperf.workloads.lora_merge.base import Component
-from pytest_fluxperf.workloads.lora_merge.control import INPUT_WEIGHT
-from pytest_fluxperf.workloads.lora_merge.lora_config import LoraSettings, lora_settings
-from pytest_fluxperf.workloads.lora_merge.names import is_bfl_name, layer_and_role
-from pytest_fluxperf.workloads.lora_merge.places import Place, Places
-from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
-from pytest_fluxperf.workloads.lora_merge.updates import ColumnLengths, LowRank, Replacement, Shift, Update
+from pytest_fluxperf.workloads.lora_merge.adapters.adapter import ComponentAdapter
+from pytest_fluxperf.workloads.lora_merge.adapters.control import INPUT_WEIGHT
+from pytest_fluxperf.workloads.lora_merge.adapters.lora_config import LoraSettings, lora_settings
+from pytest_fluxperf.workloads.lora_merge.adapters.names import is_bfl_name, layer_and_role
+from pytest_fluxperf.workloads.lora_merge.adapters.places import Place, Places
+from pytest_fluxperf.workloads.lora_merge.adapters.updates import ColumnLengths, LowRank, Replacement, Shift, Update
+from pytest_fluxperf.workloads.lora_merge.files.base import Component
+from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor
 
 WRONG_BASE = "use the base that the adapter was trained on"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pytest_fluxperf.atomic import cannot_write
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.base import DIFFUSERS_STEM
-from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, PIPELINE_INDEX, components_of
+from pytest_fluxperf.workloads.lora_merge.files.base import DIFFUSERS_STEM
+from pytest_fluxperf.workloads.lora_merge.files.hub import CONFIG, PIPELINE_INDEX, components_of
 
 INFO = "merge_info.txt"
 

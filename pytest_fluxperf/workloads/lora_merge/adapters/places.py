@@ -13,10 +13,10 @@ from typing import NamedTuple
 import torch
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.base import Component
-from pytest_fluxperf.workloads.lora_merge.names import is_bfl_name
+from pytest_fluxperf.workloads.lora_merge.adapters.names import is_bfl_name
+from pytest_fluxperf.workloads.lora_merge.files.base import Component
+from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor
 from pytest_fluxperf.workloads.lora_merge.request import INSTALL
-from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
 
 # The converters insist that `linear1` has this many rows, as in FLUX.1. They take any number for the other layers.
 _STAND_IN_ROWS = 7 * 3072

@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
+from pytest_fluxperf.workloads.lora_merge.files.hub import TRANSFORMER
 
 PEFT_PREFIX = "base_model.model."
 

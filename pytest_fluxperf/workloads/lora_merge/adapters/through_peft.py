@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.adapter import ComponentAdapter
-from pytest_fluxperf.workloads.lora_merge.base import Component
-from pytest_fluxperf.workloads.lora_merge.hub import TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.matching import WRONG_BASE, MatchedAdapter, unmatched_error
-from pytest_fluxperf.workloads.lora_merge.names import PEFT_PREFIX
+from pytest_fluxperf.workloads.lora_merge.adapters.adapter import ComponentAdapter
+from pytest_fluxperf.workloads.lora_merge.adapters.matching import WRONG_BASE, MatchedAdapter, unmatched_error
+from pytest_fluxperf.workloads.lora_merge.adapters.names import PEFT_PREFIX
+from pytest_fluxperf.workloads.lora_merge.adapters.updates import Replacement, Update
+from pytest_fluxperf.workloads.lora_merge.files.base import Component
+from pytest_fluxperf.workloads.lora_merge.files.hub import TRANSFORMER
+from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor
 from pytest_fluxperf.workloads.lora_merge.request import INSTALL
-from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
-from pytest_fluxperf.workloads.lora_merge.updates import Replacement, Update
 
 
 def merge_through_peft(adapter: ComponentAdapter, component: Component) -> MatchedAdapter:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_fluxperf.workloads.lora_merge.adapter import Adapter, ComponentAdapter
-from pytest_fluxperf.workloads.lora_merge.base import Base
-from pytest_fluxperf.workloads.lora_merge.hub import PIPELINE_INDEX, TRANSFORMER
-from pytest_fluxperf.workloads.lora_merge.json_files import read_settings, write_settings
-from pytest_fluxperf.workloads.lora_merge.names import layer_and_role
+from pytest_fluxperf.workloads.lora_merge.adapters.adapter import Adapter, ComponentAdapter
+from pytest_fluxperf.workloads.lora_merge.adapters.names import layer_and_role
+from pytest_fluxperf.workloads.lora_merge.files.base import Base
+from pytest_fluxperf.workloads.lora_merge.files.hub import PIPELINE_INDEX, TRANSFORMER
+from pytest_fluxperf.workloads.lora_merge.files.json_files import read_settings, write_settings
 
 INPUT_WEIGHT = "x_embedder.weight"
 

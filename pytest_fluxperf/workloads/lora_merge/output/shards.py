@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_fluxperf.workloads.lora_merge.stored import DTYPE_BY_CODE
-from pytest_fluxperf.workloads.lora_merge.streaming import Transfer
+from pytest_fluxperf.workloads.lora_merge.files.stored import DTYPE_BY_CODE
+from pytest_fluxperf.workloads.lora_merge.output.streaming import Transfer
 
 _CODES = {dtype: code for code, dtype in DTYPE_BY_CODE.items()}
 _OPENING = '{"__metadata__":{"format":"pt"}'

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.lora_merge.hub import CONFIG, PIPELINE_INDEX, TRANSFORMER, components_of
-from pytest_fluxperf.workloads.lora_merge.json_files import read_settings
-from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor, read_weights
+from pytest_fluxperf.workloads.lora_merge.files.hub import CONFIG, PIPELINE_INDEX, TRANSFORMER, components_of
+from pytest_fluxperf.workloads.lora_merge.files.json_files import read_settings
+from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor, read_weights
 
 DIFFUSERS_STEM = "diffusion_pytorch_model"
 _FLUX = "FluxTransformer2DModel"

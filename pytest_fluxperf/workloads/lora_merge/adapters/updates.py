@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from pytest_fluxperf.workloads.lora_merge.stored import StoredTensor
+from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor
 
 Change = Callable[[torch.Tensor, range], torch.Tensor]
 """A function that takes some fp32 rows and their numbers, and returns the new rows. It may reuse their memory."""

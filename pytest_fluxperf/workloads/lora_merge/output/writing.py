@@ -12,10 +12,10 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from pytest_fluxperf.workloads.lora_merge.rounding import Rounding
-from pytest_fluxperf.workloads.lora_merge.shards import Shard
-from pytest_fluxperf.workloads.lora_merge.stored import bytes_of
-from pytest_fluxperf.workloads.lora_merge.streaming import Transfer
+from pytest_fluxperf.workloads.lora_merge.files.stored import bytes_of
+from pytest_fluxperf.workloads.lora_merge.output.rounding import Rounding
+from pytest_fluxperf.workloads.lora_merge.output.shards import Shard
+from pytest_fluxperf.workloads.lora_merge.output.streaming import Transfer
 
 # With more threads than this, the disk is the limit.
 _MAX_THREADS = 8

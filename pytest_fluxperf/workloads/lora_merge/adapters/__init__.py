@@ -1,0 +1,1 @@
+"""Reads an adapter, and turns its tensors into updates of the base."""

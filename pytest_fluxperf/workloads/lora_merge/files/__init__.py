@@ -1,0 +1,1 @@
+"""Finds the base, and reads files of settings and of tensors."""

@@ -1,0 +1,1 @@
+"""Applies the updates, and writes the merged model."""
