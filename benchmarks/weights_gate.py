@@ -1,6 +1,7 @@
 """The weights gate: its margins on healthy and on broken runs, and what the tracker costs.
 
-The arguments choose among `cost`, `faults` and `reruns`. The Kontext runs are judged by the checked-in baselines.
+The arguments choose among `cost`, `faults` and `reruns`. Each run's margins are printed to stderr.
+The two trainings have played no part in the development. If you tune the gate on them, write new ones.
 """
 
 import json
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -16,12 +18,13 @@ from statistics import median
 from typing import Any
 
 import torch
-from harness import PYTEST, REPOSITORY, Row, project, report
+from harness import PYTEST, Row, project, report, timed
 
 from pytest_fluxperf.instrument.weights import is_reported, tracker_for
 
-ONE_DEVICE, TWO_DEVICES = "recipe_bs2_fp32_1p", "recipe_bs2_bf16_2p"
-FAULTS = ("zero_rate", "doubled_rate", "dropped_condition", "frozen_block", "unshared_gradients")
+TRAININGS = ("convnet", "gpt2")
+ONE_RANK, TWO_RANKS = "fp32_1p", "fp32_2p"
+FAULTS = ("zero_rate", "doubled_rate", "dropped_input", "frozen_block", "unshared_gradients")
 LIBRARIES = (
     {},
     {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"},
@@ -32,71 +35,59 @@ INSTRUCTION_SETS = [*(a | b for a, b in product(LIBRARIES, KERNELS)), {"ONEDNN_M
 Result = dict[str, Any]
 
 
-def results(folder: Path, *arguments: str, **variables: str) -> list[Result]:
+def cases() -> Iterator[dict[str, Any]]:
+    for training in TRAININGS:
+        script = str(Path(__file__).resolve().with_name(f"_weights_{training}.py"))
+        common = {"network": training, "steps": 20, "instrument": True}
+        common["tolerance"] = {"throughput": "off", "memory": "off"}
+        for precision in ("fp32", "bf16"):
+            yield {**common, "precision": precision, "command": ["python", script, precision]}
+        yield {**common, "precision": "fp32", "command": [script, "fp32"], "devices": 2, "launcher": "torchrun"}
+
+
+def results(folder: Path, selection: str, **variables: str) -> list[Result]:
+    """Gate the selected cases. No run is stopped for its loss, so that the weights are always judged."""
     with tempfile.TemporaryDirectory() as output:
-        command = [*PYTEST, f"--fluxperf-output={output}", *arguments]
-        subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, check=False)
-        return json.loads(Path(output, "results.json").read_text())["cases"]
-
-
-def kontext(case: str, **variables: str) -> list[Result]:
-    return results(REPOSITORY, "cases/kontext.yaml", "-k", case, "--baseline-platform=cpu", **variables)
+        command = [*PYTEST, f"--fluxperf-output={output}", "--fluxperf-no-early-stop", "-k", selection]
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
+        subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
+        runs = json.loads(Path(output, "results.json").read_text())["cases"]
+    for run in runs:
+        print(run["id"], variables, run["failures"], margins([run]), run["headline"], sep=" | ", file=sys.stderr)
+    return runs
 
 
 def margins(runs: Sequence[Result]) -> str:
-    """Describe the largest change of the update's size, and of its direction, in these runs."""
+    """Describe the largest change of the update's size and direction, and name the other checks that failed."""
     checks = [check for run in runs for check in run["checks"] if check["failure"] == "weights"]
-    sizes = [check["measured"] / check["baseline"] - 1 for check in checks if check["metric"].endswith("_size")]
-    turns = [check["measured"] for check in checks if check["metric"].endswith("_direction")]
+    measured = [check for check in checks if check["measured"] is not None]
+    sizes = [check["measured"] / check["baseline"] - 1 for check in measured if check["metric"].endswith("_size")]
+    turns = [check["measured"] for check in measured if check["metric"].endswith("_direction")]
     parts = [f"size {max(sizes, key=abs):+.2%}"] if sizes else []
     parts += [f"direction {max(turns):.1%}"] if turns else []
-    return ", ".join(parts) or ", ".join(check["metric"] for check in checks if not check["passed"])
+    return ", ".join(parts + sorted({check["metric"] for check in checks if check["measured"] is None}))
 
 
-def fault_row(what: str, runs: Sequence[Result]) -> Row:
-    loss = "the loss fails too" if any("loss" in run["failures"] for run in runs) else "the loss passes"
-    return Row(what, margins(runs), loss, "fails as weights", all("weights" in run["failures"] for run in runs))
+def faults(folder: Path) -> Iterator[Row]:
+    for fault in FAULTS:
+        for run in results(folder, TWO_RANKS if fault == "unshared_gradients" else ONE_RANK, FAULT=fault):
+            verdict = f"fails as {', '.join(run['failures'])}" if run["failures"] else "passes"
+            yield Row(
+                f"{run['id']}, {fault}", margins([run]), verdict, "fails as weights", "weights" in run["failures"]
+            )
 
 
-def healthy_row(what: str, runs: Sequence[Result]) -> Row:
-    green = sum(run["outcome"] == "passed" and "direction" in margins([run]) for run in runs)
-    return Row(
-        what, f"{green} of {len(runs)} green; {margins(runs)}", "the limit: 15%", "all green", green == len(runs)
-    )
-
-
-def plain_cases() -> dict[str, Any]:
-    script = str(REPOSITORY / "tests/weights/fine_tune.py")
-    common = {"network": "plain", "steps": 20, "instrument": True, "tolerance": {"throughput": "off", "memory": "off"}}
-    return {
-        "cases": [
-            {**common, "precision": "fp32", "command": ["python", script, "fp32"]},
-            {**common, "precision": "bf16", "command": [script, "bf16"], "devices": 2, "launcher": "torchrun"},
-        ]
-    }
-
-
-def faults() -> Iterator[Row]:
-    planted = str(REPOSITORY / "tests/kontext/planted")
-    with project(plain_cases()) as folder:
-        results(folder, "--update-baselines")
-        for fault in FAULTS:
-            two = fault == "unshared_gradients"
-            runs = kontext(TWO_DEVICES if two else ONE_DEVICE, FAULT=fault, PYTHONPATH=planted)
-            yield fault_row(f"Kontext, {fault}", runs)
-            yield fault_row(f"a plain script, {fault}", results(folder, "-k", "2p" if two else "1p", FAULT=fault))
-
-
-def reruns() -> Iterator[Row]:
-    for case in (ONE_DEVICE, TWO_DEVICES):
-        runs = [run for variables in INSTRUCTION_SETS for run in kontext(case, **variables)]
-        yield healthy_row(f"healthy reruns of Kontext's {case}", runs)
-    with project(plain_cases()) as folder:
-        results(folder, "--update-baselines")
-        runs = [run for variables in INSTRUCTION_SETS for run in results(folder, **variables)]
-    for precision in ("fp32", "bf16"):
-        own = [run for run in runs if precision in run["id"]]
-        yield healthy_row(f"healthy reruns of a plain script, {precision}", own)
+def reruns(folder: Path) -> Iterator[Row]:
+    runs = [run for variables in INSTRUCTION_SETS for run in results(folder, "1p", **variables)]
+    # Two ranks take three times the processor time, so they get only the oldest instructions.
+    runs += results(folder, TWO_RANKS, **LIBRARIES[-1], **KERNELS[-1])
+    for case in dict.fromkeys(run["id"] for run in runs):
+        own = [run for run in runs if run["id"] == case]
+        green = sum(run["outcome"] == "passed" and "direction" in margins([run]) for run in own)
+        failures = Counter(failure for run in own for failure in run["failures"])
+        beside = ", ".join(f"{count} fail as {failure}" for failure, count in failures.items()) or "the limit: 15%"
+        figure = f"{green} of {len(own)} green; {margins(own)}"
+        yield Row(f"{case}, healthy reruns", figure, beside, "all green", green == len(own))
 
 
 def tracker_seconds(tensors: list[torch.Tensor], steps: int) -> dict[int, float]:
@@ -139,6 +130,15 @@ def cost() -> Iterator[Row]:
             yield Row(f"the weight tracker, {what}", figure, "")
 
 
+def rows(parts: Sequence[str]) -> Iterator[Row]:
+    if "cost" in parts:
+        yield from cost()
+    if gated := [{"faults": faults, "reruns": reruns}[name] for name in parts if name != "cost"]:
+        with project({"cases": list(cases())}) as folder:
+            timed([*PYTEST, "--update-baselines"], folder)
+            for part in gated:
+                yield from part(folder)
+
+
 if __name__ == "__main__":
-    parts = {"cost": cost, "faults": faults, "reruns": reruns}
-    report(row for name in sys.argv[1:] or parts for row in parts[name]())
+    report(rows(sys.argv[1:] or ["cost", "faults", "reruns"]))
