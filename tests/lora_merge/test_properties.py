@@ -54,8 +54,8 @@ def test_any_tensors_are_read_and_written_as_safetensors_does_and_within_the_lim
         assert_same(weights_in(folder / "out"), tensors)
         for shard in laid:
             assert (folder / "out" / shard.name).stat().st_size == shard.nbytes
-            assert shard.nbytes <= limit or len(shard.places) == 1
-            assert all(offset % transfer.dtype.itemsize == 0 for transfer, offset in shard.places)
+            assert shard.nbytes <= limit or len(shard.contents) == 1
+            assert all(offset % transfer.dtype.itemsize == 0 for transfer, offset in shard.contents)
 
 
 @given(layers, st.sampled_from(sorted(PREFIXES)), st.sampled_from(sorted(ENDINGS)))
@@ -67,14 +67,16 @@ def test_any_name_is_split_into_what_it_was_made_of(layer, prefix, ending):
 
 
 @given(st.lists(spans, min_size=1, max_size=3), st.data())
-def test_any_rows_of_a_part_are_the_rows_that_indexing_gives(chosen, data):
+def test_any_selected_rows_are_the_rows_that_indexing_gives(chosen, data):
     from pytest_fluxperf.workloads.lora_merge.files.stored import StoredTensor
 
     matrix = torch.arange(20).reshape(10, 2)
     expected = matrix[[row for span in chosen for row in span]]
     start = data.draw(st.integers(0, len(expected) - 1))
     stop = data.draw(st.integers(start + 1, len(expected)))
-    assert torch.equal(StoredTensor.of(Path(), "", matrix).part(chosen).rows(range(start, stop)), expected[start:stop])
+    assert torch.equal(
+        StoredTensor.of(Path(), "", matrix).select(chosen).rows(range(start, stop)), expected[start:stop]
+    )
 
 
 @settings(max_examples=200)

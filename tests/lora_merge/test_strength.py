@@ -50,7 +50,7 @@ def test_alpha_is_used_for_the_layers_that_record_none(bench):
 def test_alpha_stands_in_for_lost_settings_and_never_overrides_them(bench):
     bench.train(peft.LoraConfig(r=4, lora_alpha=6, target_modules=tiny.LAYERS))
     expected = bench.merged_by_peft()
-    assert "lacks no alpha, so --alpha 3 would not be used" in bench.refusal("--alpha=3")
+    assert "has an alpha for every layer, so --alpha 3 would not be used" in bench.refusal("--alpha=3")
     bench.adapter_config.unlink()
     bench.merge("--dtype=float32", "--alpha=6")
     assert_same(weights_in(bench.output), expected)

@@ -43,6 +43,7 @@ class Merged:
 
 
 def merge(request: Request, warn: Warn) -> Merged:
+    """Merge the adapters into the base and write the output. After an error, the output is as it was."""
     try:
         return _merge(request, warn)
     except OSError as error:
@@ -54,12 +55,12 @@ def merge(request: Request, warn: Warn) -> Merged:
 def _merge(request: Request, warn: Warn) -> Merged:
     device = open_device(request.device)
     adapters = [read_adapter(choice, request.skip_patterns) for choice in request.adapters]
-    # Check the output before any download, and again once the places of the base's files are known.
+    # Check the output before any download, and again once the paths of the base's files are known.
     for adapter in adapters:
         refuse_overlap(request.output, [Path(request.base)], adapter.file)
     refuse_occupied(request.output, request.overwrite)
     base = read_base(locate(request.base, request.full_pipeline), request.full_pipeline)
-    refuse_overlap(request.output, base.places, adapters[0].file)
+    refuse_overlap(request.output, base.paths, adapters[0].file)
     base = widened_for(adapters, base, warn)
     _warn_of_what_is_left_out(adapters, request, warn)
     matches = [(adapter, _match_parts(adapter, base, request, warn)) for adapter in adapters]
@@ -122,8 +123,8 @@ def _match_parts(adapter: Adapter, base: Base, request: Request, warn: Warn) -> 
         )
     if not lacks_alpha and adapter.choice.alpha is not None:
         raise FluxperfError(
-            f"{adapter.file} lacks no alpha, so --alpha {adapter.choice.alpha:g} would not be used; give 'none' for "
-            "it, and use --strength to scale the adapter"
+            f"{adapter.file} has an alpha for every layer, so --alpha {adapter.choice.alpha:g} would not be used; "
+            "give 'none' for it, and use --strength to scale the adapter"
         )
     return matches
 
@@ -148,7 +149,7 @@ def _lay_out(
     transfers = [Transfer.of(tensor, updates.get(name, ()), dtype) for name, tensor in component.tensors.items()]
     shards = lay_out(transfers, component.stem, request.shard_bytes) if transfers else []
     if (largest := max(shards, key=lambda shard: shard.nbytes, default=None)) and largest.nbytes > request.shard_bytes:
-        name = largest.places[0][0].tensor.name
+        name = largest.contents[0][0].tensor.name
         warn(f"a tensor cannot be split, so the shard of {name} is over --max_shard_size: {size(largest.nbytes)}")
     return shards
 

@@ -61,6 +61,7 @@ class Reference:
         return changes
 
     def adapt(self, model: Any, changes: dict[str, torch.Tensor] | None) -> Any:
+        """Return the model with the result of `summed_changes` added, or with its one adapter attached."""
         if changes is None:
             return _attach(model, self._adapters[0].parts[TRANSFORMER]).eval()
         for name, change in changes.items():
@@ -85,6 +86,7 @@ class Reference:
         )
 
     def _fused(self, adapter: ComponentAdapter) -> Iterator[tuple[str, torch.Tensor]]:
+        """Yield the weights that PEFT's or diffusers' own merge of this adapter gives."""
         model = _attach(self.base(), adapter)
         if adapter.from_peft:
             model = model.merge_and_unload()
@@ -135,9 +137,9 @@ def _read_by_diffusers(layer: Layer) -> dict[str, tuple[torch.Tensor, torch.Tens
 
     It gets one layer at a time, spelled as it expects, since one name that it does not know makes it refuse a file.
     """
-    if layer.parts.keys() - {"alpha", "up_bias", "bias", "bias_change"} != {"down", "up"} or layer.adapter.config:
+    if layer.tensors.keys() - {"alpha", "up_bias", "bias", "bias_change"} != {"down", "up"} or layer.adapter.config:
         return {}
-    down, up = (layer.parts[role].whole().float() for role in ("down", "up"))
+    down, up = (layer.tensors[role].whole().float() for role in ("down", "up"))
     # diffusers never returns from a negative alpha. It also pads a narrow input layer only when it loads the model.
     if layer.alpha < 0 or down.shape[1] != layer.places[0].weight.width:
         return {}

@@ -33,6 +33,7 @@ class CheckResult(NamedTuple):
 
 
 def verify(request: Request) -> Iterator[CheckResult]:
+    """Yield the checks of a merge that has been written."""
     adapters = [read_adapter(choice, request.skip_patterns) for choice in request.adapters]
     reference = Reference(request, adapters)
     base, adapted, rounded = _reference_outputs(reference, request.dtype)

@@ -29,11 +29,14 @@ class ComponentAdapter:
     config: dict[str, Any]
     """The adapter's settings. They are empty for a file that was saved without any."""
     config_place: str
+    """Where the settings are stored, for messages."""
     from_peft: bool
+    """The settings come from PEFT's `adapter_config.json`."""
     alpha: float | None
     """The alpha that the user gave, for the layers that record none."""
 
     def refuse(self, tensors: Sequence[StoredTensor], fault: str, fix: str) -> FluxperfError:
+        """Return the error to raise for these tensors."""
         return FluxperfError(f"{self.file}: {first_of(tensors)} {fault}; {fix}")
 
 
@@ -42,11 +45,13 @@ class Adapter:
     choice: AdapterChoice
     file: Path
     parts: dict[str, ComponentAdapter]
+    """The part for each component, by the component's name."""
     left_out: dict[str, list[StoredTensor]]
     """The tensors that are in no part, by the reason."""
 
 
 def first_of(tensors: Sequence[StoredTensor]) -> str:
+    """Name the first of the tensors, and count the rest."""
     return tensors[0].name + (f" (and {len(tensors) - 1} more)" if len(tensors) > 1 else "")
 
 
@@ -100,10 +105,9 @@ def _is_from_peft(file: Path, names: Sequence[str], alpha: float | None) -> bool
 
 def _why_left_out(name: str, skip: Sequence[str]) -> str | None:
     owner, key = component_of(name)
-    if pattern := next(
-        (pattern for pattern in skip if fnmatchcase(name, pattern) or fnmatchcase(owner, pattern)), None
-    ):
-        return skip_reason(pattern)
+    for pattern in skip:
+        if fnmatchcase(name, pattern) or fnmatchcase(owner, pattern):
+            return skip_reason(pattern)
     if owner == "text_encoder" and key.startswith("text_projection."):
         return "Flux does not use CLIP's projection"
     return None

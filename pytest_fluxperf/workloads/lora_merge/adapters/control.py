@@ -42,6 +42,7 @@ def widened_for(adapters: Sequence[Adapter], base: Base, warn: Callable[[str], N
 
 
 def write_pipeline_index(base: Base, folder: Path) -> None:
+    """Copy `model_index.json`. After a Control LoRA, it names the pipeline that the result needs."""
     if base.components[TRANSFORMER].new_settings:
         index = read_settings(base.folder / PIPELINE_INDEX) | {"_class_name": _PIPELINE}
         # That pipeline has no place for an IP-Adapter's models.

@@ -11,7 +11,7 @@ from pytest_fluxperf.errors import FluxperfError
 
 T = TypeVar("T")
 
-# Any other setting that is turned on may change what the tensors mean, so it is left to PEFT.
+# These do not change what the tensors mean. An unknown setting that is turned on may, so PEFT merges that adapter.
 _IRRELEVANT_SETTINGS = {
     *("auto_mapping", "base_model_name_or_path", "inference_mode", "peft_type", "peft_version", "revision"),
     *("task_type", "runtime_config", "megatron_core", "qalora_group_size", "eva_config", "layers_pattern"),
@@ -53,11 +53,13 @@ class LoraSettings(BaseModel):
         return _first_match(self.alpha_pattern, layer, self.lora_alpha) / (math.sqrt(rank) if self.use_rslora else rank)
 
     def leaves_out(self, layer: str) -> bool:
+        """Return whether PEFT would put no LoRA on this layer."""
         if self.target_modules in (None, "all-linear"):
             return False
         return not _selects(self.target_modules, layer) or _selects(self.exclude_modules, layer)
 
     def surely_targets(self, layer: str) -> bool:
+        """Return whether the adapter must hold tensors for this layer. If in doubt, return False."""
         if any(f"{name}." in f"{layer}." for name in self.modules_to_save or ()):
             return True
         return self.layers_to_transform is None and _selects(self.target_modules, layer) and not self.leaves_out(layer)
@@ -73,6 +75,7 @@ def lora_settings(config: Mapping[str, Any], place: str) -> LoraSettings:
 
 
 def why_not_streamed(config: Mapping[str, Any]) -> str | None:
+    """Return the setting for which only PEFT can merge the adapter, or None if there is none."""
     if (kind := config.get("peft_type") or "LORA") != "LORA":
         return f"peft_type is {kind}"
     if (start := config.get("init_lora_weights")) not in _STARTS_THAT_KEEP_THE_BASE:

@@ -34,6 +34,7 @@ class MatchedAdapter:
     config: dict[str, object]
     """The adapter's saved settings or, if it has none, the settings that its tensors imply."""
     lacks_alpha: bool = False
+    """Some layer records no alpha, so it gets that of --alpha, or else its rank."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Layer:
     adapter: ComponentAdapter
     name: str
     places: list[Place]
-    parts: dict[str, StoredTensor]
+    tensors: dict[str, StoredTensor]
     """Its tensors, by their roles."""
 
     @property
@@ -52,28 +53,29 @@ class Layer:
 
     @property
     def alpha(self) -> float:
-        if "alpha" in self.parts:
-            return float(self.parts["alpha"].whole().float().mean())
-        return self.adapter.alpha or self.parts["down"].height
+        """Return the layer's own alpha, or else the one that the user gave, or else the rank."""
+        if "alpha" in self.tensors:
+            return float(self.tensors["alpha"].whole().float().mean())
+        return self.adapter.alpha or self.tensors["down"].height
 
     def refuse(self, fault: str, fix: str = "save the adapter again") -> Exception:
-        return self.adapter.refuse([next(iter(self.parts.values()))], fault, fix)
+        return self.adapter.refuse([next(iter(self.tensors.values()))], fault, fix)
 
     def expect_shape(self, role: str, shape: tuple[int, ...], because: str) -> None:
-        if (tensor := self.parts[role]).shape != shape:
+        if (tensor := self.tensors[role]).shape != shape:
             fault = f"has the shape {list(tensor.shape)}, but {because} {list(shape)}"
             raise self.adapter.refuse([tensor], fault, WRONG_BASE)
 
     def biases(self, role: str, fix: str) -> list[StoredTensor]:
         biases = [place.bias for place in self.places if place.bias]
         if len(biases) != len(self.places):
-            raise self.adapter.refuse([self.parts[role]], "is for a layer without a bias", fix)
+            raise self.adapter.refuse([self.tensors[role]], "is for a layer without a bias", fix)
         return biases
 
 
 def match_lora(adapter: ComponentAdapter, component: Component, warn: Callable[[str], None]) -> MatchedAdapter:
     layers = layers_of(adapter, component)
-    if not adapter.config and all(layer.parts.keys() <= {"weight", "bias"} for layer in layers):
+    if not adapter.config and all(layer.tensors.keys() <= {"weight", "bias"} for layer in layers):
         raise adapter.refuse(
             list(adapter.tensors.values()), "is a model's weight, not an adapter's", "name the adapter"
         )
@@ -82,14 +84,14 @@ def match_lora(adapter: ComponentAdapter, component: Component, warn: Callable[[
     for layer in layers:
         for name, update in _whole_tensor_updates(layer):
             updates[name].append(update)
-    low_rank = [layer for layer in layers if layer.parts.keys() & _LOW_RANK_ROLES]
+    low_rank = [layer for layer in layers if layer.tensors.keys() & _LOW_RANK_ROLES]
     for layer in low_rank:
         _add_low_rank(layer, settings, updates, warn)
     if _EMBEDDING in updates and _SAME_EMBEDDING in component.tensors:
         updates.setdefault(_SAME_EMBEDDING, updates[_EMBEDDING])
     if settings and not any(is_bfl_name(layer.name) for layer in layers):
         _warn_of_missing_layers(adapter, component, settings, set(updates), warn)
-    lacks_alpha = not settings and not all("alpha" in layer.parts for layer in low_rank)
+    lacks_alpha = not settings and not all("alpha" in layer.tensors for layer in low_rank)
     return MatchedAdapter(dict(updates), adapter.config or _implied_config(low_rank), lacks_alpha)
 
 
@@ -104,7 +106,7 @@ def layers_of(adapter: ComponentAdapter, component: Component) -> list[Layer]:
         if not (found := places.of(name)):
             unmatched.append(tensor)
             continue
-        layers.setdefault(name, Layer(adapter, name, found, {})).parts[role] = tensor
+        layers.setdefault(name, Layer(adapter, name, found, {})).tensors[role] = tensor
         for place in found:
             if (earlier := taken.setdefault((place.weight.name, role), tensor)) is not tensor:
                 fix = "the file holds two adapters, so leave one out with --skip and a pattern for its names"
@@ -123,21 +125,21 @@ def unmatched_error(adapter: ComponentAdapter, unmatched: list[StoredTensor], co
 
 def _whole_tensor_updates(layer: Layer) -> Iterator[tuple[str, Update]]:
     """Yield the updates for weights and biases that were trained in full, or saved as a difference."""
-    for role in (role for role in ("weight", "bias", "weight_change", "bias_change") if role in layer.parts):
+    for role in (role for role in ("weight", "bias", "weight_change", "bias_change") if role in layer.tensors):
         targets = layer.biases(role, WRONG_BASE) if "bias" in role else [place.weight for place in layer.places]
         shape = (layer.height, *targets[0].shape[1:]) if targets[0].shape else ()
         layer.expect_shape(role, shape, f"{_names(targets)} of the base has")
         for target, place in zip(targets, layer.places, strict=True):
-            part = layer.parts[role].part(place.rows)
-            yield target.name, Shift(part, 1.0) if role.endswith("_change") else Replacement(part)
+            values = layer.tensors[role].select(place.rows)
+            yield target.name, Shift(values, 1.0) if role.endswith("_change") else Replacement(values)
 
 
 def _add_low_rank(
     layer: Layer, settings: LoraSettings | None, updates: dict[str, list[Update]], warn: Callable[[str], None]
 ) -> None:
-    parts, weights = layer.parts, [place.weight for place in layer.places]
+    tensors, weights = layer.tensors, [place.weight for place in layer.places]
     _check_matrices(layer)
-    down, magnitude = parts["down"], parts.get("magnitude")
+    down, magnitude = tensors["down"], tensors.get("magnitude")
     height, width, rank = layer.height, weights[0].width, down.height
     shapes = {"down": (rank, width), "up": (height, rank), "up_bias": (height,), "magnitude": (height,)}
     if magnitude and magnitude.shape in ((height, 1), (1, width)):
@@ -146,29 +148,29 @@ def _add_low_rank(
     if weights[0].name == INPUT_WEIGHT and down.width < width and not magnitude:
         warn(f"{down.file}: {down.name} was trained on {down.width} input channels, and changes the first of {width}")
         shapes["down"], down = down.shape, down.widened(width)
-    for role in (role for role in shapes if role in parts):
+    for role in (role for role in shapes if role in tensors):
         layer.expect_shape(role, shapes[role], f"{_names(weights)} of the base calls for")
     if settings:
         _check_against(settings, layer, rank)
     scale = settings.scale_of(layer.name) if settings else layer.alpha / rank
     by_row = magnitude if magnitude and magnitude.height == height else None
     for place in layer.places:
-        up = parts["up"].part(place.rows)
-        updates[place.weight.name].append(LowRank(down, up, scale, by_row.part(place.rows) if by_row else None))
+        up = tensors["up"].select(place.rows)
+        updates[place.weight.name].append(LowRank(down, up, scale, by_row.select(place.rows) if by_row else None))
     if magnitude and not by_row:
         lengths = ColumnLengths(magnitude, [(weight, tuple(updates[weight.name])) for weight in weights])
         for weight in weights:
             updates[weight.name].append(lengths)
-    if "up_bias" in parts:
+    if "up_bias" in tensors:
         for bias, place in zip(layer.biases("up_bias", "train without 'lora_bias'"), layer.places, strict=True):
-            updates[bias.name].append(Shift(parts["up_bias"].part(place.rows), scale))
+            updates[bias.name].append(Shift(tensors["up_bias"].select(place.rows), scale))
 
 
 def _check_matrices(layer: Layer) -> None:
     if len(layer.places[0].weight.shape) != 2:
         raise layer.refuse("is for a layer that is not linear", WRONG_BASE)
     for role, name in {"down": "lora_A (or lora_down)", "up": "lora_B (or lora_up)"}.items():
-        if (matrix := layer.parts.get(role)) is None:
+        if (matrix := layer.tensors.get(role)) is None:
             raise layer.refuse(f"lacks its {name}")
         if 0 in matrix.shape or len(matrix.shape) != 2:
             fix = "gather the weights of a ZeRO-3 or FSDP run before saving them"
@@ -179,10 +181,10 @@ def _check_against(settings: LoraSettings, layer: Layer, rank: int) -> None:
     place, fix = layer.adapter.config_place, "use the settings that were saved with these weights"
     if rank != settings.rank_of(layer.name):
         raise layer.refuse(f"has rank {rank}, but {place} says {settings.rank_of(layer.name)}", fix)
-    if settings.use_dora != ("magnitude" in layer.parts):
+    if settings.use_dora != ("magnitude" in layer.tensors):
         has, says = ("no", "sets") if settings.use_dora else ("a", "does not set")
         raise layer.refuse(f"has {has} lora_magnitude_vector, but {place} {says} 'use_dora'", fix)
-    if "alpha" in layer.parts and not math.isclose(layer.alpha / rank, settings.scale_of(layer.name), rel_tol=1e-6):
+    if "alpha" in layer.tensors and not math.isclose(layer.alpha / rank, settings.scale_of(layer.name), rel_tol=1e-6):
         raise layer.refuse(f"has an alpha of its own that differs from that of {place}", "remove one of the two")
     # PEFT would drop these tensors. diffusers ignores the targets, and loads every tensor.
     if layer.adapter.from_peft and settings.leaves_out(layer.name):
@@ -211,8 +213,8 @@ def _names(tensors: list[StoredTensor]) -> str:
 def _implied_config(layers: list[Layer]) -> dict[str, object]:
     targets = {place.weight.name.removesuffix(".weight") for layer in layers for place in layer.places}
     return {
-        "r": sorted({layer.parts["down"].height for layer in layers}),
+        "r": sorted({layer.tensors["down"].height for layer in layers}),
         "lora_alpha": sorted({layer.alpha for layer in layers}),
         "target_modules": sorted({re.sub(r"^.*?\.\d+\.", "", target) for target in targets}),
-        "use_dora": any("magnitude" in layer.parts for layer in layers),
+        "use_dora": any("magnitude" in layer.tensors for layer in layers),
     }

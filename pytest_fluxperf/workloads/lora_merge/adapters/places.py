@@ -71,6 +71,7 @@ class Places:
 
 
 def _plain(layer: str) -> str:
+    """Return a spelling of the name that is the same for all trainers."""
     # Kohya and OneTrainer write underscores for dots. CLIP's layers have `text_model.` in front in transformers 4.
     return layer.replace(".", "_").removeprefix("text_model_")
 

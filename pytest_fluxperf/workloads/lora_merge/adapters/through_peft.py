@@ -31,8 +31,10 @@ def merge_through_peft(adapter: ComponentAdapter, component: Component) -> Match
             f"{adapter.file}: PEFT cannot merge it into {component.folder}; {WRONG_BASE}, and a kind of adapter "
             f"that can be merged\n{type(error).__name__}: {reason}"
         ) from error
-    if odd := sorted(merged.keys() ^ component.tensors.keys()):
-        raise FluxperfError(f"{adapter.file} adds or removes {odd[0]}, so no Flux transformer could load the result")
+    if different := sorted(merged.keys() ^ component.tensors.keys()):
+        raise FluxperfError(
+            f"{adapter.file} adds or removes {different[0]}, so no Flux transformer could load the result"
+        )
     updates: dict[str, list[Update]] = {
         name: [Replacement(StoredTensor.of(adapter.file, name, merged[name]))]
         for name, tensor in component.tensors.items()

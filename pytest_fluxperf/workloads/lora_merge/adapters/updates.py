@@ -109,6 +109,7 @@ def combined(adapters: Sequence[tuple[float, Mapping[str, Sequence[Update]]]]) -
 
 
 def chained(updates: Sequence[Update], device: torch.device) -> Change:
+    """Return the function that applies the updates one after another."""
     changes = [update.on(device) for update in updates]
 
     def change(values: torch.Tensor, rows: range) -> torch.Tensor:

@@ -40,18 +40,15 @@ class Base:
     """The components that the merge writes."""
 
     @property
-    def places(self) -> list[Path]:
-        """Return every folder and file of the base.
-
-        Each is listed, because any of them may be a link to another place.
-        """
-        parts = self.components.values()
-        files = {tensor.file for part in parts for tensor in part.tensors.values()}
+    def paths(self) -> list[Path]:
+        """Return every folder and file of weights. Each is listed, because any of them may be a link."""
+        components = self.components.values()
+        files = {tensor.file for component in components for tensor in component.tensors.values()}
         # A transformer's folder may be inside a pipeline. The pipeline's other models then belong to the base too.
         above = self.folder.absolute().parent
         names = components_of(above) if (above / PIPELINE_INDEX).exists() else []
         beside = [above / name for name in names if self.folder.absolute().name in names]
-        return [self.folder, *(part.folder for part in parts), *sorted(files), *beside]
+        return [self.folder, *(component.folder for component in components), *sorted(files), *beside]
 
 
 def transformer_folder(folder: Path) -> Path:
@@ -61,18 +58,22 @@ def transformer_folder(folder: Path) -> Path:
 
 
 def read_base(folder: Path, full_pipeline: bool) -> Base:
-    home = transformer_folder(folder)
-    if not (home / CONFIG).exists():
-        raise FluxperfError(f"there is no {home / CONFIG}; name a Flux pipeline or transformer in diffusers' layout")
-    if (kind := read_settings(home / CONFIG).get("_class_name")) != _FLUX:
-        raise FluxperfError(f"{home / CONFIG} describes {kind or 'no diffusers model'}; name a base with a {_FLUX}")
+    transformer = transformer_folder(folder)
+    if not (transformer / CONFIG).exists():
+        raise FluxperfError(
+            f"there is no {transformer / CONFIG}; name a Flux pipeline or transformer in diffusers' layout"
+        )
+    if (kind := read_settings(transformer / CONFIG).get("_class_name")) != _FLUX:
+        raise FluxperfError(
+            f"{transformer / CONFIG} describes {kind or 'no diffusers model'}; name a base with a {_FLUX}"
+        )
     if full_pipeline and not (folder / PIPELINE_INDEX).exists():
         raise FluxperfError(
             f"the base {folder} is a transformer alone; name its pipeline, or leave out --save_full_pipeline"
         )
     others = [name for name in components_of(folder) if name != TRANSFORMER] if full_pipeline else []
-    homes = {TRANSFORMER: home, **{name: folder / name for name in others}}
-    return Base(folder, {name: _component(name, place) for name, place in homes.items()})
+    folders = {TRANSFORMER: transformer, **{name: folder / name for name in others}}
+    return Base(folder, {name: _component(name, path) for name, path in folders.items()})
 
 
 def _component(name: str, folder: Path) -> Component:
@@ -101,11 +102,11 @@ def _choose(found: list[re.Match[str]], folder: Path) -> re.Match[str]:
 
 
 def _sharded(index: Path) -> dict[str, StoredTensor]:
-    homes = read_settings(index).get("weight_map")
-    if not (homes and isinstance(homes, dict) and all(isinstance(home, str) for home in homes.values())):
+    file_of = read_settings(index).get("weight_map")
+    if not (file_of and isinstance(file_of, dict) and all(isinstance(name, str) for name in file_of.values())):
         raise FluxperfError(f"{index} has no 'weight_map' of tensors to files; copy or download it again")
-    files = [index.parent / home for home in sorted(set(homes.values()))]
+    files = [index.parent / name for name in sorted(set(file_of.values()))]
     tensors = {name: tensor for file in files for name, tensor in read_weights(file)[0].items()}
-    if lacking := next((name for name in homes if name not in tensors), None):
-        raise FluxperfError(f"{index.parent / homes[lacking]} lacks {lacking}, which its index lists; copy it again")
+    if lacking := next((name for name in file_of if name not in tensors), None):
+        raise FluxperfError(f"{index.parent / file_of[lacking]} lacks {lacking}, which its index lists; copy it again")
     return tensors

@@ -16,6 +16,7 @@ _OTHER_WEIGHTS = ["*.bin", "*.bin.index*.json", "*.onnx*", "*.msgpack", "*.h5", 
 
 
 def locate(base: str, full_pipeline: bool) -> Path:
+    """Return the base's folder. For a hub name, download the files that the merge needs first."""
     path = Path(base)
     if path.is_dir():
         return path

@@ -59,7 +59,7 @@ class StoredTensor:
     def whole(self) -> torch.Tensor:
         return self.rows(range(self.height)).reshape(self.shape)
 
-    def part(self, spans: Sequence[range]) -> "StoredTensor":
+    def select(self, spans: Sequence[range]) -> "StoredTensor":
         """Return the tensor that is made of these rows, in this order. Nothing is read yet."""
         if list(spans) == [range(self.height)]:
             return self

@@ -21,12 +21,12 @@ _MARKER_FILES = (CONFIG, PIPELINE_INDEX, INFO)
 
 
 def refuse_overlap(output: Path, base: Sequence[Path], adapter: Path) -> None:
-    for place in base:
-        if _is_within(output, place):
-            raise FluxperfError(f"the output {output} is in the base {place}; choose a folder outside it")
-    for what, place in (*(("base", place) for place in base), ("adapter", adapter)):
-        if _is_within(place, output):
-            raise FluxperfError(f"the output {output} holds the {what} {place}; choose a folder of its own")
+    for path in base:
+        if _is_within(output, path):
+            raise FluxperfError(f"the output {output} is in the base {path}; choose a folder outside it")
+    for what, path in (*(("base", path) for path in base), ("adapter", adapter)):
+        if _is_within(path, output):
+            raise FluxperfError(f"the output {output} holds the {what} {path}; choose a folder of its own")
 
 
 def refuse_occupied(output: Path, overwrite: bool) -> None:
@@ -41,17 +41,17 @@ def drafting(output: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a folder to write in. Its contents become the output if the block ends without an error."""
     target = output.resolve()
     # A folder that is there already stays, since it may be a mount point, a Git checkout or the current folder.
-    home = target / _DRAFT if target.is_dir() else target.with_name(f".{target.name}{_DRAFT}")
+    work = target / _DRAFT if target.is_dir() else target.with_name(f".{target.name}{_DRAFT}")
     try:
-        with _locked_folder(home, output):
-            draft = home / "new"
+        with _locked_folder(work, output):
+            draft = work / "new"
             draft.mkdir()
             yield draft
             _sync(draft)
             refuse_occupied(output, overwrite)
             with _signals_deferred():
                 if target.is_dir():
-                    _move_in(draft, target, home / "old")
+                    _move_in(draft, target, work / "old")
                 else:
                     draft.rename(target)
     except OSError as error:
@@ -59,9 +59,9 @@ def drafting(output: Path, overwrite: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def _locked_folder(home: Path, output: Path) -> Iterator[None]:
-    home.mkdir(parents=True, exist_ok=True)
-    with (home / "lock").open("w") as lock:
+def _locked_folder(work: Path, output: Path) -> Iterator[None]:
+    work.mkdir(parents=True, exist_ok=True)
+    with (work / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -71,13 +71,13 @@ def _locked_folder(home: Path, output: Path) -> Iterator[None]:
         try:
             # Remove what a killed merge has left behind.
             for name in ("new", "old"):
-                shutil.rmtree(home / name, ignore_errors=True)
+                shutil.rmtree(work / name, ignore_errors=True)
             yield
         finally:
-            shutil.rmtree(home, ignore_errors=True)
+            shutil.rmtree(work, ignore_errors=True)
     # NFS cannot remove a folder that holds an open file, so try again now that the lock is closed.
     with suppress(OSError):
-        home.rmdir()
+        work.rmdir()
 
 
 def _move_in(draft: Path, target: Path, backup: Path) -> None:

@@ -14,8 +14,8 @@ from pytest_fluxperf.workloads.lora_merge.files.json_files import read_bytes, wr
 from pytest_fluxperf.workloads.lora_merge.request import Request
 
 _WEIGHTS = re.compile(r"\.(?:safetensors|bin|pt|pth|ckpt|onnx|onnx_data|msgpack|h5|gguf)(?:\.index\..*json)?$")
-_ALWAYS = {"r": "Rank", "lora_alpha": "Alpha", "lora_dropout": "Dropout", "target_modules": "Target modules"}
-_WHERE_SET = {
+_LABELS = {"r": "Rank", "lora_alpha": "Alpha", "lora_dropout": "Dropout", "target_modules": "Target modules"}
+_OPTIONAL_LABELS = {
     "peft_type": "Method",
     "use_rslora": "rsLoRA",
     "use_dora": "DoRA",
@@ -28,6 +28,7 @@ _ALIASES = {"lora_alpha": "alpha", "lora_dropout": "module_dropout"}
 
 
 def copy_other_files(component: Component, folder: Path, dtype: str) -> None:
+    """Copy all of a component but its weights. Of the transformer, only the settings are copied."""
     if component.name != TRANSFORMER:
         for path in component.folder.rglob("*"):
             relative = path.relative_to(component.folder)
@@ -47,6 +48,7 @@ def info_of(
     """Return the text of merge_info.txt. Each adapter comes with its settings for each component."""
     lines: dict[str, object] = {
         "Base model": os.path.abspath(request.base) if os.path.exists(request.base) else request.base,
+        # `_adapter_lines` gives this line too. It is here so that it comes second in the file.
         "LoRA adapter": os.path.abspath(adapters[0][0].choice.path),
         "Output": os.path.abspath(request.output),
         "Data type": request.dtype,
@@ -62,8 +64,8 @@ def _adapter_lines(adapter: Adapter, configs: Mapping[str, Mapping[str, Any]], n
     lines: dict[str, object] = {f"LoRA adapter{number}": os.path.abspath(adapter.choice.path)}
     for component, config in configs.items():
         suffix = number if component == TRANSFORMER else f"{number} ({component})"
-        lines |= {label + suffix: config.get(key, config.get(_ALIASES.get(key, key))) for key, label in _ALWAYS.items()}
-        lines |= {label + suffix: config[key] for key, label in _WHERE_SET.items() if config.get(key)}
+        lines |= {label + suffix: config.get(key, config.get(_ALIASES.get(key, key))) for key, label in _LABELS.items()}
+        lines |= {label + suffix: config[key] for key, label in _OPTIONAL_LABELS.items() if config.get(key)}
     lines[f"Strength{number}"] = f"{adapter.choice.strength:.10g}"
     if adapter.left_out:
         lines[f"Left out{number}"] = [first_of(tensors) for tensors in adapter.left_out.values()]

@@ -18,12 +18,12 @@ _FRAME_BYTES = 8 + len(_OPENING) + 1 + _ALIGNMENT
 class Shard:
     name: str
     header: bytes
-    places: list[tuple[Transfer, int]]
+    contents: list[tuple[Transfer, int]]
     """Each tensor with its offset in the file."""
 
     @property
     def nbytes(self) -> int:
-        return len(self.header) + sum(transfer.nbytes for transfer, _ in self.places)
+        return len(self.header) + sum(transfer.nbytes for transfer, _ in self.contents)
 
 
 def lay_out(transfers: Sequence[Transfer], stem: str, limit: int) -> list[Shard]:
@@ -43,7 +43,7 @@ def lay_out(transfers: Sequence[Transfer], stem: str, limit: int) -> list[Shard]
 
 
 def index_of(shards: Sequence[Shard]) -> dict[str, object]:
-    placed = [(transfer, shard) for shard in shards for transfer, _ in shard.places]
+    placed = [(transfer, shard) for shard in shards for transfer, _ in shard.contents]
     return {
         "metadata": {"total_size": sum(transfer.nbytes for transfer, _ in placed)},
         "weight_map": dict(sorted((transfer.tensor.name, shard.name) for transfer, shard in placed)),
@@ -51,15 +51,15 @@ def index_of(shards: Sequence[Shard]) -> dict[str, object]:
 
 
 def _shard(name: str, transfers: list[Transfer]) -> Shard:
-    places, offset = [], 0
+    starts, offset = [], 0
     # With the widest types first, every tensor is aligned for a reader that maps the file.
     for transfer in sorted(transfers, key=lambda transfer: -transfer.dtype.itemsize):
-        places.append((transfer, offset))
+        starts.append((transfer, offset))
         offset += transfer.nbytes
-    text = (_OPENING + "".join(_entry(transfer, start) for transfer, start in places) + "}").encode()
+    text = (_OPENING + "".join(_entry(transfer, start) for transfer, start in starts) + "}").encode()
     text += b" " * (-len(text) % _ALIGNMENT)
     header = len(text).to_bytes(8, "little") + text
-    return Shard(name, header, [(transfer, len(header) + start) for transfer, start in places])
+    return Shard(name, header, [(transfer, len(header) + start) for transfer, start in starts])
 
 
 def _entry(transfer: Transfer, start: int) -> str:

@@ -18,6 +18,8 @@ _DEVICE_BLOCK_VALUES = 1 << 23
 
 @dataclass(frozen=True)
 class Transfer:
+    """A tensor of the base, with its updates and the data type in which it is written."""
+
     tensor: StoredTensor
     updates: Sequence[Update]
     dtype: torch.dtype
@@ -31,6 +33,7 @@ class Transfer:
         return math.prod(self.tensor.shape) * int(self.dtype.itemsize)
 
     def run(self, device: torch.device, write: Callable[[torch.Tensor], None]) -> Rounding:
+        """Pass each merged block to `write`, and return what the rounding lost."""
         tensor, rounding = self.tensor, Rounding()
         change = chained(self.updates, device)
         step = max((_BLOCK_VALUES if device.type == "cpu" else _DEVICE_BLOCK_VALUES) // max(tensor.width, 1), 1)

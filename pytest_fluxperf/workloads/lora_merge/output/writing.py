@@ -22,7 +22,7 @@ _MAX_THREADS = 8
 
 
 def write_shards(shards: Mapping[Path, Shard], device: torch.device) -> list[Rounding]:
-    total = sum(transfer.nbytes for shard in shards.values() for transfer, _ in shard.places)
+    total = sum(transfer.nbytes for shard in shards.values() for transfer, _ in shard.contents)
     # A log file keeps every redraw of the bar, so redraw less often there.
     pause = 0.1 if sys.stderr.isatty() else 5
     roundings, abandoned = [], threading.Event()
@@ -34,8 +34,8 @@ def write_shards(shards: Mapping[Path, Shard], device: torch.device) -> list[Rou
         each = threads.map if device.type == "cpu" else map
         for path, shard in shards.items():
             with path.open("xb") as file:
-                done = each(partial(_fill, path, device, abandoned), shard.places)
-                for (transfer, _), rounding in zip(shard.places, done, strict=True):
+                done = each(partial(_fill, path, device, abandoned), shard.contents)
+                for (transfer, _), rounding in zip(shard.contents, done, strict=True):
                     roundings.append(rounding)
                     bar.update(transfer.nbytes)
                 # Write the header last, so that an incomplete shard cannot be loaded.
@@ -43,8 +43,8 @@ def write_shards(shards: Mapping[Path, Shard], device: torch.device) -> list[Rou
     return roundings
 
 
-def _fill(path: Path, device: torch.device, abandoned: threading.Event, place: tuple[Transfer, int]) -> Rounding:
-    transfer, offset = place
+def _fill(path: Path, device: torch.device, abandoned: threading.Event, content: tuple[Transfer, int]) -> Rounding:
+    transfer, offset = content
     with path.open("r+b") as file:
 
         def write(block: torch.Tensor) -> None:
@@ -62,10 +62,7 @@ def _fill(path: Path, device: torch.device, abandoned: threading.Event, place: t
 
 @contextmanager
 def _threads(device: torch.device, abandoned: threading.Event) -> Iterator[ThreadPoolExecutor]:
-    """Yield a pool with one thread for each of torch's.
-
-    Each takes a tensor, so reading and writing are parallel too.
-    """
+    """Yield as many threads as torch has. Each takes a whole tensor, so reading and writing are parallel too."""
     count = torch.get_num_threads()
     torch.set_num_threads(1 if device.type == "cpu" else count)
     threads = ThreadPoolExecutor(min(count, _MAX_THREADS))
