@@ -200,11 +200,12 @@ def test_parts_for_both_text_encoders_are_merged(bench, shapes, spell, clip, t5)
         assert_same(weights, bfl.plus(base[prefix], parts[prefix]))
 
 
-def test_embedding_that_t5_stores_twice_changes_in_both_places(bench):
+@pytest.mark.parametrize("layer", ["shared", "encoder_embed_tokens"])
+def test_embedding_that_t5_stores_twice_changes_in_both_places(bench, layer):
     file = bench.base / "text_encoder_2" / "model.safetensors"
     rewrite(file, lambda tensors: tensors | {"encoder.embed_tokens.weight": tensors["shared.weight"].clone()})
     before = weights_in(file.parent)["shared.weight"]
-    adapter = bench.save({"lora_te3_shared.diff": torch.ones_like(before)})
+    adapter = bench.save({f"lora_te3_{layer}.diff": torch.ones_like(before)})
     bench.merge("--dtype=float32", "--save_full_pipeline", adapter=adapter)
     after = weights_in(bench.output / "text_encoder_2")
     assert all(torch.equal(after[name], before + 1) for name in ("shared.weight", "encoder.embed_tokens.weight"))

@@ -98,6 +98,18 @@ def test_transformer_folder_is_a_base(bench, saving):
     assert_same(weights_in(bench.output), bench.merged_by_peft())
 
 
+def test_of_a_whole_file_and_shards_in_one_folder_those_that_the_library_loads_are_merged(bench):
+    for name, stem in {"text_encoder": "model", "vae": "diffusion_pytorch_model"}.items():
+        shard = {key: weight + 1 for key, weight in weights_in(bench.base / name).items()}
+        file = bench.save(shard, f"base/{name}/{stem}-00001-of-00001")
+        index = {"metadata": {}, "weight_map": dict.fromkeys(shard, file.name)}
+        file.with_name(f"{stem}.safetensors.index.json").write_text(json.dumps(index))
+    bench.merge("--save_full_pipeline", "--dtype=float32")
+    base, merged = map(diffusers.FluxFillPipeline.from_pretrained, (bench.base, bench.output))
+    assert_same(merged.text_encoder.state_dict(), base.text_encoder.state_dict())
+    assert_same(merged.vae.state_dict(), base.vae.state_dict())
+
+
 def test_whole_numbers_scalars_and_empty_tensors_pass_through(bench):
     odd = {"ids": torch.arange(3), "scalar": torch.tensor(0.5), "empty": torch.ones(0, 3), "flag": torch.tensor([True])}
     rewrite(bench.base_file, lambda tensors: tensors | odd)

@@ -60,6 +60,15 @@ def test_adapter_without_effect_fails(bench, spread):
     assert failed_checks(bench) == [DIFFERS]
 
 
+def test_untrained_adapter_fails_beside_a_trained_one(bench):
+    adapters = [shutil.copytree(bench.adapter, bench.folder / "trained"), bench.adapter]
+    bench.train(peft.LoraConfig(target_modules=tiny.LAYERS), spread=0)
+    bench.merge(adapter=adapters)
+    agrees, differs = checks(bench, adapter=adapters)
+    assert (agrees.passed, differs.passed) == (True, False)
+    assert f"{bench.adapter_file} changes no weight" in differs.detail
+
+
 def test_dora_with_whole_modules_passes(bench):
     bench.train(peft.LoraConfig(target_modules=tiny.LAYERS, use_dora=True, modules_to_save=["x_embedder"]))
     bench.merge()

@@ -39,6 +39,8 @@ class Reference:
         self._component = base.components[TRANSFORMER]
         self.notes: list[str] = []
         """What a reader must know to judge how independent the reference is."""
+        self.untrained: list[Path] = []
+        """The adapters in which `summed_changes` found no change. In the sum, the others would hide them."""
 
     def base(self) -> Any:
         model = load(self._component.folder, self._device)
@@ -54,10 +56,13 @@ class Reference:
             return None
         changes: dict[str, torch.Tensor] = {}
         for adapter in self._adapters:
-            part = adapter.parts[TRANSFORMER]
+            part, is_trained = adapter.parts[TRANSFORMER], False
             for name, weight in self._fused(part) if self._loads_as_it_is(adapter) else self._converted(part):
                 if (change := weight.cpu() - self._weight(name)).any():
                     changes[name] = changes.get(name, 0) + adapter.choice.strength * change
+                    is_trained = True
+            if not is_trained:
+                self.untrained.append(adapter.file)
         return changes
 
     def adapt(self, model: Any, changes: dict[str, torch.Tensor] | None) -> Any:

@@ -45,7 +45,9 @@ def verify(request: Request) -> Iterator[CheckResult]:
     rounding = f"rounding to {request.dtype} accounts for {allowed:.2g} at most"
     detail = "; ".join([f"its output is off by {error:.2g}", rounding, *reference.notes])
     yield CheckResult("agrees with base plus adapter", error <= allowed, detail)
-    yield CheckResult("differs from the base", effect > allowed, f"its output has moved by {effect:.2g}; {rounding}")
+    untrained = [f"{file} changes no weight" for file in reference.untrained]
+    detail = "; ".join([*untrained, f"its output has moved by {effect:.2g}", rounding])
+    yield CheckResult("differs from the base", effect > allowed and not untrained, detail)
     if request.full_pipeline:
         yield _rest_of_pipeline(request, adapters)
 

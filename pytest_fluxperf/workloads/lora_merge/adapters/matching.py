@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import permutations
 
 from pytest_fluxperf.workloads.lora_merge.adapters.adapter import ComponentAdapter
 from pytest_fluxperf.workloads.lora_merge.adapters.control import INPUT_WEIGHT
@@ -22,7 +23,7 @@ _LOW_RANK_ROLES = {"down", "up", "up_bias", "magnitude", "alpha"}
 _UNUSED_COPY = re.compile(r"\.(?:original_module|modules_to_save(?:\.default)?)(?P<rest>(?:\.\w+)*\.bias)$")
 _LYCORIS = re.compile(r"\.(?:lokr_|hada_|oft_)")
 # T5's files may hold its embedding under both names, and transformers may load either.
-_EMBEDDING, _SAME_EMBEDDING = "shared.weight", "encoder.embed_tokens.weight"
+_T5_EMBEDDING = ("shared.weight", "encoder.embed_tokens.weight")
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,9 @@ def match_lora(adapter: ComponentAdapter, component: Component, warn: Callable[[
     low_rank = [layer for layer in layers if layer.tensors.keys() & _LOW_RANK_ROLES]
     for layer in low_rank:
         _add_low_rank(layer, settings, updates, warn)
-    if _EMBEDDING in updates and _SAME_EMBEDDING in component.tensors:
-        updates.setdefault(_SAME_EMBEDDING, updates[_EMBEDDING])
+    for name, other_name in permutations(_T5_EMBEDDING):
+        if name in updates and other_name in component.tensors:
+            updates.setdefault(other_name, updates[name])
     if settings and not any(is_bfl_name(layer.name) for layer in layers):
         _warn_of_missing_layers(adapter, component, settings, set(updates), warn)
     lacks_alpha = not settings and not all("alpha" in layer.tensors for layer in low_rank)

@@ -98,7 +98,9 @@ def _choose(found: list[re.Match[str]], folder: Path) -> re.Match[str]:
     if all(variants.values()) and len(set(variants.values())) > 1:
         names = " and ".join(sorted(set(variants.values())))
         raise FluxperfError(f"{folder} holds only the variants {names}; move all but one of them away")
-    return min(found, key=lambda match: (bool(variants[match]), match["format"] == "bin", not match["index"]))
+    # Where a folder holds both, diffusers loads the shards, and transformers loads the single file.
+    ignored = {match: bool(match["index"]) != (match["stem"] == DIFFUSERS_STEM) for match in found}
+    return min(found, key=lambda match: (bool(variants[match]), match["format"] == "bin", ignored[match]))
 
 
 def _sharded(index: Path) -> dict[str, StoredTensor]:
