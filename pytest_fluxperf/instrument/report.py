@@ -21,10 +21,10 @@ from .software import describe_software
 
 # At the end of a process, a device that hangs must not keep the process from ending.
 _LONGEST_LAST_WAIT = 30.0
-# Asking for the peak memory takes about as long as all the rest, so after the first steps it is asked for less often.
-_FIRST_STEPS, _MEMORY_INTERVAL = 5, 20
+# Asking for the peak memory takes about as long as all the rest, so it is asked for less and less often.
+_FIRST_STEPS, _EARLY_MEMORY_INTERVAL, _MEMORY_INTERVAL = 5, 20, 100
 # A write takes as long as two hooks, so quick steps are gathered. A run that breaks early still shows its last step.
-_STEPS_WRITTEN_AT_ONCE, _SECONDS_BETWEEN_WRITES = 100, 0.1
+_STEPS_WRITTEN_AT_ONCE, _SECONDS_BETWEEN_WRITES = 100, 0.25
 PACKED_STEP = struct.Struct("<qddq?d")
 """A step's number, seconds, time of day and samples, whether it has a loss, and that loss.
 
@@ -148,7 +148,8 @@ class Report:
         while waiting and (packed := waiting[0].packed()):
             number = waiting.popleft().number
             lines += f'{{"pid": {self.pid}, "packed": "{packed.hex()}"}}\n'
-            if number <= _FIRST_STEPS or number % _MEMORY_INTERVAL == 0:
+            interval = _EARLY_MEMORY_INTERVAL if number < _MEMORY_INTERVAL else _MEMORY_INTERVAL
+            if number <= _FIRST_STEPS or number % interval == 0:
                 lines += self._memory_line(number)
         if lines:
             self._write_lines(lines)

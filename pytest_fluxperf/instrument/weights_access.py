@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Protocol
@@ -69,18 +69,27 @@ class TorchAccess:
         return self._local(tensor).shape  # type: ignore[no-any-return]
 
     def sizes(self, tensors: Sequence[Any]) -> list[int]:
-        return [self._local(tensor).numel() for tensor in tensors]
+        return list(map(self._torch.Tensor.numel, self._locals(tensors)))
 
     def copy(self, tensors: Sequence[Any], positions: Sequence[range]) -> Copy:
         with self._torch.no_grad():
-            runs = groupby(map(self._sampled, tensors, positions), attrgetter("device"))
+            runs = groupby(self._sampled(self._locals(tensors), positions), attrgetter("device"))
             return Copy([self._to_host(self._joined(list(run))) for _, run in runs])
 
-    def _sampled(self, tensor: Any, positions: range) -> Any:
-        local = self._local(tensor)
-        sampled = local.flatten()[positions.start :: positions.step]
-        # If `flatten` has copied the whole tensor, a slice would keep that copy alive.
-        return sampled if local.is_contiguous() else sampled.clone()
+    def _sampled(self, tensors: Sequence[Any], positions: Sequence[range]) -> Iterator[Any]:
+        for tensor, where in zip(tensors, positions):  # noqa: B905
+            if type(tensor) in self._plain_types and tensor.is_contiguous():
+                yield tensor.as_strided((len(where),), (where.step,), tensor.storage_offset() + where.start)
+            else:
+                # `flatten` may copy the whole tensor, and a slice would keep that copy alive.
+                yield tensor.flatten()[where.start :: where.step].clone()
+
+    def _locals(self, tensors: Sequence[Any]) -> Sequence[Any]:
+        """Return `_local` of each tensor. Nearly always that is the tensor itself, which is quicker to see for all."""
+        is_plain = set(map(type, tensors)) <= set(self._plain_types)
+        if is_plain and not any(dtype.is_complex for dtype in set(map(attrgetter("dtype"), tensors))):
+            return tensors
+        return list(map(self._local, tensors))
 
     def _local(self, tensor: Any) -> Any:
         # Reshaping a DTensor itself would gather it from all ranks.

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from . import with_apex, with_deepspeed
-from .hooks import RAISED
 from .recorder import Recorder, rank_from_variables
 from .report import Number
 
@@ -152,7 +151,7 @@ class _TorchHooks:
         iterator._fluxperf_sizes = cached_property(lambda iterator: deque())
         iterator._fluxperf_sizes.__set_name__(iterator, "_fluxperf_sizes")
         hooks.wrap(iterator, "_reset", lambda iterator, *args, **kwargs: iterator._fluxperf_sizes.clear())
-        hooks.wrap(iterator, "_next_index", self._next_index)
+        iterator._next_index = self._next_index = _counting_indices(iterator._next_index)
         hooks.wrap(iterator, "__next__", self._next_batch)
         hooks.when_imported("torch._dynamo", self._hide_from_dynamo)
         with_deepspeed.attach(recorder, self._read_losses)
@@ -164,7 +163,7 @@ class _TorchHooks:
         hooks.is_compiling = getattr(getattr(self._torch, "compiler", None), "is_compiling", dynamo.is_compiling)
         # `dynamo.disable` does the same, but takes longer than the hooks themselves.
         hooks.set_compiler = self._torch._C._dynamo.eval_frame.set_eval_frame
-        wrappers = hooks.wrapped(id, print), hooks.wrapped_outermost(id, print, []), self._train
+        wrappers = hooks.wrapped(id, print), hooks.wrapped_outermost(id, print, []), self._train, self._next_index
         for function in (hooks.call, hooks.run, *wrappers):
             dynamo.eval_frame.skip_code(function.__code__)
 
@@ -242,15 +241,24 @@ class _TorchHooks:
             yield
             self._is_switching_mode = False
 
-    def _next_index(self, iterator: Any) -> Hook:
-        """Count the indices of a batch. The batch's tensors may be packed, or have another dimension first."""
-        indices = yield
-        if indices is not RAISED:
-            is_batch = getattr(iterator, "_auto_collation", False) and hasattr(indices, "__len__")
-            iterator._fluxperf_sizes.append(len(indices) if is_batch else 0)
-
     def _next_batch(self, iterator: Any) -> Hook:
         sizes = iterator._fluxperf_sizes
         dataset, is_first = getattr(iterator, "_dataset", None), getattr(iterator, "_num_yielded", None) == 0
         has_gradients = self._torch.is_grad_enabled()
         return self._recorder.fetch(dataset, is_first, has_gradients, lambda batch: sizes.popleft() if sizes else 0)
+
+
+def _counting_indices(plain: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Count the indices of each batch. The batch's tensors may be packed, or have another dimension first."""
+
+    @wraps(plain)
+    def _next_index(iterator: Any) -> Any:
+        indices = plain(iterator)
+        try:
+            size = len(indices) if iterator._auto_collation else 0
+        except Exception:
+            size = 0
+        iterator._fluxperf_sizes.append(size)
+        return indices
+
+    return _next_index
