@@ -5,6 +5,7 @@ some steps have, which is writing and following the weights, is timed over the f
 taken off and put on again, and each step with them is compared with a step beside it that has none.
 """
 
+import inspect
 import os
 import random
 import subprocess
@@ -38,6 +39,10 @@ class Timer:
         return timed
 
 
+def without_hook(function: Any) -> Any:
+    return inspect.unwrap(function, stop=lambda inner: not hasattr(inner, "_fluxperf_hook"))
+
+
 class Training:
     def __init__(self, tensors: int) -> None:
         import torch
@@ -51,10 +56,13 @@ class Training:
         places = [(torch.autograd, "backward"), (torch.optim.SGD, "step"), (loader, "__next__")]
         places += [(loader, "_next_index"), (torch.no_grad, "__enter__"), (torch.no_grad, "__exit__")]
         self._hooked = {(owner, name): getattr(owner, name) for owner, name in places}
+        self._bare = {place: without_hook(hooked) for place, hooked in self._hooked.items()}
+        # PyTorch has put a wrapper of its own around the hook, and the step without the hook must keep that.
+        self._bare[torch.optim.SGD, "step"] = self._optimizer.profile_hook_step(self._bare[torch.optim.SGD, "step"])
 
     def set_hooks(self, are_on: bool) -> None:
-        for (owner, name), hooked in self._hooked.items():
-            setattr(owner, name, hooked if are_on else hooked.__wrapped__)
+        for (owner, name), function in (self._hooked if are_on else self._bare).items():
+            setattr(owner, name, function)
 
     def step(self) -> float:
         """Make one step, and return its time without the padding."""

@@ -261,4 +261,5 @@ def _counting_indices(plain: Callable[[Any], Any]) -> Callable[[Any], Any]:
         iterator._fluxperf_sizes.append(size)
         return indices
 
+    _next_index._fluxperf_hook = True  # type: ignore[attr-defined]
     return _next_index
