@@ -17,8 +17,9 @@ for name in ("accelerate", "transformers", "peft", "pyarrow", "fastapi", "uvicor
 from accelerate.state import AcceleratorState  # noqa: E402
 
 from pytest_fluxperf.workloads import RunSettings  # noqa: E402
-from pytest_fluxperf.workloads.chatlm import infer, serve, train  # noqa: E402
+from pytest_fluxperf.workloads.chatlm.answering import infer, serve  # noqa: E402
 from pytest_fluxperf.workloads.chatlm.params import Params  # noqa: E402
+from pytest_fluxperf.workloads.chatlm.training import train  # noqa: E402
 
 MARKS = [pytest.mark.framework, pytest.mark.xdist_group("chatlm")]
 _SIZES = {"batch_size": 4, "grad_accum": 1, "precision": "fp32", "devices": 1, "accelerator": "cpu", "steps": None}

@@ -19,9 +19,10 @@ from hypothesis import strategies as st
 
 from chatlm.stages import MARKS, torch
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import api, cli, server
-from pytest_fluxperf.workloads.chatlm.chat import Answer, Chat, Pieces, tidied
-from pytest_fluxperf.workloads.chatlm.serve import serving
+from pytest_fluxperf.workloads.chatlm import cli
+from pytest_fluxperf.workloads.chatlm.answering import api, server
+from pytest_fluxperf.workloads.chatlm.answering.chat import Answer, Chat, Pieces, tidied
+from pytest_fluxperf.workloads.chatlm.answering.serve import serving
 
 pytestmark = MARKS
 KEY = "a-key-for-this-test"

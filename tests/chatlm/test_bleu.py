@@ -4,7 +4,7 @@ import pytest
 
 from chatlm.stages import MARKS, torch
 from pytest_fluxperf.workloads.chatlm import bleu
-from pytest_fluxperf.workloads.chatlm.chat import Chat
+from pytest_fluxperf.workloads.chatlm.answering.chat import Chat
 
 pytestmark = MARKS
 QUESTION, ANSWER = "兔子爱吃什么？", "兔子爱吃青草。"

@@ -5,8 +5,8 @@ import pytest
 
 from chatlm.stages import MARKS, torch
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import adapter, model
-from pytest_fluxperf.workloads.chatlm.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.data.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.t5 import adapter, model
 
 pytestmark = MARKS
 LORA = {"lora_rank": 8, "learning_rate": 5e-3}

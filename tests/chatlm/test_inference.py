@@ -5,8 +5,9 @@ import pytest
 
 from chatlm.stages import MARKS, torch
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import api, chat, model
-from pytest_fluxperf.workloads.chatlm.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.answering import api, chat
+from pytest_fluxperf.workloads.chatlm.data.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.t5 import model
 
 pytestmark = MARKS
 

@@ -1,8 +1,8 @@
 import pytest
 
 from chatlm.stages import MARKS, torch
-from pytest_fluxperf.workloads.chatlm import initial_weights
-from pytest_fluxperf.workloads.chatlm.model import T5Config, T5ForConditionalGeneration
+from pytest_fluxperf.workloads.chatlm.t5 import initial_weights
+from pytest_fluxperf.workloads.chatlm.t5.model import T5Config, T5ForConditionalGeneration
 
 pytestmark = MARKS
 

@@ -10,7 +10,7 @@ from chatlm.stages import MARKS, Report
 from kit.project import wait_until
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.chatlm import workload
-from pytest_fluxperf.workloads.chatlm.learner import Learner
+from pytest_fluxperf.workloads.chatlm.training.learner import Learner
 
 pytestmark = MARKS
 

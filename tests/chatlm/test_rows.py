@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm.rows import Rows
+from pytest_fluxperf.workloads.chatlm.data.rows import Rows
 
 COLUMNS = ("prompt", "response")
 FIRST, SECOND = '{"prompt": "你好", "response": "您好！"}', '{"response": "晴", "id": [7], "prompt": "天气"}'

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_fluxperf.workloads import FluxperfError, RunSettings
 from pytest_fluxperf.workloads.chatlm.params import Params
-from pytest_fluxperf.workloads.chatlm.schedule import Schedule, shuffled
+from pytest_fluxperf.workloads.chatlm.training.schedule import Schedule, shuffled
 
 
 class Numbers(list):

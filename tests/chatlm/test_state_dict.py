@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from chatlm.stages import MARKS, torch
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import model, state_dict
 from pytest_fluxperf.workloads.chatlm.params import SHAPE
+from pytest_fluxperf.workloads.chatlm.t5 import model, state_dict
 
 pytestmark = MARKS
 

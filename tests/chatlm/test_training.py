@@ -9,9 +9,10 @@ import pytest
 
 from chatlm.stages import MARKS, fresh_process, torch
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import learner, model, ranks
-from pytest_fluxperf.workloads.chatlm.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.data.batches import Encoder
 from pytest_fluxperf.workloads.chatlm.params import SHAPE, Params
+from pytest_fluxperf.workloads.chatlm.t5 import model
+from pytest_fluxperf.workloads.chatlm.training import learner, ranks
 
 pytestmark = MARKS
 

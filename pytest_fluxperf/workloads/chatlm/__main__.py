@@ -12,7 +12,8 @@ if __name__ == "__main__":
     # The frameworks load a million objects that are never freed. Each full collection would visit them all,
     # and stall a step that is being timed.
     gc.disable()
-    stage = import_module(f"{__package__}.{'train' if settings.params.stage in TRAINING else settings.params.stage}")
+    name = settings.params.stage
+    stage = import_module(".training.train" if name in TRAINING else f".answering.{name}", __package__)
     gc.freeze()
     gc.enable()
     try:

@@ -7,9 +7,9 @@ from itertools import islice
 
 from transformers import T5ForConditionalGeneration
 
-from pytest_fluxperf.workloads.chatlm.batches import Encoder
-from pytest_fluxperf.workloads.chatlm.chat import generate
-from pytest_fluxperf.workloads.chatlm.rows import Row
+from pytest_fluxperf.workloads.chatlm.answering.chat import generate
+from pytest_fluxperf.workloads.chatlm.data.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.data.rows import Row
 
 _LOG_EVERY = 50
 

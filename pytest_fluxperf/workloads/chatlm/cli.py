@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
             raise FluxperfError(f"--{name.replace('_', '-')} cannot be {value}; write {least} or more")
     if missing := [name for name in workload.imports if not find_spec(name)]:
         raise FluxperfError(f"chat-api needs {', '.join(missing)}; {workload.install}")
-    from pytest_fluxperf.workloads.chatlm import server
+    from pytest_fluxperf.workloads.chatlm.answering import server
 
     variable = server.KEY_VARIABLE
     guard = f"with the key in {variable}" if server.key_from_environment() else f"open to all, as {variable} is not set"

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from pytest_fluxperf.workloads import RunSettings
-from pytest_fluxperf.workloads.chatlm import train
 from pytest_fluxperf.workloads.chatlm.params import Params
+from pytest_fluxperf.workloads.chatlm.training import train
 
 
 def make(corpus: Path, folder: Path) -> None:

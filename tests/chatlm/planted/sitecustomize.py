@@ -5,7 +5,7 @@ import sys
 
 
 def padding_counted_in_the_loss():
-    from pytest_fluxperf.workloads.chatlm.batches import Batch, Encoder, Padded
+    from pytest_fluxperf.workloads.chatlm.data.batches import Batch, Encoder, Padded
 
     sound = Encoder.batch
 
@@ -18,7 +18,7 @@ def padding_counted_in_the_loss():
 
 
 def chosen_and_rejected_swapped():
-    from pytest_fluxperf.workloads.chatlm.objectives import Preference
+    from pytest_fluxperf.workloads.chatlm.training.objectives import Preference
 
     Preference.columns = ("prompt", "rejected", "chosen")
 

@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, T5C
 from transformers.utils import logging
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import initial_weights, state_dict
 from pytest_fluxperf.workloads.chatlm.params import SHAPE, Params
+from pytest_fluxperf.workloads.chatlm.t5 import initial_weights, state_dict
 
 logging.disable_progress_bar()
 

@@ -7,13 +7,14 @@ from accelerate import Accelerator
 
 from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import RunSettings, torch_ranks
-from pytest_fluxperf.workloads.chatlm import adapter, checkpoints, model, ranks
-from pytest_fluxperf.workloads.chatlm.learner import Learner
+from pytest_fluxperf.workloads.chatlm.data.rows import Rows
 from pytest_fluxperf.workloads.chatlm.meter import Meter
-from pytest_fluxperf.workloads.chatlm.objectives import Likelihood, Preference
 from pytest_fluxperf.workloads.chatlm.params import Params
-from pytest_fluxperf.workloads.chatlm.rows import Rows
-from pytest_fluxperf.workloads.chatlm.schedule import Schedule
+from pytest_fluxperf.workloads.chatlm.t5 import adapter, model
+from pytest_fluxperf.workloads.chatlm.training import checkpoints, ranks
+from pytest_fluxperf.workloads.chatlm.training.learner import Learner
+from pytest_fluxperf.workloads.chatlm.training.objectives import Likelihood, Preference
+from pytest_fluxperf.workloads.chatlm.training.schedule import Schedule
 
 
 def run(settings: RunSettings[Params]) -> None:

@@ -58,8 +58,8 @@ def serve(arguments: Namespace, listener: socket.socket, ready: Callable[[], Non
     """Load the model that the command's arguments name, call `ready`, and answer until a signal ends this process."""
     import torch
 
-    from pytest_fluxperf.workloads.chatlm import api
-    from pytest_fluxperf.workloads.chatlm.chat import Chat
+    from pytest_fluxperf.workloads.chatlm.answering import api
+    from pytest_fluxperf.workloads.chatlm.answering.chat import Chat
 
     if "OMP_NUM_THREADS" not in os.environ:
         # Each worker would otherwise start a thread for every core.

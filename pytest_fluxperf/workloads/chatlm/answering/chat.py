@@ -9,8 +9,8 @@ import torch
 from transformers import GenerationConfig, T5ForConditionalGeneration
 
 from pytest_fluxperf.workloads import torch_device
-from pytest_fluxperf.workloads.chatlm import model
-from pytest_fluxperf.workloads.chatlm.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.data.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.t5 import model
 
 _SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[.?!,]|n't|'(?:m|s|ve|re))")
 # The end of a text that the next token may change: a space that may be removed, or a part of a character's bytes.

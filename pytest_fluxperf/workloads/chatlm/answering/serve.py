@@ -12,8 +12,8 @@ from http.client import HTTPConnection
 
 from pytest_fluxperf.probe import Probe
 from pytest_fluxperf.workloads import FluxperfError, RunSettings
-from pytest_fluxperf.workloads.chatlm import api, infer, server
-from pytest_fluxperf.workloads.chatlm.chat import Answer, Chat
+from pytest_fluxperf.workloads.chatlm.answering import api, infer, server
+from pytest_fluxperf.workloads.chatlm.answering.chat import Answer, Chat
 from pytest_fluxperf.workloads.chatlm.params import Params
 
 _LOOPBACK = "127.0.0.1"

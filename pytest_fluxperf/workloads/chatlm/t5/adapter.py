@@ -6,9 +6,9 @@ from transformers import T5ForConditionalGeneration
 
 from pytest_fluxperf.errors import FluxperfError, suggest
 from pytest_fluxperf.probe import Probe
-from pytest_fluxperf.workloads.chatlm.batches import Batch
-from pytest_fluxperf.workloads.chatlm.objectives import log_probs
+from pytest_fluxperf.workloads.chatlm.data.batches import Batch
 from pytest_fluxperf.workloads.chatlm.params import Params
+from pytest_fluxperf.workloads.chatlm.training.objectives import log_probs
 
 # The limit is in nats for each token. Rounding in float32 causes an error of about 1e-6.
 _LARGEST_ERROR = 1e-3

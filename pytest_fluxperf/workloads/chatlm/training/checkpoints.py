@@ -14,10 +14,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, load_model
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import model
-from pytest_fluxperf.workloads.chatlm.learner import Learner
 from pytest_fluxperf.workloads.chatlm.params import SHAPE, Params
-from pytest_fluxperf.workloads.chatlm.schedule import Schedule
+from pytest_fluxperf.workloads.chatlm.t5 import model
+from pytest_fluxperf.workloads.chatlm.training.learner import Learner
+from pytest_fluxperf.workloads.chatlm.training.schedule import Schedule
 
 _STATE = "state.json"
 _OPTIMIZER = "optimizer.pt"

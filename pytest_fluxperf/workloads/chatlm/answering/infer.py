@@ -9,10 +9,10 @@ import numpy as np
 
 from pytest_fluxperf.workloads import RunSettings
 from pytest_fluxperf.workloads.chatlm import bleu
-from pytest_fluxperf.workloads.chatlm.chat import Answer, Chat
+from pytest_fluxperf.workloads.chatlm.answering.chat import Answer, Chat
+from pytest_fluxperf.workloads.chatlm.data.rows import Rows
 from pytest_fluxperf.workloads.chatlm.meter import Meter
 from pytest_fluxperf.workloads.chatlm.params import LATENCIES, Params
-from pytest_fluxperf.workloads.chatlm.rows import Rows
 
 AskFunction = Callable[[Sequence[str]], Sequence[tuple[Answer, float]]]
 """A function that takes prompts, and returns each answer with its latency in seconds."""

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from pytest_fluxperf.wording import counted
 from pytest_fluxperf.workloads import FluxperfError, RunSettings
+from pytest_fluxperf.workloads.chatlm.data.rows import Row, Rows
 from pytest_fluxperf.workloads.chatlm.params import Params
-from pytest_fluxperf.workloads.chatlm.rows import Row, Rows
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from pytest_fluxperf.workloads.chatlm.rows import Row
+from pytest_fluxperf.workloads.chatlm.data.rows import Row
 
 # Lengths are padded to a multiple of this, so that a device has fewer kernels to choose and cache.
 _MULTIPLE = 8

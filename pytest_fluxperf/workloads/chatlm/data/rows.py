@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.errors import FluxperfError
-from pytest_fluxperf.workloads.chatlm import records
+from pytest_fluxperf.workloads.chatlm.data import records
 
 Row = tuple[str, ...]
 

@@ -13,7 +13,7 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, TypeAdapter, ValidationError
 
-from pytest_fluxperf.workloads.chatlm.chat import Chat
+from pytest_fluxperf.workloads.chatlm.answering.chat import Chat
 
 LARGEST_BODY = 1 << 16
 NO_ANSWER = "抱歉，这个问题我答不上来，请换一种问法。"

@@ -9,11 +9,12 @@ from accelerate import Accelerator
 from transformers.optimization import Adafactor
 
 from pytest_fluxperf.workloads import RunSettings
-from pytest_fluxperf.workloads.chatlm import adapter, bleu, model
-from pytest_fluxperf.workloads.chatlm.batches import Encoder
-from pytest_fluxperf.workloads.chatlm.objectives import Likelihood, Preference
+from pytest_fluxperf.workloads.chatlm import bleu
+from pytest_fluxperf.workloads.chatlm.data.batches import Encoder
+from pytest_fluxperf.workloads.chatlm.data.rows import Row, Rows
 from pytest_fluxperf.workloads.chatlm.params import Params
-from pytest_fluxperf.workloads.chatlm.rows import Row, Rows
+from pytest_fluxperf.workloads.chatlm.t5 import adapter, model
+from pytest_fluxperf.workloads.chatlm.training.objectives import Likelihood, Preference
 
 
 class Learner:

@@ -9,7 +9,7 @@ from peft.tuners.lora import LoraLayer
 from torch.nn.functional import cross_entropy, logsigmoid
 from transformers import T5ForConditionalGeneration
 
-from pytest_fluxperf.workloads.chatlm.batches import Batch
+from pytest_fluxperf.workloads.chatlm.data.batches import Batch
 from pytest_fluxperf.workloads.chatlm.params import PREFERENCE_FIGURES
 
 

@@ -1,0 +1,1 @@
+"""The stages that answer prompts: batch inference and the HTTP API."""

@@ -1,0 +1,1 @@
+"""Reads the data files, and makes batches of their rows."""

@@ -1,0 +1,1 @@
+"""The T5 model: its weights, its files and its adapter."""
