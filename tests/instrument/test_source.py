@@ -109,13 +109,13 @@ def training(tmp_path, monkeypatch):
     return SimpleNamespace(gpu=gpu, step=step, save=recorder.hooks.wrapped(bool, recorder.save))
 
 
-def test_quick_steps_are_written_after_a_tenth_of_a_second_or_before_a_pause(tmp_path, training, monkeypatch):
+def test_quick_steps_are_written_after_a_quarter_of_a_second_or_before_a_pause(tmp_path, training, monkeypatch):
     now, source, written = 0.0, source_of(tmp_path), []
     monkeypatch.setattr("pytest_fluxperf.instrument.recorder.time", lambda: now)
     monkeypatch.setattr("pytest_fluxperf.instrument.report.time", SimpleNamespace(time=lambda: now))
     training.gpu.done = math.inf
     for step in range(1, 107):
-        now += 0.03
+        now += 0.07
         training.step(float(step))
         written.append(source.poll().last_step)
     assert written == [*range(1, 101), 100, 100, 100, 104, 104, 104]
