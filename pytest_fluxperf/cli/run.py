@@ -12,7 +12,7 @@ from pytest_fluxperf.cli.common.console import INTERRUPTED
 from pytest_fluxperf.cli.common.setup import add_arguments, set_up
 from pytest_fluxperf.report import files, terminal
 from pytest_fluxperf.report.result import Result
-from pytest_fluxperf.report.text import explain, main_figures, title
+from pytest_fluxperf.report.text import failure_text, main_figures, title
 from pytest_fluxperf.revisions.commit import state_of
 from pytest_fluxperf.runner.ungated import gate_without_baselines, run_ungated
 from pytest_fluxperf.wording import counted, duration, shown
@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> int:
 def _lines(results: Sequence[Result], output: Path) -> Iterator[str]:
     for result in results:
         if result.failures:
-            yield explain(result, output)
+            yield failure_text(result, output)
         elif result.part is None:
             last_step, seconds = result.metrics.get("last_step"), result.metrics.get("wall_seconds") or 0
             yield f"{title(result)}: ran {f'to step {last_step} ' if last_step else ''}in {duration(seconds)}"

@@ -3,8 +3,8 @@
 An update is one call of an optimizer, or of a loss scaler that may skip it. A step ends when every optimizer has made
 an update, or else just before one of them makes its second.
 
-A large step leaves the CPU's caches cold, and each Python call then takes some 3 µs. So the code that runs in every
-step tests its conditions before it calls anything. `benchmarks/instrument_cost.py` measures it.
+A large step pushes this code out of the CPU's caches, and each line is then slow. So what runs in every step tests its
+conditions before it calls anything. `benchmarks/instrument_cost.py` measures it.
 """
 
 from __future__ import annotations

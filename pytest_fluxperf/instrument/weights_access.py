@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Protocol
@@ -73,16 +73,13 @@ class TorchAccess:
 
     def copy(self, tensors: Sequence[Any], positions: Sequence[range]) -> Copy:
         with self._torch.no_grad():
-            runs = groupby(self._sampled(self._locals(tensors), positions), attrgetter("device"))
+            runs = groupby(map(self._sampled, self._locals(tensors), positions), attrgetter("device"))
             return Copy([self._to_host(self._joined(list(run))) for _, run in runs])
 
-    def _sampled(self, tensors: Sequence[Any], positions: Sequence[range]) -> Iterator[Any]:
-        for tensor, where in zip(tensors, positions):  # noqa: B905
-            if type(tensor) in self._plain_types and tensor.is_contiguous():
-                yield tensor.as_strided((len(where),), (where.step,), tensor.storage_offset() + where.start)
-            else:
-                # `flatten` may copy the whole tensor, and a slice would keep that copy alive.
-                yield tensor.flatten()[where.start :: where.step].clone()
+    def _sampled(self, local: Any, positions: range) -> Any:
+        sampled = local.flatten()[positions.start :: positions.step]
+        # If `flatten` has copied the whole tensor, a slice would keep that copy alive.
+        return sampled if local.is_contiguous() else sampled.clone()
 
     def _locals(self, tensors: Sequence[Any]) -> Sequence[Any]:
         """Return `_local` of each tensor. Nearly always that is the tensor itself, which is quicker to see for all."""

@@ -66,6 +66,7 @@ class TorchDevice:
         tensor = getattr(tensor, "_local_tensor", tensor)
         # `is_cpu` is much quicker, and old versions of PyTorch lack it.
         if getattr(tensor, "is_cpu", False) or tensor.device.type == "cpu":
+            self.device = self.device or tensor.device
             return float(tensor.item())
         self.note_device(tensor)
         copy = tensor.detach().to("cpu", non_blocking=True)
@@ -256,7 +257,7 @@ def _counting_indices(plain: Callable[[Any], Any]) -> Callable[[Any], Any]:
         indices = plain(iterator)
         try:
             size = len(indices) if iterator._auto_collation else 0
-        except Exception:
+        except (AttributeError, TypeError):
             size = 0
         iterator._fluxperf_sizes.append(size)
         return indices

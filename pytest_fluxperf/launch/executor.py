@@ -177,7 +177,7 @@ class Executor(Protocol):
     def acquire(self, request: Request, observer: Observer) -> AbstractContextManager[Lease]:
         """Wait for devices and lease them. Raise CaseError if none can be had."""
 
-    def sample(self, request: Request) -> Lease:
+    def example_lease(self, request: Request) -> Lease:
         """Return an example of a lease that holds no device, for a dry run."""
 
     def versions(self, lease: Lease, interpreter: Interpreter, observer: Observer) -> Sequence[Mapping[str, str]]:

@@ -62,7 +62,7 @@ class LocalExecutor:
                 locks=(*hold.device_locks, hold.host_lock, port_lock),
             )
 
-    def sample(self, request: Request) -> Lease:
+    def example_lease(self, request: Request) -> Lease:
         return self._lease(self.pool.devices[: request.devices], Ports())
 
     def versions(self, lease: Lease, interpreter: Interpreter, observer: Observer) -> list[dict[str, str]]:

@@ -18,7 +18,7 @@ from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
 from pytest_fluxperf.report.result import Outcome, Result, Subject
-from pytest_fluxperf.report.text import excuse, explain
+from pytest_fluxperf.report.text import excuse, failure_text
 from pytest_fluxperf.revisions.commit import commit_of
 from pytest_fluxperf.runner.parts import PartsGate
 from pytest_fluxperf.runner.variant import dry_run
@@ -91,7 +91,7 @@ class CaseItem(pytest.Item):
         if result.outcome == "failed":
             target = shlex.quote(f"{shown(self.path)}::{result.id}")
             record = f"pytest {target} --update-baselines {setup.flags}".strip()
-            return "failed", explain(result, setup.options.output, record, self._bisect_command(result))
+            return "failed", failure_text(result, setup.options.output, record, self._bisect_command(result))
         return result.outcome, excuse(result) if result.outcome == "xfailed" else result.headline
 
     def run(self) -> Result:

@@ -12,7 +12,7 @@ from pytest_fluxperf.explain.text import cause_of
 from pytest_fluxperf.report import overview
 from pytest_fluxperf.report.overview import clipped, period
 from pytest_fluxperf.report.result import NOTABLE_WAIT, Result
-from pytest_fluxperf.report.text import check_table, excuse, explain, first_line, main_figures, title
+from pytest_fluxperf.report.text import check_table, excuse, failure_text, first_line, main_figures, title
 from pytest_fluxperf.wording import shown
 
 _BUILT_IN = ("throughput", "final_loss", "last_loss", "step_seconds", "peak_memory_bytes", "wall_seconds")
@@ -136,7 +136,7 @@ def _new_case(suite: Element, output: Path, result: Result, prefix: str | None) 
     seconds = result.waited_seconds + result.seconds
     case, totals = Element("testcase", classname=classname, name=name, time=f"{seconds:.3f}"), ["tests"]
     if result.outcome == "failed":
-        SubElement(case, "failure", message=first_line(result)).text = explain(result, output)
+        SubElement(case, "failure", message=first_line(result)).text = failure_text(result, output)
         totals.append("failures")
     elif result.outcome != "passed":
         kind = "pytest.skip" if result.outcome == "skipped" else "pytest.xfail"

@@ -10,7 +10,7 @@ from pytest_fluxperf.report.history.findings import failing_text, shift_lines
 from pytest_fluxperf.report.history.trends import Trend
 from pytest_fluxperf.report.overview import clipped
 from pytest_fluxperf.report.result import Result
-from pytest_fluxperf.report.text import explain, first_line
+from pytest_fluxperf.report.text import failure_text, first_line
 
 SUMMARY = "summary.md"
 # The room for each section, in bytes. Together they stay below the 65,536 characters that GitHub takes in a comment.
@@ -54,7 +54,7 @@ def _comparison_rows(results: Sequence[Result]) -> Iterator[tuple[str, ...]]:
 
 
 def _failure(result: Result, output: Path, trend: Trend | None) -> str:
-    text = clipped(explain(result, output).partition("\n\n")[2], 2500)
+    text = clipped(failure_text(result, output).partition("\n\n")[2], 2500)
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     cause = cause_of(result.explanation) if result.explanation else ""
     lines = [f"**{_escaped(first_line(result))}**", _escaped(cause), _escaped(failing_text(trend))]

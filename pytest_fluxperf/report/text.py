@@ -71,7 +71,7 @@ def excuse(result: Result) -> str:
     return f"{result.xfail} ({result.headline})" if result.xfail else result.headline
 
 
-def explain(result: Result, output: Path, record_command: str = "", bisect_command: str = "") -> str:
+def failure_text(result: Result, output: Path, record_command: str = "", bisect_command: str = "") -> str:
     """Return the text of a failure: what happened, by how much, what changed and what to do."""
     details = [*result.details, *(check.detail for check in result.checks if check.detail and not check.passed)]
     blocks = [

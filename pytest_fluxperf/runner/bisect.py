@@ -29,12 +29,11 @@ from pytest_fluxperf.runner.comparing.sides import shared_code
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl
 from pytest_fluxperf.runner.traced import take_trace
 from pytest_fluxperf.runner.variant import Variant
-from pytest_fluxperf.runner.warm_program import WarmProgram
+from pytest_fluxperf.runner.warm_program import SHUTDOWN_SECONDS, WarmProgram
 from pytest_fluxperf.wording import printable, shown
 
 # Two traced runs take about as long as this many others.
 _TRACED_RUNS = 5
-_SHUTDOWN_SECONDS = 5.0
 
 
 class DeviceLab:
@@ -244,7 +243,7 @@ class DeviceLab:
         try:
             return program.run(variant, folder, control)
         finally:
-            program.close(0 if self._observer.cancelled() else _SHUTDOWN_SECONDS)
+            program.close(0 if self._observer.cancelled() else SHUTDOWN_SECONDS)
 
     def _note(self, point: str, run: MeasuredRun) -> None:
         """Count a run, and raise an error if it was ended by something that says nothing about its point."""

@@ -17,10 +17,7 @@ from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.runner.gated import Gate
 from pytest_fluxperf.runner.lease_runner import hold_lease
 from pytest_fluxperf.runner.variant import Variant
-from pytest_fluxperf.runner.warm_program import WarmProgram
-
-# How long the program may take to end by itself, once it has been told that no part is left.
-_SHUTDOWN_SECONDS = 5.0
+from pytest_fluxperf.runner.warm_program import SHUTDOWN_SECONDS, WarmProgram
 
 
 class PartsGate:
@@ -48,7 +45,7 @@ class PartsGate:
         program, self._program = self._program, None
         with self._lease:
             if program:
-                program.close(0 if self._gate.observer.cancelled() else _SHUTDOWN_SECONDS)
+                program.close(0 if self._gate.observer.cancelled() else SHUTDOWN_SECONDS)
 
     @contextmanager
     def _program_for(self, part: str, variant: Variant, alone: bool) -> Iterator[WarmProgram]:

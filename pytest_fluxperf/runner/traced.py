@@ -12,7 +12,7 @@ from pytest_fluxperf.errors import CaseError, FluxperfError
 from pytest_fluxperf.explain.collecting import Record, records_of, trace_of, with_noise
 from pytest_fluxperf.explain.trace import Trace
 from pytest_fluxperf.gate.measured_run import MeasuredRun
-from pytest_fluxperf.instrument.tracing.tracer import Plan, file_name
+from pytest_fluxperf.instrument.tracing.tracer import TracePlan, file_name
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.launch.executor import Stop
 from pytest_fluxperf.launch.following import create_for_nodes, current_status
@@ -54,7 +54,7 @@ def take_trace(
 
 
 def _traced_run(runner: LeaseRunner, variant: Variant, folder: Path, until_step: int | None) -> Trace:
-    case, plan = variant.case, Plan(str(folder.absolute()), finds_non_finite=until_step is not None)
+    case, plan = variant.case, TracePlan(str(folder.absolute()), finds_non_finite=until_step is not None)
     ranks = _Ranks(folder, case.devices, until_step)
     traced = replace(variant, case=traced_case(case)).instrumented(FLUXPERF_TRACE=json.dumps(plan._asdict()))
     run = runner.run(traced, folder, RunControl(steps_only=True, early_stop=ranks.reason_to_stop, title="tracing: "))

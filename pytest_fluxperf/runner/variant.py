@@ -106,7 +106,7 @@ def dry_run(case: Case, executor: Executor, cache: Path, folder: Path) -> str:
     _refuse_unset_variables(case)
     stages = stages_of(case, executor.accelerator, cache)
     variant = Variant(case, {stage.name: stage.folder for stage in stages}, cache)
-    lease = executor.sample(request_for(case))
+    lease = executor.example_lease(request_for(case))
     launches, after = variant.launches(lease, folder), after_launches(case, lease, variant.stages, folder, cache)
     blocks = [
         *((f"prepare {stage.name}", stage.launch) for stage in stages),

@@ -20,6 +20,9 @@ from pytest_fluxperf.runner.variant import Variant
 # Many parts take only a few milliseconds.
 _FIRST_PAUSE = 0.002
 
+SHUTDOWN_SECONDS = 5.0
+"""How long the program may take to end by itself, once it has been told that no part is left."""
+
 
 class WarmProgram:
     def __init__(self, runner: LeaseRunner, variant: Variant, folder: Path) -> None:

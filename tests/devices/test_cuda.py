@@ -102,7 +102,7 @@ def test_lease_names_the_uuids_of_its_gpus_on_this_host_and_on_slurm(gpus, tmp_p
     sent = encode(Report("7", NodeInfo("n1", "127.0.0.1", pool.devices, (5, 6), {}, 13056)))
     on_slurm = SlurmExecutor(Cluster("cuda", "gpu"), 2, tmp_path)._lease([decode(Report, sent).node_info], [])
     assert on_slurm.nodes[0].uuids == lease.nodes[0].uuids
-    assert LocalExecutor(choose_pool(PoolRequest("cpu")), 0).sample(Request(1)).nodes[0].uuids == ()
+    assert LocalExecutor(choose_pool(PoolRequest("cpu")), 0).example_lease(Request(1)).nodes[0].uuids == ()
 
 
 def test_cpu_run_on_a_gpu_host_hides_one_gpu_for_each_of_paddles_ranks(monkeypatch):

@@ -45,6 +45,8 @@ def test_a_trainer_with_accumulation_gives_its_own_loss_and_samples(trainings, n
 @pytest.mark.parametrize("name", ["scaler", "apex"])
 def test_the_scaler_has_skipped_steps_that_are_counted(trainings, name):
     assert 0 < trainings.returned(name)["updates"] < len(trainings.series(name, "loss"))
+    # The first update is skipped, so no optimizer has shown its device by then.
+    assert trainings.source(name).finish().device == "cpu"
 
 
 def test_samples_follow_the_loader_and_are_absent_without_one(trainings):

@@ -44,7 +44,7 @@ class Children:
         """Run `selftest.describe`. It sees the pool as a run would, but takes no lease, since it uses no device."""
         executor, observer = LocalExecutor(pool, WAIT_SECONDS), _ImpatientObserver(self.interrupted)
         variant, folder = self._prepare(pool, "describe", arguments, timeout=IMPORT_SECONDS)
-        runner = LeaseRunner(executor, executor.sample(request_for(variant.case)), observer)
+        runner = LeaseRunner(executor, executor.example_lease(request_for(variant.case)), observer)
         return runner.run(variant, folder, RunControl())
 
     def train(self, pool: Pool, *arguments: str, launcher: str, steps: int) -> MeasuredRun:

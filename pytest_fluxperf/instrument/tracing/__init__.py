@@ -12,10 +12,10 @@ import json
 from types import ModuleType
 
 from ..recorder import Recorder
-from .tracer import Plan, Tracer
+from .tracer import TracePlan, Tracer
 
 
 def attach(framework: ModuleType, recorder: Recorder, value: str) -> None:
     """Trace this process. `value` is the plan, as JSON."""
     access = importlib.import_module(f".with_{framework.__name__}", __name__).Access(framework)
-    Tracer(access, recorder, Plan(**json.loads(value))).install()
+    Tracer(access, recorder, TracePlan(**json.loads(value))).install()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MOST_TENSORS, _DEEPEST_CONTAINER = 16, 3
 
 
-class Observer:
+class ModuleObserver:
     def __init__(self, access: Access, hooks: Hooks, names: Names) -> None:
         self._access, self._names = access, names
         self.listeners: list[Numbers | NonFinite] = []

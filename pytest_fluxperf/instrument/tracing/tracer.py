@@ -19,7 +19,7 @@ from .access import Access
 from .names import Names
 from .non_finite import NonFinite
 from .numbers import Numbers
-from .observer import Observer
+from .observer import ModuleObserver
 from .timing import Timing
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _EVENTS_OF_A_DEEP_MODEL, _TIME_STEPS_OF_A_DEEP_MODEL = 5000, 6
 
 
-class Plan(NamedTuple):
+class TracePlan(NamedTuple):
     folder: str
     number_steps: int = 3
     """The first steps, which get fingerprints. The step after them is the profiler's warm-up."""
@@ -43,7 +43,7 @@ def file_name(rank: int) -> str:
 
 
 class Tracer:
-    def __init__(self, access: Access, recorder: Recorder, plan: Plan) -> None:
+    def __init__(self, access: Access, recorder: Recorder, plan: TracePlan) -> None:
         self._access, self._recorder, self._plan = access, recorder, plan
         self._number_hooks = Hooks(partial(self._note_error, "numbers"))
         self._time_hooks = Hooks(partial(self._note_error, "time"))
@@ -69,7 +69,7 @@ class Tracer:
         access = self._access
         self._names = Names(access)
         self._numbers, self._non_finite = Numbers(access), NonFinite(access)
-        self._observer = Observer(access, self._number_hooks, self._names)
+        self._observer = ModuleObserver(access, self._number_hooks, self._names)
         self._observer.listeners = [self._numbers, self._non_finite]
         self._timing: Timing | None = None
         self._settings: dict[str, Any] = {}

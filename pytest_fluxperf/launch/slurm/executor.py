@@ -68,7 +68,7 @@ class SlurmExecutor:
                     del self._jobs[id(lease)]
                 _cool_down(job, request.cooldown, observer)
 
-    def sample(self, request: Request) -> Lease:
+    def example_lease(self, request: Request) -> Lease:
         numbers = tuple(range(request.devices // request.nodes))
         devices = tuple(Device(self.accelerator, number, "unknown", str(number)) for number in numbers)
         hosts = [f"node{rank}" for rank in range(request.nodes)]
