@@ -34,8 +34,8 @@ _SAMPLES_A_PIECE = 32
 _PIECES = 256
 _FEW_CHANGED = 6
 _FINGERPRINT_STEP = 8
-# After the first step, only multiples of this get a report. The step after each looks for new groups of parameters.
-_INTERVAL = 8
+# After the first step, only multiples of an interval get a report. The step after each looks for new parameters.
+_EARLY_INTERVAL, _EARLY_STEPS, _LATE_INTERVAL = 8, 64, 32
 # Four times what the gate asks of a fingerprint, so that no run leaves out a report which its baseline was taken at.
 MANY_CHANGED = 1024
 # Some scripts make an optimizer for each tensor, or a new one for each epoch. The fourth stands for all later ones.
@@ -104,8 +104,9 @@ class WeightTracker:
 
     def after_step(self, step: int) -> None:
         """Start to copy the sampled weights from the device, if this step gets a report."""
-        self.next_step = step - step % _INTERVAL + _INTERVAL
-        self.settled = set() if step == 1 or step % _INTERVAL == 0 else self.settled | self._seen_in_this_step
+        interval = _EARLY_INTERVAL if step < _EARLY_STEPS else _LATE_INTERVAL
+        self.next_step = step - step % interval + interval
+        self.settled = set() if step == 1 or step % interval == 0 else self.settled | self._seen_in_this_step
         self._seen_in_this_step.clear()
         if is_reported(step, self._has_moved) and not self._failed:
             with self._reporting_errors():

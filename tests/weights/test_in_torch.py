@@ -11,7 +11,7 @@ import pytest
 from pytest_fluxperf.cases.values import Tolerance
 from pytest_fluxperf.gate import weights as gate
 from pytest_fluxperf.instrument import weights_access
-from pytest_fluxperf.instrument.weights import tracker_for
+from pytest_fluxperf.instrument.weights import is_reported, tracker_for
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.framework
@@ -193,6 +193,15 @@ def test_group_that_is_added_later_is_followed_from_the_step_after_a_multiple_of
     tracker.finish(30)
     assert [report["step"] for report in reports] == [1, 8, 16, 30]
     assert reports[-1]["optimizers"][0]["pieces"] == [30, 6]
+
+
+def test_no_report_falls_among_the_steps_that_the_tracker_lets_pass():
+    weight, (tracker, reports) = torch.zeros(4, requires_grad=True), tracked()
+    tracker.before_update(torch.optim.SGD([weight], 1.0))
+    for step in range(1, 1000):
+        if step >= tracker.next_step:
+            tracker.after_step(step)
+    assert [report["step"] for report in reports] == list(filter(is_reported, range(1, 1000)))
 
 
 def test_optimizer_that_joins_late_is_judged_by_itself_at_the_end():
