@@ -123,7 +123,8 @@ def _unfilled(
 ) -> Iterator[tuple[tuple[str | int, ...], str]]:
     """Yield a problem for each placeholder that has no value."""
     if isinstance(node, str):
-        yield from ((path, problem) for problem in placeholders.problems(node))
+        for problem in placeholders.problems(node) if "{" in node else ():
+            yield path, problem
     elif isinstance(node, dict | list | tuple):
         for key, item in node.items() if isinstance(node, dict) else enumerate(node):
             yield from _unfilled(item, (*path, key), placeholders)
