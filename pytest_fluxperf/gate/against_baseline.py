@@ -55,10 +55,10 @@ class _Judging:
             )
         if tolerance and speed and baseline:
             self._left_out_time(checks.check_left_out_time(speed, self.figures.left_out_seconds, tolerance))
-        if tolerance and not speed and measurement.steps:
-            why = "it resumed after its window" if "seconds" in measurement.series and self.resumed else ""
-            if not baseline or self.resumed:
-                self.warnings.append(f"its speed is not gated, since {why or 'it reports no step times'}")
+        if tolerance and not speed and measurement.steps and (not baseline or self.resumed):
+            is_past_its_window = self.resumed and "seconds" in measurement.series
+            why = "it resumed after its window" if is_past_its_window else "it reports no step times"
+            self.warnings.append(f"its speed is not gated, since {why}")
 
     def duration(self) -> None:
         """Check the run's whole time if the case has a tolerance for it, and otherwise warn if it has grown much."""

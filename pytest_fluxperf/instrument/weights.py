@@ -85,8 +85,7 @@ class WeightTracker:
             return
         self._seen_in_this_step.add(id(optimizer))
         self.next_step = 0
-        # This runs often, so it does without the slower `with self._reporting_errors()`.
-        try:
+        with self._reporting_errors():
             if self._postponed_step:
                 self._take(self._postponed_step)
             known = self._optimizers.get(id(optimizer)) or self._add(optimizer)
@@ -99,8 +98,6 @@ class WeightTracker:
             if outline not in known.outlines:
                 known.outlines.add(outline)
                 self._start(known, [tensor for group in groups for tensor in group["params"]])
-        except Exception as error:
-            self._fail(error)
 
     def after_step(self, step: int) -> None:
         """Start to copy the sampled weights from the device, if this step gets a report."""
