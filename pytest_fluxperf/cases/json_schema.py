@@ -1,6 +1,12 @@
 """The JSON Schema of a case file."""
 
+import ast
+import inspect
+from itertools import pairwise
 from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import ModelSchema
 
 from pytest_fluxperf.accelerators import ACCELERATORS
 from pytest_fluxperf.cases.schema import Settings
@@ -24,9 +30,22 @@ _STRUCTURE = {
 }
 
 
+class _WithDocstrings(GenerateJsonSchema):
+    """Describes each key by its docstring. pydantic's option for that would read the source in every start."""
+
+    def model_schema(self, schema: ModelSchema) -> dict[str, Any]:
+        node = super().model_schema(schema)
+        (definition,) = ast.parse(inspect.getsource(schema["cls"])).body
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                    node["properties"][key]["description"] = inspect.cleandoc(text)
+        return node
+
+
 def json_schema() -> dict[str, Any]:
     """Return the JSON Schema of a case file. It requires no key, since any key may be inherited."""
-    settings = _lenient(Settings.model_json_schema())
+    settings = _lenient(Settings.model_json_schema(schema_generator=_WithDocstrings))
     keys = {name: _or_null(key) for name, key in {**settings["properties"], **_STRUCTURE}.items()}
     listing = {"defaults": _CASE, "cases": {"type": "array", "items": _CASE, "minItems": 1}}
     return {

@@ -92,6 +92,11 @@ def test_schema_takes_the_suites_own_files_and_common_spellings(schema):
         schema.validate(yaml.safe_load(text))
 
 
+def test_schema_describes_keys_at_every_depth(schema):
+    assert schema.schema["properties"]["grad_accum"]["description"] == "Micro-steps per step."
+    assert "the final loss is the mean of" in json.dumps(schema.schema["$defs"]["Measure"]["properties"]["tail"])
+
+
 @pytest.mark.parametrize("text", ["batchsize: 2", "batch_size: many", "cases: [{precision: int4}]", "when: {tpu: {}}"])
 def test_schema_refuses_a_slip(schema, text):
     assert not schema.is_valid(yaml.safe_load(text))
