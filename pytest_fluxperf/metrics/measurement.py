@@ -85,7 +85,7 @@ def measure(
     peak = max(memory.values) if memory else readings.metrics.get("peak_memory_bytes")
     return Measurement(
         method=Method(version=method.version, reader=readings.reader),
-        steps=steps[: bisect_right(steps, end)],
+        steps=steps if up_to is None else steps[: bisect_right(steps, up_to)],
         has_gaps_by_design=readings.has_gaps_by_design,
         resolution=readings.resolution,
         first_step=steps[0] if steps else None,

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pytest_fluxperf.decoding import decode
+from pytest_fluxperf.decoding import decode, encoding_of
 from pytest_fluxperf.metrics.parsing.fields import number
 from pytest_fluxperf.metrics.tables import tensorboard
 
@@ -66,7 +66,8 @@ def looks_like_a_table(start: bytes) -> bool:
     """Return whether a file that starts with these bytes is a table, and not a log."""
     if tensorboard.is_event_file(start):
         return True
-    lines = list(islice(filter(str.strip, io.StringIO(decode(start), newline=None)), _FIRST_LINES))
+    text = io.TextIOWrapper(io.BytesIO(start), encoding_of(start), errors="replace")
+    lines = list(islice(filter(str.strip, text), _FIRST_LINES))
     if not lines:
         return False
     if lines[0].lstrip().startswith(("{", "[")):

@@ -48,14 +48,24 @@ class Bar:
         return seconds_of(self._elapsed) if self._elapsed else 0
 
     def take(self, frames: Iterable[Frame]) -> Frame | None:
-        """Read frames until one belongs to a new bar, and return that one. This loop runs millions of times."""
+        """Read frames until one belongs to a new bar, and return that one."""
+        rest = iter(frames)
+        while self._timer is None or self.launch is None:
+            if (frame := next(rest, None)) is None:
+                return None
+            self._take_first_frames(frame)
+            self._postfix, self.last = frame[5], frame
+            self._keep_rate(frame[4])
+        return self._take_steps(rest, self.launch, self._timer)
+
+    def _take_steps(self, frames: Iterable[Frame], launch: LoggedLaunch, timer: BarTimer) -> Frame | None:
+        """Read the frames after the first step. This loop runs millions of times."""
+        steps = launch.readings.steps
         for frame in frames:
             _, count, _, elapsed, rate, postfix, _ = frame
-            if (timer := self._timer) is None or (launch := self.launch) is None:
-                self._take_first_frames(frame)
-            elif elapsed == "00:00" and is_opening(frame):
+            if elapsed == "00:00" and is_opening(frame):
                 return frame
-            elif count == self._count:
+            if count == self._count:
                 self._fresh_frames += 1
                 if self._is_stale and not self.loss_first:
                     self._loss_text, self._is_stale, self._redraws = postfix, False, True
@@ -67,19 +77,20 @@ class Bar:
                 else:
                     self._steps.append(self._step)
                     self._loss_texts.append(self._loss_text)
-                self.highest, self._count, self._step = step, count, self.offset + step
+                self.highest, self._count = step, count
+                self._step = step = self.offset + step
                 self._loss_text = self._postfix if self.loss_first else postfix
                 self._is_stale = postfix == self._postfix
                 if self.loss_first and not self._is_stale:
                     self._note_loss(postfix)
-                if self._step > (steps := launch.readings.steps)[-1]:
-                    steps.append(self._step)
+                if step > steps[-1]:
+                    steps.append(step)
                 else:
-                    launch.add_step(self._step)
+                    launch.add_step(step)
                 if elapsed != self._elapsed:
                     self._elapsed = elapsed
-                    if self._step >= timer.clock.next_step:
-                        timer.clock.tick(self._step, seconds_of(elapsed))
+                    if step >= timer.clock.next_step:
+                        timer.clock.tick(step, seconds_of(elapsed))
             elif (step <= 1 and self.highest > 3) or seconds_of(elapsed) < self.seconds // 2 - 5:
                 return frame
             elif step > self.start:
@@ -180,7 +191,7 @@ class Bar:
             self.launch.note_loss(self._step + 1, postfixes.values_of(postfix).get("loss") or 0)
 
     def _keep_rate(self, printed: str) -> None:
-        if self.launch and (rate := rate_of(printed)):
+        if self._rates and self.launch and (rate := rate_of(printed)):
             rates = self.launch.readings.printed_rates
             if len(rates) < self._rates:
                 rates.append(rate)
