@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from pytest_fluxperf.garbage import collector_paused
 from pytest_fluxperf.plugin import hooks, options
-from pytest_fluxperf.plugin.garbage import collector_paused
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:

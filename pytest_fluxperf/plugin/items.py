@@ -4,25 +4,26 @@ import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import workload_of
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.garbage import collector_paused
 from pytest_fluxperf.launch.environment import redactor_for
 from pytest_fluxperf.plugin import options, xdist_api
-from pytest_fluxperf.plugin.garbage import collector_paused
 from pytest_fluxperf.plugin.tester import Tester
 from pytest_fluxperf.report import junit
 from pytest_fluxperf.report.assembly import subject_of
 from pytest_fluxperf.report.result import Outcome, Result, Subject
 from pytest_fluxperf.report.text import excuse, failure_text
 from pytest_fluxperf.revisions.commit import commit_of
-from pytest_fluxperf.runner.parts import PartsGate
-from pytest_fluxperf.runner.variant import dry_run
 from pytest_fluxperf.wording import shown
+
+if TYPE_CHECKING:
+    from pytest_fluxperf.runner.parts import PartsGate
 
 
 class CaseFailed(Exception):
@@ -65,9 +66,8 @@ class CaseItem(pytest.Item):
         return subject_of(self.case, self.nodeid)
 
     def runtest(self) -> None:
-        setup = self.tester.setup
-        if setup.dry_run:
-            self.commands = dry_run(self.case, setup.executor, setup.options.cache, setup.options.output / self.case.id)
+        if self.tester.setup.dry_run:
+            self.commands = self.tester.policies.commands(self.case)
             pytest.skip("dry run")
         # A plugin such as pytest-rerunfailures may call this again. A second run could hide the first one's failure.
         if self._outcome is None:
@@ -95,8 +95,7 @@ class CaseItem(pytest.Item):
         return result.outcome, excuse(result) if result.outcome == "xfailed" else result.headline
 
     def run(self) -> Result:
-        result = (self.tester.paired or self.tester.gate).run(self.case, self.subject)
-        return self.tester.explainer.with_trace(self.case, result) if self.tester.explainer else result
+        return self.tester.policies.run(self.case, self.subject)
 
     def _bisect_command(self, result: Result) -> str:
         """Return the command that finds the cause of the failure, or nothing if a bisection cannot."""
@@ -133,7 +132,7 @@ class CaseWithParts(pytest.Collector):
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            self._parts = PartsGate(self._tester.gate, self._case, xdist_api.own_name(self.config))
+            self._parts = self._tester.policies.parts_of(self._case, xdist_api.own_name(self.config))
         except FluxperfError as error:
             raise self.CollectError(str(error)) from None
         for name in self._parts.names:
@@ -145,7 +144,7 @@ class CaseWithParts(pytest.Collector):
 
 
 class PartItem(CaseItem):
-    def __init__(self, *, parts: PartsGate, **arguments: Any) -> None:
+    def __init__(self, *, parts: "PartsGate", **arguments: Any) -> None:
         super().__init__(**arguments)
         self._parts = parts
 
@@ -154,5 +153,4 @@ class PartItem(CaseItem):
         return subject_of(self.case, self.nodeid, self.name)
 
     def run(self) -> Result:
-        result, paired = self._parts.run(self.subject), self.tester.paired
-        return paired.by_baseline(result, "a case with parts has no speed to compare") if paired else result
+        return self.tester.policies.run_part(self._parts, self.subject)

@@ -1,29 +1,36 @@
 """Loads, marks and runs the cases of one process: an xdist worker, or a plain pytest."""
 
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_fluxperf.cases.loader import refuse_duplicates
 from pytest_fluxperf.cases.schema import Case
+from pytest_fluxperf.garbage import collector_paused
 from pytest_fluxperf.launch.choice import wrong_family
 from pytest_fluxperf.launch.command import request_for
 from pytest_fluxperf.plugin.exchange import Exchange, ExchangeObserver
 from pytest_fluxperf.plugin.settings.setup import Setup
-from pytest_fluxperf.runner.explaining import Explainer
-from pytest_fluxperf.runner.gated import Gate
-from pytest_fluxperf.runner.paired import PairedGate
+
+if TYPE_CHECKING:
+    from pytest_fluxperf.plugin.policies import Policies
 
 
 class Tester:
     def __init__(self, config: pytest.Config, setup: Setup, exchange: Exchange, observer: ExchangeObserver) -> None:
         self._config, self.setup, self.exchange, self.observer = config, setup, exchange, observer
-        self.gate = Gate(setup.executor, setup.options, observer)
-        self.paired = PairedGate(self.gate, setup.against) if setup.against and setup.trains else None
-        self.explainer = Explainer(self.gate, setup.against) if setup.explains else None
         self._files: dict[Path, list[Case]] = {}
         self._by_id: dict[str, Case] = {}
         self._marks: set[str] = set()
+
+    @cached_property
+    def policies(self) -> "Policies":
+        with collector_paused():
+            from pytest_fluxperf.plugin.policies import Policies
+
+        return Policies(self.setup, self.observer)
 
     def load(self, path: Path) -> list[Case]:
         """Return the cases of a file. It is loaded once, since pytest may collect it twice."""

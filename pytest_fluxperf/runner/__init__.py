@@ -12,4 +12,6 @@ Read the modules in this order:
    program that stays loaded look like a run.
 5. `paired` compares two variants, and `bisect` searches many. `ungated` is `fluxperf run`.
 6. `explaining` takes a trace after the verdict, through `traced`.
+
+`options` holds what the user has asked of these policies.
 """

@@ -17,7 +17,7 @@ from pytest_fluxperf.revisions.checkout import checkout
 from pytest_fluxperf.runner.comparing.sides import other_side, own_side, prepare_side
 from pytest_fluxperf.runner.gated import Gate
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, hold_lease
-from pytest_fluxperf.runner.paired import Against
+from pytest_fluxperf.runner.options import Against
 from pytest_fluxperf.runner.traced import take_trace, traced_case
 from pytest_fluxperf.runner.variant import Variant, prepare_variant
 

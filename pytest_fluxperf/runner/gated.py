@@ -13,7 +13,7 @@ from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.cases.workload import PublishingWorkload, workload_of
 from pytest_fluxperf.errors import Failure, Fault, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt, NextAttempt, confirmation_end, counted_attempts, next_attempt
-from pytest_fluxperf.gate.baselines.store import BaselineMatch, Store
+from pytest_fluxperf.gate.baselines.store import BaselineMatch
 from pytest_fluxperf.gate.early_stop import EarlyStop
 from pytest_fluxperf.gate.judge import judge, judge_for_recording
 from pytest_fluxperf.gate.measured_run import MeasuredRun
@@ -25,24 +25,11 @@ from pytest_fluxperf.report.assembly import result_of
 from pytest_fluxperf.report.files import clear_case_folder, remove_weights
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.runner.lease_runner import RunControl, hold_lease, refuse_other_platform
+from pytest_fluxperf.runner.options import Options
 from pytest_fluxperf.runner.variant import Variant, prepare_variant
 
 # The progress line says why a case is run again.
 _REASONS = {"confirm": ", to confirm it", "repeat": ", to see whether the weights repeat"}
-
-
-@dataclass(frozen=True)
-class Options:
-    output: Path
-    cache: Path
-    store: Store
-    recordings: int = 0
-    """The number of runs for a baseline. It is 0 outside an update."""
-    missing_only: bool = False
-    confirmations: int = 2
-    early_stop: bool = True
-    keep: bool = False
-    prepare_only: bool = False
 
 
 class SkipCase(Exception):

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_fluxperf.atomic import made_folder, writing
-from pytest_fluxperf.cases.document import Table
-from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.cases.schema import Case
 from pytest_fluxperf.errors import CaseError, Fault, FluxperfError
 from pytest_fluxperf.gate.attempts import Attempt
@@ -27,32 +25,18 @@ from pytest_fluxperf.report.comparison import Comparison, naming_the_other_side
 from pytest_fluxperf.report.files import clear_case_folder, remove_weights
 from pytest_fluxperf.report.result import Result, Subject
 from pytest_fluxperf.revisions.checkout import checkout
-from pytest_fluxperf.revisions.repository import Repository
-from pytest_fluxperf.runner.comparing.budget import Budget
 from pytest_fluxperf.runner.comparing.rounds import Round, Rounds, SideFailed, control_for_a_round
 from pytest_fluxperf.runner.comparing.sides import Side, other_side, own_side, prepare_side, shared_code
 from pytest_fluxperf.runner.comparing.turn_plan import SeenRun, with_memory_from_inside
 from pytest_fluxperf.runner.gated import Gate, refuse_inputs_in
 from pytest_fluxperf.runner.lease_runner import LeaseRunner, RunControl, hold_lease
+from pytest_fluxperf.runner.options import Against
 from pytest_fluxperf.runner.variant import Variant
 from pytest_fluxperf.wording import shown
 
 _WORST_FIRST = ("slower", "undecided", "faster", "same")
 _MORE_ROUNDS = "Give it more rounds with --fluxperf-budget, or lengthen its 'measure.window'."
 _BETTER_CLOCK = "Its log's clock is too coarse for that. Lengthen its 'measure.window', or print each step's time."
-
-
-@dataclass(frozen=True)
-class Against:
-    """What the working tree is compared with."""
-
-    name: str
-    loader: Loader
-    repository: Repository | None
-    commit: str | None
-    overrides: Table
-    resolve: float
-    budget: Budget
 
 
 class _OtherSideCannotRun(Exception):

@@ -11,7 +11,8 @@ from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.observer import Observer
 from pytest_fluxperf.report.assembly import subject_of
 from pytest_fluxperf.report.result import Result
-from pytest_fluxperf.runner.gated import Gate, Options
+from pytest_fluxperf.runner.gated import Gate
+from pytest_fluxperf.runner.options import Options
 from pytest_fluxperf.runner.parts import PartsGate
 
 

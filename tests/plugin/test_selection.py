@@ -133,6 +133,16 @@ def test_unrelated_project_is_left_alone_and_loads_next_to_nothing(pytester):
     pytester.runpytest("--npus", "8").stderr.fnmatch_lines(["*--npus needs to know*fluxperf_cases = cases*"])
 
 
+def test_listing_cases_loads_no_policy(project):
+    project.case()
+    project.write(
+        "conftest.py",
+        "import sys\ndef pytest_unconfigure():\n    print('loaded:', 'pytest_fluxperf.runner.gated' in sys.modules)",
+    )
+    for flag, is_loaded in (("--collect-only", False), ("--update-baselines", True)):
+        project.run(flag, subprocess=True).stdout.fnmatch_lines([f"loaded: {is_loaded}"])
+
+
 def test_conftest_may_list_the_plugin_and_xdist_may_be_off(project):
     project.write("conftest.py", "pytest_plugins = ['pytest_fluxperf.plugin']")
     project.case()
@@ -142,7 +152,7 @@ def test_conftest_may_list_the_plugin_and_xdist_may_be_off(project):
 def test_pytest_process_imports_no_framework_for_any_workload_or_command():
     script = """if True:
         import sys
-        import pytest_fluxperf.plugin.roles
+        import pytest_fluxperf.plugin.roles, pytest_fluxperf.plugin.policies
         from pytest_fluxperf import registry
         for kind in ("workload", "reader", "command"):
             for name in registry.names(kind):

@@ -10,7 +10,7 @@ from pytest_fluxperf.plugin import options
 from pytest_fluxperf.redaction import is_secret
 from pytest_fluxperf.revisions.repository import Repository
 from pytest_fluxperf.runner.comparing.budget import parse_budget, parse_resolve
-from pytest_fluxperf.runner.paired import Against
+from pytest_fluxperf.runner.options import Against
 
 
 def against_of(config: pytest.Config, cases: Path, loader: Loader) -> Against | None:

@@ -17,8 +17,7 @@ from pytest_fluxperf.launch.executor import Executor
 from pytest_fluxperf.plugin import options
 from pytest_fluxperf.plugin.settings.against import against_of
 from pytest_fluxperf.plugin.settings.pools import executor_of
-from pytest_fluxperf.runner.gated import Options
-from pytest_fluxperf.runner.paired import Against
+from pytest_fluxperf.runner.options import Against, Options
 
 
 @dataclass(frozen=True)

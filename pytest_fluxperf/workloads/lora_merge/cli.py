@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.garbage import loading_for_good
 from pytest_fluxperf.wording import counted, size
 from pytest_fluxperf.workloads.lora_merge.request import DTYPES, INSTALL, SHARD_SIZE, Request, bytes_in
 
@@ -56,7 +57,8 @@ def register(commands: Any) -> None:
 def run(arguments: Namespace) -> None:
     if missing := [name for name in ("torch", "safetensors", "tqdm") if not find_spec(name)]:
         raise FluxperfError(f"merge-lora needs {', '.join(missing)}; {INSTALL}")
-    from pytest_fluxperf.workloads.lora_merge.merge import merge
+    with loading_for_good():
+        from pytest_fluxperf.workloads.lora_merge.merge import merge
 
     # As with any flag, the last use counts. Scripts rely on that to replace a default.
     *replaced, adapters = arguments.lora_weights_path

@@ -1,6 +1,5 @@
 """The checker that gives every line a verdict, even when the worker that runs the line crashes or hangs."""
 
-import gc
 import json
 import math
 import os
@@ -17,6 +16,7 @@ from typing import Any
 import psutil
 
 from pytest_fluxperf.errors import FluxperfError
+from pytest_fluxperf.garbage import loading_for_good
 from pytest_fluxperf.wording import duration, size
 from pytest_fluxperf.workloads.paddle_api.outcome import Outcome
 from pytest_fluxperf.workloads.paddle_api.settings import WorkerOptions
@@ -49,10 +49,8 @@ class LineChecker:
         if self._on_cpu:
             # Import the frameworks here, so that each forked worker is ready at once. A device's runtime does not
             # survive a fork, so on a device each worker imports them itself.
-            gc.disable()
-            _import_engine().preload()
-            gc.freeze()
-            gc.enable()
+            with loading_for_good():
+                _import_engine().preload()
         self._ensure_worker()
 
     def check(self, line: str) -> Outcome:
