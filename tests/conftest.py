@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 # pytester forgets the modules that a session of its own imports, and would import them again for each one.
+import pytest_fluxperf.plugin.policies
 import pytest_fluxperf.plugin.roles  # noqa: F401
 from kit.npus import Npus
 from kit.project import REPOSITORY, Project

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from chatlm.stages import MARKS, Report
-from kit.project import wait_until
+from kit.project import REPOSITORY, wait_until
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.workloads.chatlm import workload
 from pytest_fluxperf.workloads.chatlm.training.learner import Learner
@@ -63,6 +63,12 @@ def test_checkpoint_of_the_first_release_resumes_with_the_defaults_of_later_para
     assert stages.run("sft", resume_from=path.parent, **keys).series() == pytest.approx(unbroken.series()[2:])
     with pytest.raises(FluxperfError, match="its scale_parameter is True, and this run's is False"):
         stages.run("sft", resume_from=path.parent, scale_parameter=False, **keys)
+
+
+def test_checkpoint_of_the_second_release_resumes(stages):
+    keys = {"steps": 5, "d_model": 4, "d_ff": 4, "d_kv": 2, "learning_rate": 0.05}
+    resumed = stages.run("pretrain", resume_from=REPOSITORY / "tests/release/second/checkpoints/chatlm", **keys)
+    assert resumed.series() == pytest.approx(stages.run("pretrain", **keys).series()[2:], rel=1e-4)
 
 
 def test_resumed_run_takes_its_own_weight_decay(stages):

@@ -4,6 +4,7 @@ import pytest
 
 pytest.importorskip("diffusers")
 
+from kit.project import REPOSITORY
 from pytest_fluxperf.errors import FluxperfError
 
 pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("kontext")]
@@ -24,6 +25,12 @@ def test_resumed_run_has_the_losses_and_the_adapter_of_the_unbroken_one(losses, 
     assert losses(steps=5, resume_from_checkpoint=str(tmp_path / "checkpoint-2"), **recipe) == whole[2:]
     resumed = pytest.importorskip("safetensors.torch").load(adapter.read_bytes())
     assert all(weight.equal(resumed[name]) for name, weight in trained.items())
+
+
+def test_checkpoint_of_the_second_release_resumes(losses):
+    recipe = {"steps": 5, "rank": 1, "lora_layers": ["x_embedder"]}
+    stored = REPOSITORY / "tests/release/second/checkpoints/kontext"
+    assert losses(resume_from_checkpoint=str(stored), **recipe) == pytest.approx(losses(**recipe)[2:], rel=1e-5)
 
 
 def test_resumed_run_may_split_its_steps_another_way(losses, tmp_path):

@@ -7,6 +7,7 @@ commit 9476f6a. Never write them again with a later version.
 import json
 import shutil
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "surface.json").read_text())
 PLATFORM = ("--baseline-platform", "reference")
 NETWORKS = ["steps", "slow-start", "megatron", "trainer", "micro-batches", "validation", "plain-bar", "pattern"]
+# pytester forgets what a test imports, and numpy cannot be imported twice.
+NEEDS_PADDLE = pytest.mark.skipif(not find_spec("paddle"), reason="needs Paddle")
 
 
 @pytest.fixture
@@ -88,8 +91,8 @@ def test_released_history_shows_the_same_change_and_takes_new_nights(released):
 
 
 @pytest.mark.framework
+@NEEDS_PADDLE
 def test_released_api_check_folder_is_resumed(released):
-    pytest.importorskip("paddle")
     # A folder is resumed only under the Paddle that wrote it.
     facts = released.path / "api-check/run.json"
     facts.write_text(facts.read_text().replace("3.3.1", version("paddlepaddle")))

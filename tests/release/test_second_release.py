@@ -2,10 +2,12 @@
 
 That release wrote `second/surface.json` and the stored files in `second/project/`. Only the name of the host and the
 path of the project were replaced. Never write them again with a later version: give a later release its own folder.
+It also wrote `second/checkpoints/`, which the workloads' own `test_resume.py` resume from.
 """
 
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -19,8 +21,9 @@ from pytest_fluxperf.gate.baselines.file import read_baseline
 from pytest_fluxperf.metrics.device_samples import read_device_samples
 from pytest_fluxperf.report.files import read_result
 from pytest_fluxperf.report.history.trends import read_trends
+from pytest_fluxperf.workloads.paddle_api.cli.conditions import _paddle_commit
 from release.surface import surface
-from release.test_release import PLATFORM, field_paths
+from release.test_release import NEEDS_PADDLE, PLATFORM, field_paths
 
 HERE = Path(__file__).parent / "second"
 STORED = HERE / "project"
@@ -77,8 +80,8 @@ def test_released_baselines_give_the_same_verdicts(released, variables, failures
 
 
 @pytest.mark.framework
+@NEEDS_PADDLE
 def test_released_fingerprint_of_the_weights_fits_the_same_training(released):
-    pytest.importorskip("paddle")
     assert released.run(*PLATFORM, "-k", "instrumented").ret == 0
     assert "weights_direction" in [check["metric"] for check in released.result["checks"]]
 
@@ -144,3 +147,16 @@ def test_answer_of_a_bisection_keeps_every_released_field(project):
     history.grow(1, {1: {"bug": WRONG_LOSS}})
     old, new = json_in(STORED / "bisection/bisect.json"), history.from_the_start("--json").json
     assert field_paths(old) - field_paths(new) == set()
+
+
+@pytest.mark.framework
+@NEEDS_PADDLE
+def test_released_api_check_folder_is_resumed_with_its_failure(released):
+    # A folder is resumed only under the Paddle that wrote it.
+    facts, results = (released.path / "api-check" / name for name in ("run.json", "results.jsonl"))
+    build = {"paddlepaddle": version("paddlepaddle"), "paddle_commit": _paddle_commit()}
+    facts.write_text(json.dumps(json_in(facts) | build))
+    before, flags = results.read_text(), ("--accuracy=True", "--random_seed=1", "--log_dir=api-check")
+    done = released.fluxperf("api-check", *flags, "--api_config_file=lines.txt")
+    done.stdout.fnmatch_lines(["resuming: 3 of 3 lines*", "*paddle_prod_*.py: the script reproduces it", "*1 failure"])
+    assert results.read_text() == before
