@@ -223,3 +223,12 @@ def test_fill_model_is_refused(losses, tmp_path):
 def test_bad_param_is_named_with_its_fix(losses, params, message):
     with pytest.raises(FluxperfError, match=message):
         losses(**params)
+
+
+def test_diffusers_that_ignores_the_precision_is_refused(losses, monkeypatch):
+    from diffusers import FluxKontextPipeline
+
+    load = FluxKontextPipeline.from_pretrained
+    monkeypatch.setattr(FluxKontextPipeline, "from_pretrained", lambda name, **ignored: load(name))
+    with pytest.raises(FluxperfError, match=r"as torch\.float32, and the case's precision is bf16"):
+        losses(precision="bf16")

@@ -16,12 +16,10 @@ _PATCH = 2
 
 def load_pipeline(settings: RunSettings[Params]) -> FluxKontextPipeline:
     """Load the pipeline on the host. Each of its models is moved to the device when it is needed."""
-    params = settings.params
+    params, dtype = settings.params, torch_device.DTYPES[settings.precision]
     try:
         # Newer diffusers prefers the name `dtype`, but older releases ignore that name and load float32.
-        pipeline = FluxKontextPipeline.from_pretrained(
-            os.path.expanduser(params.model_name), torch_dtype=torch_device.DTYPES[settings.precision]
-        )
+        pipeline = FluxKontextPipeline.from_pretrained(os.path.expanduser(params.model_name), torch_dtype=dtype)
     except (OSError, ValueError) as error:
         raise FluxperfError(
             f"cannot load the model '{params.model_name}'; set 'params.model_name' to the folder of a pipeline, "
@@ -30,6 +28,11 @@ def load_pipeline(settings: RunSettings[Params]) -> FluxKontextPipeline:
     if params.resolution % (pixels := pipeline.vae_scale_factor * _PATCH):
         raise FluxperfError(f"'params.resolution' cannot be {params.resolution}; write a multiple of {pixels}")
     transformer = pipeline.transformer.requires_grad_(False)
+    if transformer.dtype != dtype:
+        raise FluxperfError(
+            f"diffusers has loaded the model as {transformer.dtype}, and the case's precision is {settings.precision}; "
+            "install a diffusers before 1.0, which still takes 'torch_dtype'"
+        )
     if transformer.config.in_channels != token_width(pipeline):
         raise FluxperfError(
             f"the model '{params.model_name}' takes {transformer.config.in_channels} channels, and its VAE gives "
