@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness import REPOSITORY, project
+from harness import KEPT, project
 
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.devices.pool import PoolRequest, choose_pool
@@ -22,8 +22,6 @@ from pytest_fluxperf.runner.variant import prepare_variant
 
 TRAINING = Path(__file__).with_name("_training.py")
 CASE = {"network": "copy", "command": ["python", str(TRAINING)], "instrument": True, "measure": {"window": [11, 150]}}
-KEPT = REPOSITORY / ".tox" / "measured"
-"""Delete this folder to measure afresh."""
 
 
 def kept(name: str, count: int, measure: Callable[[int], Any]) -> list[Any]:

@@ -1,8 +1,8 @@
 """How often an explanation names the planted fault, and how often it blames something in the same code.
 
 Half of the faults are in the tiny Kontext model, and half in Hugging Face's Trainer. Each is traced once, and compared
-with a stored trace of two healthy runs. The runs are kept in `.tox/explanations`, or in the folder that is the
-argument, so the benchmark goes on where it was stopped. Remove that folder to measure afresh.
+with a stored trace of two healthy runs. The runs are kept below `.tox/measured`, or in the folder that is the
+argument, so the benchmark goes on where it was stopped.
 """
 
 import json
@@ -16,14 +16,14 @@ from itertools import permutations
 from pathlib import Path
 
 from _planted import SLOWDOWNS, WRONG_NUMBERS, Slowdown
-from harness import REPOSITORY, Row, report
+from harness import KEPT, Row, report
 
 from pytest_fluxperf import instrument
 from pytest_fluxperf.explain.collecting import records_of, trace_of, with_noise
 from pytest_fluxperf.explain.explanation import Explanation, explain
 from pytest_fluxperf.explain.trace import Trace, read_trace, write_trace
 
-ROOT = Path(sys.argv[1]).resolve() if sys.argv[1:] else REPOSITORY / ".tox" / "explanations"
+ROOT = Path(sys.argv[1]).resolve() if sys.argv[1:] else KEPT / "explanations"
 SCRIPTS, SAME_CODE = ("kontext", "trainer"), 8
 
 

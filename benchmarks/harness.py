@@ -15,6 +15,8 @@ from pytest_fluxperf.wording import table
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest")
+KEPT = REPOSITORY / ".tox" / "measured"
+"""Holds the long measurements of an unfinished run, so that it can be resumed. Delete it to measure afresh."""
 GATHER = "FLUXPERF_BENCH_ROWS"
 """Names a file that takes the rows, in place of a table for each benchmark."""
 
@@ -27,6 +29,11 @@ class Row(NamedTuple):
     met: bool | None = None
 
 
+def lines_of(rows: Iterable[Row]) -> list[str]:
+    cells = [(*row[:4], {True: "met", False: "MISSED", None: ""}[row.met]) for row in rows]
+    return table([("what", "fluxperf", "beside", "target", ""), *cells], "<<<<<")
+
+
 def report(rows: Iterable[Row]) -> NoReturn:
     """Prints the table, and exits with 1 if a target is missed."""
     rows = [row._replace(met=None if row.met is None else bool(row.met)) for row in rows]
@@ -34,8 +41,7 @@ def report(rows: Iterable[Row]) -> NoReturn:
         with open(gathered, "a") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
     else:
-        cells = [(*row[:4], {True: "met", False: "MISSED", None: ""}[row.met]) for row in rows]
-        print("\n".join(table([("what", "fluxperf", "beside", "target", ""), *cells], "<<<<<")))
+        print(*lines_of(rows), sep="\n")
     sys.exit(any(row.met is False for row in rows))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from importlib.util import find_spec
 
 import pytest
 
@@ -179,8 +180,8 @@ def test_one_part_of_a_case_is_searched(project, history, monkeypatch):
 
 
 @pytest.mark.framework
+@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
 def test_change_that_only_the_weights_show_is_found_and_explained(project):
-    pytest.importorskip("torch")
     script = """
         import torch
         torch.manual_seed(0)
