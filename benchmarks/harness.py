@@ -46,12 +46,13 @@ def report(rows: Iterable[Row]) -> NoReturn:
 
 
 def peer_programs(package: str) -> Path:
-    """The `bin` folder of an environment that holds only this peer. It is built once."""
+    """The `bin` folder of an environment that holds only this peer. It is built again if it has been moved."""
     home = REPOSITORY / ".tox" / "peers" / package.partition("=")[0]
-    if not (home / "built").exists():
+    stamp, wanted = home / "built", f"{package} in {home}"
+    if not (stamp.exists() and stamp.read_text() == wanted):
         subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
         subprocess.run([home / "bin" / "pip", "install", "--quiet", package], check=True)
-        (home / "built").touch()
+        stamp.write_text(wanted)
     return home / "bin"
 
 
