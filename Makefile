@@ -21,7 +21,7 @@ smoke: $(SMOKE_VENV)
 test: $(VENV)
 	$(BIN)/pytest tests -n $(WORKERS) --dist loadgroup -m "not slow"
 
-# The few tests that take a minute or more each.
+# The long trainings, for which CI has no time.
 slow: $(VENV)
 	$(BIN)/pytest tests -m slow
 

@@ -100,6 +100,7 @@ def test_the_case_precision_is_what_the_model_computes_in(stages, precision, dty
     assert seen == {(torch.float32, getattr(torch, dtype))}
 
 
+@pytest.mark.slow
 def test_the_full_size_model_trains_on_the_cpu(stages, monkeypatch):
     saved = []
     # Two thirds of a gigabyte need not be written to be counted.

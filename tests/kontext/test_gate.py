@@ -51,8 +51,8 @@ def test_smoke_case_is_green_and_its_loss_falls_by_a_fifth(smoke, suite, case, r
     ("fault", "case"),
     [
         ("doubled_rate", "fp32_1p"),
-        ("dropped_condition", "fp32_1p"),
-        ("flipped_target", "fp32_1p"),
+        pytest.param("dropped_condition", "fp32_1p", marks=pytest.mark.slow),
+        pytest.param("flipped_target", "fp32_1p", marks=pytest.mark.slow),
         ("unshared_gradients", "fp32_2p"),
     ],
 )
@@ -77,7 +77,7 @@ def test_recipe_case_is_green_with_other_cpu_instructions(smoke):
     ("fault", "case", "headline"),
     [
         ("doubled_rate", "fp32_1p", "the weights moved twice as far"),
-        ("dropped_condition", "fp32_1p", "the weights moved another way: "),
+        pytest.param("dropped_condition", "fp32_1p", "the weights moved another way: ", marks=pytest.mark.slow),
         ("frozen_block", "fp32_1p", "of 32 stopped moving"),
         ("unshared_gradients", "bf16_2p", "the weights moved another way on each rank"),
     ],
@@ -89,6 +89,7 @@ def test_planted_fault_that_the_loss_hides_at_the_production_rate_fails_as_weigh
     assert headline in result["headline"]
 
 
+@pytest.mark.slow
 def test_steps_three_times_slower_fail_on_speed_alone(smoke, suite):
     cases = suite.path / "cases/kontext.yaml"
     cases.write_text(cases.read_text().replace("steps: 200", "steps: 20"))
@@ -103,6 +104,7 @@ def test_steps_three_times_slower_fail_on_speed_alone(smoke, suite):
     assert result["metrics"]["throughput"] < recorded["throughput"] / 2.9
 
 
+@pytest.mark.slow
 def test_one_process_on_a_lease_of_two_fails_as_wrong_devices(smoke):
     result = smoke("fp32_2p", "--fluxperf-set=launcher=none")
 

@@ -20,6 +20,7 @@ def speak(folder, sentences):
             print(f"{number:06}|espeak|sil {start} speech {end - start} sil {total - end}", file=durations)
 
 
+@pytest.mark.slow
 def test_full_size_model_trains_on_speech(suite, tmp_path):
     speak(tmp_path / "corpus", SENTENCES)
     params = {"segment_frames": 6, "discriminator_start": 2}

@@ -24,6 +24,7 @@ def two_cores(cluster):
 
 @pytest.mark.framework
 @needs("diffusers")
+@pytest.mark.slow
 def test_kontext_across_two_nodes_matches_its_two_device_baseline(project, two_cores):
     case = "Flux-Kontext-tiny_bs2_fp32_2p"
     for name in ("cases/kontext.yaml", "cases/_ascend.yaml", "cases/_zero2.yaml", f"baselines/cpu/{case}.yaml"):
