@@ -55,7 +55,8 @@ class Bar:
                 return None
             self._take_first_frames(frame)
             self._postfix, self.last = frame[5], frame
-            self._keep_rate(frame[4])
+            if self._rates:
+                self._keep_rate(frame[4])
         return self._take_steps(rest, self.launch, self._timer)
 
     def _take_steps(self, frames: Iterable[Frame], launch: LoggedLaunch, timer: BarTimer) -> Frame | None:
@@ -191,7 +192,7 @@ class Bar:
             self.launch.note_loss(self._step + 1, postfixes.values_of(postfix).get("loss") or 0)
 
     def _keep_rate(self, printed: str) -> None:
-        if self._rates and self.launch and (rate := rate_of(printed)):
+        if self.launch and (rate := rate_of(printed)):
             rates = self.launch.readings.printed_rates
             if len(rates) < self._rates:
                 rates.append(rate)
