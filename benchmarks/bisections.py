@@ -24,7 +24,7 @@ from pytest_fluxperf.bisection.commits import Commits
 from pytest_fluxperf.bisection.course import BUDGET, Course
 from pytest_fluxperf.bisection.trials import Question, Symptom, Trial
 from pytest_fluxperf.revisions.repository import Repository
-from pytest_fluxperf.runner.comparing.budget import RESOLVE
+from pytest_fluxperf.runner.budget import RESOLVE
 
 FLUXPERF = (sys.executable, "-m", "pytest_fluxperf.cli")
 SPEED = Symptom(kind="speed", failure="throughput", name="throughput")

@@ -25,7 +25,7 @@ from pytest_fluxperf.gate.comparing.sequential import FEWEST_ROUNDS, Decision
 from pytest_fluxperf.launch.versions import software_versions
 from pytest_fluxperf.runner.bisect import DeviceLab
 from pytest_fluxperf.runner.bisecting.renewed_lease import stop_if_cancelled
-from pytest_fluxperf.runner.comparing.budget import parse_budget, parse_resolve
+from pytest_fluxperf.runner.budget import parse_budget, parse_resolve
 from pytest_fluxperf.runner.variant import Variant, refuse_unless_ready
 from pytest_fluxperf.wording import counted, printable, shown
 

@@ -13,5 +13,5 @@ Read the modules in this order:
 5. `paired` compares two variants, and `bisect` searches many. `ungated` is `fluxperf run`.
 6. `explaining` takes a trace after the verdict, through `traced`.
 
-`options` holds what the user has asked of these policies.
+`options` and `budget` hold what the user has asked of these policies.
 """

@@ -7,7 +7,7 @@ from pytest_fluxperf.cases.document import Table
 from pytest_fluxperf.cases.loader import Loader
 from pytest_fluxperf.gate.baselines.store import Store
 from pytest_fluxperf.revisions.repository import Repository
-from pytest_fluxperf.runner.comparing.budget import Budget
+from pytest_fluxperf.runner.budget import Budget
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.gate.comparing.sequential import decide, t_quantile
-from pytest_fluxperf.runner.comparing.budget import Budget, parse_budget, parse_resolve
+from pytest_fluxperf.runner.budget import Budget, parse_budget, parse_resolve
 
 
 def comparisons(change, spread, count, budget=20):

@@ -9,7 +9,7 @@ from pytest_fluxperf.errors import FluxperfError
 from pytest_fluxperf.plugin import options
 from pytest_fluxperf.redaction import is_secret
 from pytest_fluxperf.revisions.repository import Repository
-from pytest_fluxperf.runner.comparing.budget import parse_budget, parse_resolve
+from pytest_fluxperf.runner.budget import parse_budget, parse_resolve
 from pytest_fluxperf.runner.options import Against
 
 

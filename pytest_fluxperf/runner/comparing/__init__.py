@@ -1,1 +1,1 @@
-"""What a comparison and a bisection share: the two sides, their rounds, and the budget."""
+"""What a comparison and a bisection share: the two sides and their rounds."""
